@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: demo test e2e lint bench constraints
+
+# The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
+demo: export HANGAR_HOME := $(CURDIR)/.demo
+demo: export HANGAR_HUB :=
+demo: $(INSTALLED)
+	@trap '$(BIN)/hangar down --purge >/dev/null 2>&1' EXIT; trap 'exit 130' INT TERM; set -ex; \
+	$(BIN)/hangar create demo --no-merge; \
+	$(BIN)/hangar list; \
+	$(BIN)/hangar kubectl demo -- create configmap hello --from-literal=from=hangar; \
+	$(BIN)/hangar kubectl demo -- get namespaces,serviceaccounts,configmaps; \
+	{ set +x; } 2>/dev/null
+
+test: $(INSTALLED)
+	$(BIN)/pytest $(ARGS)
+
+e2e: $(INSTALLED)
+	tests/e2e/install-packages
+	$(BIN)/pytest tests/e2e $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: $(INSTALLED)
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/python -m compileall -q src
+	touch $@
+
+# Pin the newest versions that pyproject.toml allows.
+constraints:
+	rm -rf .venv
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable '.[all,dev]'
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt

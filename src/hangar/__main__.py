@@ -1,0 +1,3 @@
+from hangar._cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The resources that Hangar serves. The CRDs are generated from these models."""

@@ -1,0 +1,49 @@
+"""Names that users and other programs rely on. Importing this costs nothing."""
+
+from hangar._kube.objects import Kind, Object, annotations_of
+
+KAMAJI = "kamaji.clastix.io"
+TENANT = Kind(f"{KAMAJI}/v1alpha1", "TenantControlPlane", "tenantcontrolplanes")
+DATASTORE = Kind(f"{KAMAJI}/v1alpha1", "DataStore", "datastores", namespaced=False)
+KUBECONFIG_GENERATOR = Kind(
+    f"{KAMAJI}/v1alpha1", "KubeconfigGenerator", "kubeconfiggenerators", namespaced=False
+)
+
+SYSTEM_NAMESPACE = "hangar-system"
+DEFAULT_DATASTORE = "default"
+TENANT_NAME = "[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+
+PROJECT_LABEL = f"{KAMAJI}/project"
+NAME_LABEL = f"{KAMAJI}/name"
+COMPONENT_LABEL = f"{KAMAJI}/component"
+LIFECYCLE_LABEL = f"{KAMAJI}/certificate_lifecycle_controller"
+
+TENANT_FINALIZER = f"finalizer.{KAMAJI}"
+DATASTORE_FINALIZER = f"{KAMAJI}/TenantControlPlane"
+
+ROTATE_ANNOTATION = f"certs.{KAMAJI}/rotate"
+KEEP_DATA_ANNOTATION = "kubehangar.io/keep-data"
+KEY_ALGORITHM_ANNOTATION = "kubehangar.io/key-algorithm"
+RESUME_REPLICAS_ANNOTATION = "kubehangar.io/resume-replicas"
+
+READY = "Ready"
+STALLED = "Stalled"
+FULLY_APPLIED = "FullyApplied"
+ISOLATED = "Isolated"
+STOPPED = "Stopped"
+
+BOOTSTRAP_GROUP = "system:bootstrappers:kubeadm:default-node-token"
+
+
+def keeps_data(tenant: Object) -> bool:
+    """Any value but "false" does: a typing slip must not cost the data."""
+    return annotations_of(tenant).get(KEEP_DATA_ANNOTATION, "false").lower() != "false"
+
+
+def tenant_workload(key: str) -> str:
+    return "tenant." + key.replace("/", ".")
+
+
+def tenant_of(workload: str) -> str | None:
+    kind, _, key = workload.partition(".")
+    return key.replace(".", "/", 1) if kind == "tenant" else None

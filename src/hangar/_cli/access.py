@@ -1,0 +1,124 @@
+"""hangar kubeconfig, kubectl and join-command."""
+
+import os
+import secrets
+import shlex
+import signal
+import string
+import time
+from datetime import timedelta
+
+import click
+
+from hangar._api import names
+from hangar._cli import contexts, options, waiting
+from hangar._cli.session import FIELD_MANAGER, Session
+from hangar._kube.blocking import BlockingClient
+from hangar._kube.objects import CONFIG_MAP, SECRET, Object, dig, key_of
+from hangar._support import clock, yamltext
+from hangar._support.errors import HangarError, TimedOut
+from hangar._support.files import memory_file
+
+
+def _kubeconfig_text(session: Session, tenant: Object) -> str:
+    return yamltext.dump(contexts.tenant_config(tenant, session.admin_access(tenant)))
+
+
+def _running_tenant(session: Session, key: str) -> Object:
+    tenant, name = session.tenant(key), options.short(key)
+    if not waiting.wanted_replicas(tenant):
+        raise HangarError(f"Tenant {name} is stopped. Run `hangar start {name}`.")
+    return tenant
+
+
+@click.command()
+@options.tenant(required=False)
+@options.hub
+def kubeconfig(key: str | None) -> None:
+    """Print a tenant's admin kubeconfig or, without a name, the hub's."""
+    session = Session.of()
+    if key:
+        click.echo(_kubeconfig_text(session, session.tenant(key)), nl=False)
+    else:
+        click.echo(session.hub_kubeconfig.read_bytes(), nl=False)
+
+
+@click.command()
+@options.tenant()
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="-- ARGS")
+@options.hub
+def kubectl(key: str, arguments: tuple[str, ...]) -> None:
+    """Run the kubectl of a tenant's version against that tenant."""
+    session = Session.of()
+    tenant = _running_tenant(session, key)
+    config = _kubeconfig_text(session, tenant)
+    asked = dig(tenant, "spec.kubernetes.version")
+    version = dig(tenant, "status.kubernetesResources.version.version", asked).removeprefix("v")
+    session.fetch([("kubectl", version)])
+    program = session.cache.path("kubectl", version)
+    with memory_file(config.encode()) as path:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that.
+        os.execve(program, [str(program), *arguments], os.environ | {"KUBECONFIG": path})
+
+
+def _random(length: int) -> str:
+    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(length))
+
+
+def _await_signature(session: Session, client: BlockingClient, token_id: str) -> None:
+    """kubeadm trusts cluster-info only once the controller-manager has signed it for the token."""
+    while time.monotonic() < session.deadline:
+        for info in client.follow(CONFIG_MAP, "kube-public/cluster-info"):
+            if dig(info, f"data.jws-kubeconfig-{token_id}"):
+                return
+    raise TimedOut(
+        "The tenant's controller-manager has not signed cluster-info. "
+        "Check that its bootstrapsigner controller is on."
+    )
+
+
+@click.command("join-command")
+@options.tenant()
+@click.option(
+    "--ttl",
+    type=options.seconds,
+    default="24h",
+    metavar="DURATION",
+    show_default=True,
+    help="How long the token is valid.",
+)
+@options.hub
+@options.timeout
+def join_command(key: str, ttl: float) -> None:
+    """Make a bootstrap token, and print the `kubeadm join` command for it."""
+    from hangar._pki.certificates import public_key_hash
+
+    if not 10 <= ttl <= 10 * 365 * 86400:
+        raise click.BadParameter("Choose from 10s to 87600h.", param_hint="--ttl")
+    session = Session.of()
+    tenant = _running_tenant(session, key)
+    access = session.admin_access(tenant)
+    client = BlockingClient(access, FIELD_MANAGER)
+    token_id, token_secret = _random(6), _random(16)
+    token = SECRET.new(
+        f"kube-system/bootstrap-token-{token_id}",
+        type="bootstrap.kubernetes.io/token",
+        stringData={
+            "description": f"Made by `hangar join-command {options.short(key_of(tenant))}`.",
+            "token-id": token_id,
+            "token-secret": token_secret,
+            "expiration": clock.timestamp(clock.now() + timedelta(seconds=ttl)),
+            "usage-bootstrap-authentication": "true",
+            "usage-bootstrap-signing": "true",
+            "auth-extra-groups": names.BOOTSTRAP_GROUP,
+        },
+    )
+    client.create(SECRET, token)
+    _await_signature(session, client, token_id)
+    endpoint = session.admin_access(tenant, for_nodes=True).server.removeprefix("https://")
+    arguments = ["--token", f"{token_id}.{token_secret}"]
+    arguments += ["--discovery-token-ca-cert-hash", public_key_hash(access.ca)]
+    click.echo(shlex.join(["kubeadm", "join", endpoint, *arguments]))
+
+
+COMMANDS = [kubeconfig, kubectl, join_command]

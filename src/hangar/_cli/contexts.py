@@ -1,0 +1,118 @@
+"""Tenants' entries in the user's own kubeconfig."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from hangar._cli import options
+from hangar._kube import kubeconfig
+from hangar._kube.objects import Object, key_of
+from hangar._support import yamltext
+from hangar._support.errors import BadInput, HangarError
+from hangar._support.files import make_private_directory, write_private
+
+_SECTIONS = ("clusters", "users", "contexts")
+_EXTENSION = "kubehangar.io"
+_LOCK_SECONDS = 10
+
+
+def context_name(key: str) -> str:
+    return "hangar-" + options.short(key).replace("/", ".")
+
+
+def tenant_config(tenant: Object, access: kubeconfig.Access) -> Object:
+    name = context_name(key_of(tenant))
+    return kubeconfig.build(access, cluster=name, user=name, context=name)
+
+
+def _chain() -> list[Path]:
+    listed = [Path(path) for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
+    return listed or [Path.home() / ".kube" / "config"]
+
+
+@contextmanager
+def _locked_as_kubectl_does(path: Path) -> Iterator[None]:
+    lock = make_private_directory(path.parent) / f"{path.name}.lock"
+    give_up = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            lock.touch(exist_ok=False)
+            break
+        except FileExistsError:
+            if time.monotonic() > give_up:
+                raise HangarError(
+                    f"{path} is locked. If no other program is writing it, delete {lock}."
+                ) from None
+            time.sleep(0.02)
+    try:
+        yield
+    finally:
+        lock.unlink()
+
+
+def _read(path: Path) -> Object:
+    documents = yamltext.load_all(path.read_bytes(), str(path)) if path.exists() else []
+    config = documents[0] if documents else {"apiVersion": "v1", "kind": "Config"}
+    well_formed = (
+        len(documents) <= 1
+        and isinstance(config, dict)
+        and all(isinstance(config.get(section) or [], list) for section in _SECTIONS)
+        and all(isinstance(item, dict) for s in _SECTIONS for item in config.get(s) or [])
+    )
+    if not well_formed:
+        raise BadInput(f"{path} is not a kubeconfig, and was left alone. Repair it.")
+    return dict(config)
+
+
+def _without(config: Object, unwanted: set[str]) -> Object:
+    for section in _SECTIONS:
+        config[section] = [e for e in config.get(section) or [] if e.get("name") not in unwanted]
+    if config.get("current-context") in unwanted:
+        config["current-context"] = ""
+    return config
+
+
+def _write(path: Path, config: Object) -> None:
+    write_private(path.resolve(), yamltext.dump(config).encode())
+
+
+def target() -> Path:
+    """As in kind: the first file that exists, or else the last. It must be readable."""
+    chain = _chain()
+    path = next((path for path in chain if path.exists()), chain[-1])
+    if path.exists() and not path.is_file():
+        raise BadInput(f"{path} is not a file. Change KUBECONFIG, or use --no-merge.")
+    _read(path)
+    return path
+
+
+def merge(path: Path, tenant: Object, access: kubeconfig.Access, hub: str) -> None:
+    entries = tenant_config(tenant, access)
+    # Another home may have a tenant of the same name, and must not remove this entry.
+    origin = {"hub": hub, "uid": tenant["metadata"]["uid"]}
+    entries["contexts"][0]["context"]["extensions"] = [{"name": _EXTENSION, "extension": origin}]
+    with _locked_as_kubectl_does(path):
+        config = _without(_read(path), {entries["current-context"]})
+        for section in _SECTIONS:
+            config[section] += entries[section]
+        _write(path, config | {"current-context": entries["current-context"]})
+
+
+def remove(is_gone: Callable[[Object], bool]) -> None:
+    """Drop the entries whose origin, a hub and a tenant's UID, `is_gone`."""
+
+    def gone(config: Object) -> set[str]:
+        return {
+            entry["name"]
+            for entry in config.get("contexts") or []
+            for extension in (entry.get("context") or {}).get("extensions") or []
+            if extension.get("name") == _EXTENSION and is_gone(extension["extension"])
+        }
+
+    for path in _chain():
+        if path.is_file() and gone(_read(path)):
+            with _locked_as_kubectl_does(path):
+                config = _read(path)
+                _write(path, _without(config, gone(config)))

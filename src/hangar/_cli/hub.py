@@ -1,0 +1,98 @@
+"""hangar up, down, manager and manifests."""
+
+import os
+
+import click
+
+from hangar._api import names
+from hangar._cli import contexts, options, output, waiting
+from hangar._cli.session import Session
+from hangar._embedded import lifecycle, manifest
+from hangar._kube.objects import Kind, is_deleting, key_of
+from hangar._support import yamltext
+from hangar._support.errors import HangarError, TimedOut
+from hangar._support.files import locked
+from hangar._support.home import system_workload
+
+
+def _await_or_warn(session: Session, kind: Kind, key: str) -> None:
+    try:
+        waiting.until_settled(session, kind, key)
+    except TimedOut:
+        raise
+    except HangarError as error:
+        output.say(f"Warning: {error}")  # The hub is up all the same.
+
+
+@click.command()
+@options.waiting
+def up() -> None:
+    """Start the hub, and every tenant that was running."""
+    session = Session.of()
+    session.require_embedded("up")
+    session.prepare(force=True)
+    if session.waits:
+        with output.progress() as progress:
+            lifecycle.wait_for(session.home, [system_workload("hub")], session.deadline, progress)
+        _await_or_warn(session, names.DATASTORE, names.DEFAULT_DATASTORE)
+        for tenant in session.tenants():
+            if not is_deleting(tenant):
+                _await_or_warn(session, names.TENANT, key_of(tenant))
+    output.say(
+        f"The hub is up at {session.hub.server}. `hangar kubeconfig` prints its kubeconfig."
+    )
+
+
+@click.command()
+@click.option("--purge", is_flag=True, help="Also erase the home, with every tenant's data in it.")
+@options.hub
+@options.timeout
+def down(purge: bool) -> None:
+    """Stop the hub and all tenants. `hangar up` brings them back."""
+    session = Session.of()
+    session.require_embedded("down")
+    stored = manifest.read(session.home)
+    if stored is None:
+        output.say(f"There is no hub in {session.home.root}.")
+        return
+    with output.progress() as progress:
+        progress("Stopping the tenants and the hub.")
+        lifecycle.stop(session.home, session.deadline, purge=purge)
+    if purge:
+        contexts.remove(lambda origin: origin.get("hub") == stored.address("hub").url)
+    output.say(f"Erased {session.home.root}." if purge else "Everything is stopped.")
+
+
+@click.command()
+@options.hub
+def manager() -> None:
+    """Run the controllers in the foreground. `hangar up` does this for you."""
+    session = Session.of()
+    session.require_embedded("manager")
+    stored = manifest.read(session.home)
+    if stored is None:
+        raise HangarError(f"There is no hub in {session.home.root}. Run `hangar up`.")
+    # gRPC would log past our JSON, and prepare for forks that never happen.
+    os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
+    try:
+        with locked(session.home.run / "manager.lock", wait=False):
+            import asyncio
+
+            from hangar._manager.run import run
+
+            asyncio.run(run(session.home, session.cache, stored))
+    except BlockingIOError:
+        raise HangarError(
+            f"{session.home.root} has a manager already. See `hangar logs --system manager`."
+        ) from None
+
+
+@click.command()
+def manifests() -> None:
+    """Print the CRDs and the manager's RBAC objects."""
+    from hangar._api.manifests import crds, rbac
+
+    click.echo(yamltext.dump(*crds(), *rbac()), nl=False)
+
+
+COMMANDS = [up, down, manager, manifests]

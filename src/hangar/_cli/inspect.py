@@ -1,0 +1,144 @@
+"""hangar list, describe and logs."""
+
+import time
+from collections import deque
+from contextlib import ExitStack
+from pathlib import Path
+
+import click
+
+from hangar._api import names
+from hangar._cli import options, output, waiting
+from hangar._cli.session import Session
+from hangar._kube.objects import EVENT, Object, condition_of, dig, is_deleting, is_true, key_of
+from hangar._support.errors import BadInput
+from hangar._support.home import system_workload
+
+_OBSERVED = "status.kubernetesResources"
+_SYSTEM = ["hub", "manager", "gateway", "datastore", "supervisor"]
+
+
+def _state(tenant: Object) -> str:
+    phase = dig(tenant, f"{_OBSERVED}.version.status", "Provisioning")
+    if is_deleting(tenant):
+        return "Deleting"
+    if phase == "Sleeping":
+        return names.STOPPED
+    return str(condition_of(tenant, names.STALLED).get("reason", phase))
+
+
+def _overview(tenant: Object) -> dict[str, str]:
+    ready = dig(tenant, f"{_OBSERVED}.deployment.readyReplicas", 0)
+    return {
+        "Name": options.short(key_of(tenant)),
+        "Version": dig(tenant, "spec.kubernetes.version", "-"),
+        "Status": _state(tenant),
+        "Replicas": f"{ready}/{waiting.wanted_replicas(tenant)}",
+        "Endpoint": dig(tenant, "status.controlPlaneEndpoint", "-"),
+        "Datastore": dig(tenant, "status.storage.dataStoreName", "-"),
+        "Age": output.age(tenant["metadata"]["creationTimestamp"]),
+    }
+
+
+def _for_printing(resource: Object) -> Object:
+    resource["metadata"].pop("managedFields", None)
+    return resource
+
+
+@click.command("list")
+@options.output
+@options.hub
+def list_tenants(form: str | None) -> None:
+    """List the tenants."""
+    tenants = Session.of().tenants()
+    if form:
+        items = [_for_printing(tenant) for tenant in tenants]
+        output.show_data({"apiVersion": "v1", "kind": "List", "items": items}, form)
+    elif rows := [_overview(tenant) for tenant in tenants]:
+        output.show_table([[name.upper() for name in rows[0]], *(list(r.values()) for r in rows)])
+    else:
+        output.say("There are no tenants. Make one with `hangar create NAME`.")
+
+
+@click.command()
+@options.tenant()
+@options.output
+@options.hub
+def describe(key: str, form: str | None) -> None:
+    """Show a tenant's state, conditions and recent events."""
+    session = Session.of()
+    tenant = session.tenant(key)
+    if form:
+        output.show_data(_for_printing(tenant), form)
+        return
+    facts = _overview(tenant) | {
+        "Installed version": dig(tenant, f"{_OBSERVED}.version.version", "-"),
+        "Schema": dig(tenant, "status.storage.setup.schema", "-"),
+    }
+    datastore = session.hub.get(names.DATASTORE, facts["Datastore"])
+    if condition_of(datastore, names.ISOLATED) and not is_true(datastore, names.ISOLATED):
+        facts["Not isolated"] = condition_of(datastore, names.ISOLATED)["message"]
+    output.show_table([(f"{name}:", value) for name, value in facts.items()])
+
+    output.show("\nConditions:")
+    conditions = dig(tenant, "status.conditions", [])
+    output.show_table([[c[f] for f in ("type", "status", "message")] for c in conditions], "  ")
+
+    output.show("\nEvents:")
+    selector = f"involvedObject.uid={tenant['metadata']['uid']}"
+    events = session.hub.list(EVENT, key.partition("/")[0], fieldSelector=selector)["items"]
+    events.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
+    rows = [
+        (output.age(e["metadata"]["creationTimestamp"]), e.get("reason"), e.get("message"))
+        for e in events[-10:]
+    ]
+    output.show_table(rows, "  ")
+
+
+def _log_files(directory: Path, label: str, component: str | None) -> list[Path]:
+    files = sorted(directory.glob("*.log"), key=lambda path: path.stat().st_mtime)
+    if not files:
+        raise BadInput(f"{label} has no logs: it has never run here. See `hangar list`.")
+    if component is None:
+        return files
+    components = {path: path.name.partition(".")[0] for path in files}
+    if chosen := [path for path in files if components[path] in (component, f"kube-{component}")]:
+        return chosen
+    known = ", ".join(sorted(set(components.values())))
+    raise BadInput(f"{label} has no component {component!r}. Choose from {known}.")
+
+
+@click.command()
+@click.argument("name", shell_complete=options.complete_tenants)
+@click.argument("component", required=False)
+@click.option("--system", is_flag=True, help=f"NAME is one of {', '.join(_SYSTEM)}.")
+@click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last lines of each.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing what is added.")
+@options.hub
+def logs(name: str, component: str | None, system: bool, tail: int | None, follow: bool) -> None:
+    """Print the logs of a tenant's components. This works with the hub down."""
+    session = Session.of()
+    session.require_embedded("logs")
+    if system and name not in _SYSTEM:
+        raise BadInput(f"Hangar has no part {name!r}. Choose from {', '.join(_SYSTEM)}.")
+    workload = system_workload(name) if system else names.tenant_workload(options.tenant_key(name))
+    directory = session.home.logs / workload
+    paths = _log_files(directory, name, component)
+    with ExitStack() as stack:
+        readers = {}
+        while True:
+            for path in paths:
+                if path not in readers:
+                    readers[path] = stack.enter_context(path.open(errors="replace"))
+                elif path.stat().st_size < readers[path].tell():
+                    readers[path].seek(0)  # It was rotated.
+                prefix = f"[{path.stem}] " if len(paths) > 1 else ""
+                for line in deque(readers[path], maxlen=tail):
+                    output.show(prefix + line.rstrip("\n"))
+            if not follow:
+                return
+            time.sleep(0.2)
+            paths, tail = _log_files(directory, name, component), None
+
+
+COMMANDS = [list_tenants, describe, logs]

@@ -1,0 +1,140 @@
+"""hangar start, stop, scale, upgrade and delete."""
+
+import click
+
+from hangar._api import names
+from hangar._cli import contexts, options, output, waiting
+from hangar._cli.session import Session
+from hangar._kube.objects import Object, annotations_of, dig, key_of
+from hangar._kube.verbs import ApiError
+from hangar._support.errors import BadInput
+
+
+def running_replicas(tenant: Object) -> int:
+    """How many it has, or had before it was stopped."""
+    remembered = annotations_of(tenant).get(names.RESUME_REPLICAS_ANNOTATION, "")
+    return waiting.wanted_replicas(tenant) or (remembered.isdecimal() and int(remembered)) or 1
+
+
+def _set_replicas(session: Session, tenant: Object, replicas: int) -> None:
+    if replicas != waiting.wanted_replicas(tenant):
+        remembered = None if replicas else str(running_replicas(tenant))
+        changes = {
+            "metadata": {"annotations": {names.RESUME_REPLICAS_ANNOTATION: remembered}},
+            "spec": {"controlPlane": {"deployment": {"replicas": replicas}}},
+        }
+        session.hub.patch(names.TENANT, key_of(tenant), changes)
+
+
+def resume(session: Session, tenant: Object) -> None:
+    _set_replicas(session, tenant, running_replicas(tenant))
+
+
+def _forget_context(tenant: Object) -> None:
+    contexts.remove(lambda origin: origin.get("uid") == tenant["metadata"]["uid"])
+
+
+def delete_and_wait(session: Session, tenant: Object) -> None:
+    session.hub.delete(names.TENANT, key_of(tenant), tenant["metadata"]["uid"])
+    waiting.until_deleted(session, tenant, key_of(tenant))
+    _forget_context(tenant)
+
+
+def _finish(session: Session, key: str, replicas: int, result: str) -> None:
+    if session.waits:
+        if replicas:
+            waiting.until_settled(session, names.TENANT, key)
+        else:
+            waiting.until_stopped(session, key)
+        output.say(f"Tenant {options.short(key)} {result}.")
+
+
+@click.command()
+@options.tenant()
+@options.waiting
+def start(key: str) -> None:
+    """Start a stopped tenant, with as many replicas as it had."""
+    session = Session.of()
+    session.prepare()
+    tenant = session.tenant(key)
+    resume(session, tenant)
+    _finish(session, key, running_replicas(tenant), "is ready")
+
+
+@click.command()
+@options.tenant()
+@options.waiting
+def stop(key: str) -> None:
+    """Stop a tenant's processes, and keep its data."""
+    session = Session.of()
+    _set_replicas(session, session.tenant(key), 0)
+    _finish(session, key, 0, "is stopped")
+
+
+@click.command()
+@options.tenant()
+@click.option("--replicas", type=click.IntRange(0), required=True, metavar="N")
+@options.waiting
+def scale(key: str, replicas: int) -> None:
+    """Change the number of a tenant's replicas."""
+    session = Session.of()
+    _set_replicas(session, session.tenant(key), replicas)
+    _finish(session, key, replicas, f"has {replicas} replica{'s' * (replicas != 1)}")
+
+
+@click.command()
+@options.tenant()
+@click.option("--kubernetes-version", required=True, metavar="V", help="Such as 1.34 or 1.34.3.")
+@options.waiting
+def upgrade(key: str, kubernetes_version: str) -> None:
+    """Roll a tenant to another patch, or to the next minor version."""
+    session = Session.of()
+    tenant = session.tenant(key)
+    version = session.resolve("kube-apiserver", kubernetes_version)
+    changes = {"spec": {"kubernetes": {"version": f"v{version}"}}}
+    try:
+        session.hub.patch(names.TENANT, key, changes, dry_run=True)
+    except ApiError as error:
+        if error.code != 422:
+            raise
+        installed = dig(tenant, "status.kubernetesResources.version.version")
+        raise BadInput(
+            f"Tenant {options.short(key)} cannot go from {installed} to v{version}: "
+            f"{error.causes}."
+        ) from error
+    session.prepare(version)
+    session.hub.patch(names.TENANT, key, changes)
+    replicas = waiting.wanted_replicas(tenant)
+    result = f"runs v{version}" if replicas else f"is stopped, and will start on v{version}"
+    _finish(session, key, replicas, result)
+
+
+@click.command()
+@options.tenant()
+@click.option("--keep-data", is_flag=True, help="Leave its data in the datastore.")
+@options.waiting
+def delete(key: str, keep_data: bool) -> None:
+    """Delete a tenant, its data and its kubeconfig context."""
+    session, name = Session.of(), options.short(key)
+    tenant = session.hub.get(names.TENANT, key)
+    if not tenant:
+        output.say(f"There is no tenant {name}, so nothing was deleted.")
+        return
+    if keep_data:
+        changes = {"metadata": {"annotations": {names.KEEP_DATA_ANNOTATION: "true"}}}
+        tenant = session.hub.patch(names.TENANT, key, changes)
+    if session.waits:
+        delete_and_wait(session, tenant)
+        output.say(f"Tenant {name} is deleted.")
+    else:
+        session.hub.delete(names.TENANT, key)
+        _forget_context(tenant)
+    storage = dig(tenant, "status.storage", {})
+    if names.keeps_data(tenant) and "setup" in storage:
+        output.say(
+            f"Its data stays in DataStore {storage['dataStoreName']}. A tenant named {name} with "
+            f"spec.dataStoreSchema {storage['setup']['schema']} gets it back."
+        )
+
+
+COMMANDS = [start, stop, scale, upgrade, delete]

@@ -1,0 +1,55 @@
+import os
+import signal
+import sys
+
+import click
+
+from hangar import __version__
+from hangar._cli import access, apply, create, hub, inspect, lifecycle, options, output, tools
+from hangar._support.errors import HangarError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 99})
+@click.version_option(__version__, message="hangar %(version)s")
+@options.hub
+def hangar() -> None:
+    """Real Kubernetes control planes, with no Docker and no root.
+
+    Start with `hangar create demo`. NAME is `name` or `namespace/name`.
+    """
+
+
+@hangar.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print the completion script for a shell.
+
+    For bash, put `eval "$(hangar completion bash)"` in ~/.bashrc.
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(hangar, {}, "hangar", "_HANGAR_COMPLETE").source())
+
+
+for _module in (access, apply, create, hub, inspect, lifecycle, tools):
+    for _command in _module.COMMANDS:
+        hangar.add_command(_command)
+
+
+def main() -> None:
+    try:
+        hangar.main(prog_name="hangar", standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(128 + signal.SIGINT)
+    except HangarError as error:
+        output.say(f"Error: {error}")
+        sys.exit(error.exit_status)
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
+        output.say(f"Error: {place}{error.strerror or error}. Correct that and try again.")
+        sys.exit(1)

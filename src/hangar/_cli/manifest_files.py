@@ -1,0 +1,69 @@
+"""Reading the objects in users' manifests."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hangar._kube.objects import Object, dig
+from hangar._support import yamltext
+from hangar._support.errors import BadInput
+
+_ENDINGS = (".yaml", ".yml", ".json")
+
+
+class Document(NamedTuple):
+    source: str
+    resource: Object
+
+
+def _contents(argument: str) -> Iterator[tuple[str, bytes]]:
+    limit = yamltext.MAX_BYTES + 1
+    if argument == "-":
+        yield "standard input", sys.stdin.buffer.read(limit)
+        return
+    path = Path(argument)
+    try:
+        paths = (
+            sorted(p for p in path.iterdir() if p.suffix in _ENDINGS) if path.is_dir() else [path]
+        )
+        for path in paths:
+            with path.open("rb") as file:
+                yield str(path), file.read(limit)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def _objects(source: str, document: Any) -> Iterator[Document]:
+    if str(dig(document, "kind")).endswith("List") and isinstance(document.get("items"), list):
+        for number, item in enumerate(document["items"], 1):
+            yield from _objects(f"{source}, item {number}", item)
+        return
+    for field in ("apiVersion", "kind", "metadata.name"):
+        if not (isinstance(value := dig(document, field), str) and value):
+            raise BadInput(f"{source} needs {field}, as text, to be a Kubernetes object. Add it.")
+    if not isinstance(dig(document, "metadata.namespace", ""), str):
+        raise BadInput(f"{source} has a metadata.namespace that is not text. Put it in quotes.")
+    try:
+        resource = json.loads(json.dumps(document, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise BadInput(
+            f"{source} has a value that JSON cannot hold: {error}. Quote it."
+        ) from error
+    # An export from a cluster has these, and they would make applying it elsewhere fail.
+    for field in ("managedFields", "resourceVersion", "uid", "creationTimestamp"):
+        resource["metadata"].pop(field, None)
+    yield Document(source, resource)
+
+
+def read(arguments: Sequence[str]) -> list[Document]:
+    """Each argument is a file, a directory of them, or - for standard input."""
+    documents: list[Document] = []
+    for argument in arguments:
+        for name, content in _contents(argument):
+            for number, document in enumerate(yamltext.load_all(content, name), 1):
+                documents += _objects(f"{name}, document {number}", document)
+    if not documents:
+        raise BadInput(f"There is no object in {', '.join(arguments)}. Check the file.")
+    return documents

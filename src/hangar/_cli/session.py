@@ -1,0 +1,139 @@
+"""What one command works with: a hub, a home, a cache and a deadline."""
+
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import click
+
+from hangar._api import names
+from hangar._cli import options, output
+from hangar._embedded import lifecycle, manifest
+from hangar._kube import kubeconfig
+from hangar._kube.blocking import BlockingClient
+from hangar._kube.objects import SECRET, Object, dig, secret_data
+from hangar._kube.verbs import ApiError, Request, Unreachable
+from hangar._support.errors import BadInput, HangarError
+from hangar._support.home import Home
+from hangar._toolbox import catalog
+from hangar._toolbox.cache import Cache
+
+FIELD_MANAGER = "hangar"
+
+
+class _EmbeddedHub(BlockingClient):
+    def send(self, request: Request) -> Object:
+        try:
+            return super().send(request)
+        except Unreachable as error:
+            raise Unreachable("The hub is not running. Start it with `hangar up`.") from error
+
+
+class Session:
+    def __init__(self, external_hub: Path | None, timeout: float, waits: bool) -> None:
+        self.external_hub = external_hub
+        self.timeout = timeout
+        self.waits = waits
+        self.deadline = time.monotonic() + timeout
+        self.home = Home.from_environment()
+
+    @classmethod
+    def of(cls, context: click.Context | None = None) -> Self:
+        meta = (context or click.get_current_context()).meta
+        return cls(meta.get("hub"), meta.get("timeout", 60), not meta.get("no_wait"))
+
+    @cached_property
+    def cache(self) -> Cache:
+        return Cache.from_environment()
+
+    @property
+    def hub_kubeconfig(self) -> Path:
+        if self.external_hub:
+            return self.external_hub
+        if not (manifest.read(self.home) and self.home.hub_kubeconfig.exists()):
+            raise HangarError(
+                f"There is no hub in {self.home.root} yet. "
+                "Run `hangar create NAME` or `hangar up`."
+            )
+        return self.home.hub_kubeconfig
+
+    @cached_property
+    def hub(self) -> BlockingClient:
+        client = BlockingClient if self.external_hub else _EmbeddedHub
+        return client(kubeconfig.load(self.hub_kubeconfig), FIELD_MANAGER)
+
+    def require_embedded(self, command: str) -> None:
+        if self.external_hub:
+            raise BadInput(
+                f"`hangar {command}` works only with the embedded hub. "
+                "Leave out --hub and unset HANGAR_HUB."
+            )
+
+    def fetch(self, wanted: Iterable[tuple[str, str]], *, quiet: bool = False) -> None:
+        missing = [tool for tool in wanted if not self.cache.has(*tool)]
+        if missing:
+            from hangar._toolbox.fetch import fetch
+
+            began = time.monotonic()
+            with ExitStack() as stack:
+                fetch(self.cache, missing, (lambda *_: None) if quiet else output.Downloads(stack))
+            self.deadline += time.monotonic() - began
+
+    def resolve(self, tool: str, version: str | None) -> str:
+        """The full version that the user means."""
+        project = catalog.TOOLS[tool].project
+        version = catalog.parse_version(version or project.default_version, project)
+        if not catalog.is_minor(version):
+            return version
+        from hangar._toolbox.fetch import resolve
+
+        return resolve(self.cache, tool, version)
+
+    def prepare(self, *versions: str, force: bool = False) -> None:
+        """Have the embedded hub running, and the binaries for tenants of these versions."""
+        if self.external_hub:
+            return
+        tools = [(tool, version) for version in versions for tool in catalog.CONTROL_PLANE]
+        # The default's kubectl comes along, so that what `create` suggests works offline.
+        tools += [("kubectl", v) for v in versions if v == catalog.KUBERNETES.default_version]
+        if not force and lifecycle.is_up(self.home):
+            self.fetch(tools)
+            return
+        self.fetch(dict.fromkeys(tools + lifecycle.required_tools(self.home)))
+        lifecycle.start(self.home, self.cache, self.deadline)
+        with output.progress() as progress:
+            lifecycle.wait_for(self.home, lifecycle.ESSENTIAL, self.deadline, progress)
+
+    def tenants(self) -> list[Object]:
+        try:
+            return list(self.hub.list(names.TENANT)["items"])
+        except ApiError as error:
+            if error.code == 404:
+                raise HangarError(
+                    f"{self.hub.server} does not serve Hangar's resources. "
+                    "Apply the output of `hangar manifests` to it."
+                ) from error
+            raise
+
+    def tenant(self, key: str) -> Object:
+        if tenant := self.hub.get(names.TENANT, key):
+            return tenant
+        raise BadInput(f"There is no tenant {options.short(key)}. `hangar list` shows them all.")
+
+    def admin_access(self, tenant: Object, *, for_nodes: bool = False) -> kubeconfig.Access:
+        metadata = tenant["metadata"]
+        name = dig(tenant, "status.kubeconfig.admin.secretName")
+        secret = self.hub.get(SECRET, f"{metadata['namespace']}/{name}") if name else {}
+        if not (content := secret_data(secret).get("admin.conf")):
+            raise HangarError(
+                f"Tenant {metadata['name']} has no kubeconfig yet. "
+                "`hangar describe` says what it is waiting for."
+            )
+        access = kubeconfig.parse(content, f"Secret {name}")
+        if for_nodes:
+            return access
+        # admin.conf has the address for nodes, which need not be reachable from here.
+        return access._replace(server=f"https://{tenant['status']['controlPlaneEndpoint']}")

@@ -1,0 +1,110 @@
+"""hangar tools."""
+
+import os
+from pathlib import Path
+
+import click
+
+from hangar._cli import options, output
+from hangar._cli.session import Session
+from hangar._support.errors import BadInput
+from hangar._toolbox import catalog
+
+_TOOL = click.Choice(list(catalog.TOOLS))
+_version = click.option("--version", metavar="V", help="Such as 1.33 or 1.33.4.")
+
+
+@click.group()
+def tools() -> None:
+    """Manage the binaries that Hangar runs."""
+
+
+@tools.command("list")
+@_version
+@options.output
+def list_tools(version: str | None, form: str | None) -> None:
+    """List the versions that are cached or on conda-forge."""
+    from hangar._toolbox.fetch import available
+
+    cache = Session.of().cache
+    start = catalog.parse_version(version, catalog.KUBERNETES) + "." if version else ""
+    entries = [
+        {
+            "tool": tool,
+            "default": catalog.TOOLS[tool].project.default_version,
+            "cached": [v for v in versions if cache.has(tool, v)],
+            "available": versions,
+        }
+        for tool, everything in available(cache, list(catalog.TOOLS)).items()
+        if (versions := [v for v in everything if f"{v}.".startswith(start)])
+    ]
+    if form:
+        output.show_data(entries, form)
+    elif entries:
+        rows = [
+            (e["tool"], e["default"], " ".join(e["cached"]) or "-", " ".join(e["available"]))
+            for e in entries
+        ]
+        output.show_table([("TOOL", "DEFAULT", "CACHED", "AVAILABLE"), *rows])
+    else:
+        output.say("No such version is cached, or on offer from the conda channel.")
+
+
+@tools.command()
+@click.argument("wanted", nargs=-1, type=_TOOL, metavar="[TOOL]...")
+@_version
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+def fetch(wanted: tuple[str, ...], version: str | None, quiet: bool) -> None:
+    """Download tools or, without a name, what `hangar create` needs."""
+    session = Session.of()
+    if len({catalog.TOOLS[tool].project for tool in wanted}) > 1 and version:
+        raise BadInput("Kubernetes and etcd have different versions. Fetch them separately.")
+    needed = [
+        (t, session.resolve(t, version)) for t in wanted or (*catalog.CONTROL_PLANE, "kubectl")
+    ]
+    if not wanted:
+        from hangar._embedded.lifecycle import required_tools
+
+        needed = list(dict.fromkeys(needed + required_tools(session.home)))
+    session.fetch(needed, quiet=quiet)
+    for tool in needed:
+        output.show(str(session.cache.path(*tool)))
+
+
+@tools.command()
+@click.argument("tool", type=_TOOL, metavar="TOOL")
+@_version
+def path(tool: str, version: str | None) -> None:
+    """Print the path of a tool, and download it first if need be."""
+    session = Session.of()
+    version = session.resolve(tool, version)
+    session.fetch([(tool, version)])
+    output.show(str(session.cache.path(tool, version)))
+
+
+@tools.command()
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--version", metavar="V", help="The full version, if not the one they print.")
+def add(paths: tuple[Path, ...], version: str | None) -> None:
+    """Use your own binaries: files named after a tool, or directories of them."""
+    from hangar._toolbox.fetch import version_of
+
+    cache = Session.of().cache
+    if version and catalog.is_minor(version := catalog.parse_version(version, catalog.KUBERNETES)):
+        raise BadInput(f"--version {version} lacks the patch number. Write {version}.0, say.")
+    for given in paths:
+        candidates = [given / tool for tool in catalog.TOOLS] if given.is_dir() else [given]
+        binaries = [b for b in candidates if b.name in catalog.TOOLS and os.access(b, os.X_OK)]
+        if not binaries:
+            raise BadInput(
+                f"{given} is not, and has not, an executable that Hangar knows. "
+                f"The names are {', '.join(catalog.TOOLS)}."
+            )
+        for binary in binaries:
+            found = version or version_of(binary)
+            if binary.resolve() != cache.path(binary.name, found).resolve():
+                cache.link(binary.name, found, binary.absolute())
+            output.show(f"{binary.name} {found} is {binary.absolute()}")
+
+
+COMMANDS = [tools]

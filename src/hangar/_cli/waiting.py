@@ -1,0 +1,96 @@
+"""Waiting for the manager, and giving up early when it says that waiting is in vain."""
+
+import time
+from collections.abc import Callable
+
+from hangar._api import names
+from hangar._cli import options, output
+from hangar._cli.session import Session
+from hangar._embedded import lifecycle
+from hangar._kube.objects import Kind, Object, condition_of, dig, is_true
+from hangar._kube.verbs import ApiError, Unreachable
+from hangar._support.errors import HangarError, TimedOut
+
+STALL_SECONDS = 2.5
+"""The manager needs a moment to notice that the cause of a stall has just been removed."""
+
+
+def wanted_replicas(tenant: Object) -> int:
+    return int(dig(tenant, "spec.controlPlane.deployment.replicas", 2))
+
+
+def _label(kind: Kind, key: str) -> str:
+    return f"{'Tenant' if kind == names.TENANT else kind.name} {options.short(key)}"
+
+
+def _watch(
+    session: Session,
+    kind: Kind,
+    key: str,
+    done: Callable[[Object], bool],
+    heed_stalls: bool = True,
+) -> Object:
+    label, stalled_since = _label(kind, key), None
+    reason = "Waiting for the manager."
+    with output.progress() as progress:
+        while True:
+            try:
+                for resource in session.hub.follow(kind, key):
+                    if done(resource):
+                        return resource
+                    if not resource:
+                        raise HangarError(f"{label} was deleted meanwhile.")
+                    ready = condition_of(resource, names.READY)
+                    if heed_stalls and is_true(resource, names.STALLED):
+                        reason, stalled_since = ready["message"], stalled_since or time.monotonic()
+                        if time.monotonic() - stalled_since > STALL_SECONDS:
+                            raise HangarError(f"{label}: {reason}")
+                    elif ready.get("status") == "False":
+                        reason, stalled_since = ready["message"], None
+                        progress(f"{label}: {reason}")
+                    if time.monotonic() > session.deadline:
+                        break
+            except (ApiError, Unreachable) as error:
+                if isinstance(error, ApiError) and error.code in (401, 403):
+                    raise
+                progress(reason := "Waiting for the hub to answer.")
+                time.sleep(0.2)
+            if time.monotonic() > session.deadline:
+                raise TimedOut(
+                    f"{label} is not done after {session.timeout:g} s: {reason} "
+                    "The change stands; wait longer with --timeout."
+                )
+
+
+def until_deleted(session: Session, tenant: Object, key: str) -> None:
+    uid = tenant["metadata"]["uid"]
+    _watch(session, names.TENANT, key, lambda current: dig(current, "metadata.uid") != uid)
+
+
+def until_stopped(session: Session, key: str) -> Object:
+    def stopped(tenant: Object) -> bool:
+        phase = dig(tenant, "status.kubernetesResources.version.status")
+        return phase == "Sleeping" and bool(condition_of(tenant, names.READY))
+
+    return _watch(session, names.TENANT, key, stopped, heed_stalls=False)
+
+
+def until_settled(session: Session, kind: Kind, key: str) -> Object:
+    """Until it is Ready or, if that is what it asks for, stopped."""
+
+    def settled(resource: Object) -> bool:
+        if condition_of(resource, names.READY).get("reason") == names.STOPPED:
+            return True
+        if not is_true(resource, names.READY):
+            return False
+        if session.external_hub or kind != names.TENANT:
+            return True
+        # Just after `up`, the status can be from before `down`.
+        workload = names.tenant_workload(key)
+        return bool(lifecycle.summary(session.home, [workload]).get(workload, {}).get("rolledOut"))
+
+    resource = _watch(session, kind, key, settled)
+    applied = condition_of(resource, names.FULLY_APPLIED)
+    if applied.get("status") == "False":
+        output.say(f"Warning: {_label(kind, key)}: {applied['message']}")
+    return resource

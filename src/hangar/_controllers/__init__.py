@@ -1,0 +1,1 @@
+"""One controller per kind: observe, plan, apply, report."""

@@ -1,0 +1,124 @@
+"""The DataStore controller."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from hangar._api import names
+from hangar._controllers.context import Context, intent_of
+from hangar._datastores.base import Driver, Leak
+from hangar._kube.objects import Object, is_deleting, key_of
+from hangar._kube.queue import WorkQueue
+from hangar._plan import conditions
+from hangar._plan.conditions import Finding
+from hangar._plan.tenant import datastore_of
+from hangar._support.errors import NotReady
+
+CHECK_SECONDS = 10
+
+_VALIDATION = f"{names.KAMAJI}/DataStoreValidation"
+_ALLOWED_DELETION = f"{names.KAMAJI}/DataStoreAllowedDeletion"
+
+
+class _Check(NamedTuple):
+    driver: Driver
+    leaks: list[Leak]
+    due: float
+
+
+def _isolation(leaks: list[Leak]) -> Finding:
+    if leaks:
+        return Finding(False, leaks[0].reason, " ".join(leak.message for leak in leaks))
+    return Finding(True, names.ISOLATED, "Each tenant's credentials open only its own data.")
+
+
+def _deletion(users: list[str]) -> Finding:
+    if not users:
+        return Finding(True, "Unused", "No tenant uses it.")
+    more = f" and {len(users) - 5} more" if len(users) > 5 else ""
+    message = (
+        f"It cannot be deleted while used by {', '.join(users[:5])}{more}. Delete them first."
+    )
+    return Finding(False, "InUse", message)
+
+
+class DataStoreController:
+    def __init__(self, context: Context, wake_tenant: Callable[[str], None]) -> None:
+        self.queue = WorkQueue("datastore", self.reconcile)
+        self._context = context
+        self._wake_tenant = wake_tenant
+        self._checks: dict[str, _Check] = {}
+        self._told_tenants: dict[str, object] = {}
+        context.datastores.listeners.append(self._on_datastore)
+        context.tenants.listeners.append(self._on_tenant)
+
+    def _on_datastore(self, before: Object, after: Object) -> None:
+        if intent_of(before) != intent_of(after):
+            self._checks.pop(key_of(before or after), None)
+            self.queue.add(key_of(before or after))
+
+    def _on_tenant(self, before: Object, after: Object) -> None:
+        used = {datastore_of(tenant) for tenant in (before, after) if tenant}
+        if len(used) > 1 or not (before and after):
+            for name in used:
+                self.queue.add(name)
+
+    def _users(self, name: str) -> list[str]:
+        tenants = self._context.tenants.objects
+        return sorted(key for key, tenant in tenants.items() if datastore_of(tenant) == name)
+
+    async def reconcile(self, name: str) -> float | None:
+        context = self._context
+        datastore = context.datastores.get(name)
+        if datastore:
+            held = not is_deleting(datastore) or bool(self._users(name))
+            if not (held and is_deleting(datastore)):
+                await context.set_finalizer(
+                    context.datastores, datastore, names.DATASTORE_FINALIZER, present=held
+                )
+        if not datastore or not held:
+            self._checks.pop(name, None)
+            await context.connections.close(name)
+            self._tell_tenants(name, None)
+            return None
+
+        obstacle: NotReady | None = None
+        findings: dict[str, Finding | None] = {}
+        try:
+            check = await self._check(datastore)
+            findings[names.ISOLATED] = _isolation(check.leaks)
+            await check.driver.maintain()
+        except NotReady as error:
+            obstacle = error
+            self._checks.pop(name, None)
+
+        users = self._users(name)
+        findings |= conditions.readiness(obstacle, "The datastore answers.")
+        findings[_VALIDATION] = findings[names.READY]
+        findings[_ALLOWED_DELETION] = _deletion(users)
+        status = {
+            "ready": obstacle is None,
+            "observedGeneration": datastore["metadata"]["generation"],
+            "conditions": conditions.updated(datastore, findings),
+            **({"usedBy": users} if users else {}),
+        }
+        await context.report(context.datastores, datastore, status)
+        state = str(obstacle) if obstacle else check.driver
+        self._tell_tenants(name, (datastore["metadata"]["generation"], state))
+        return obstacle.retry_after if obstacle else CHECK_SECONDS
+
+    async def _check(self, datastore: Object) -> _Check:
+        name = key_of(datastore)
+        check = self._checks.get(name)
+        if check is None or check.due <= time.monotonic():
+            due = time.monotonic() + CHECK_SECONDS - 1
+            driver = await self._context.connections.driver(datastore, reread_secrets=True)
+            check = self._checks[name] = _Check(driver, await driver.check(), due)
+        return check
+
+    def _tell_tenants(self, name: str, state: object) -> None:
+        if self._told_tenants.pop(name, None) != state:
+            for key in self._users(name):
+                self._wake_tenant(key)
+        if state:
+            self._told_tenants[name] = state

@@ -1,0 +1,187 @@
+"""The Secrets and the ConfigMap that a tenant has in the hub."""
+
+import asyncio
+from collections.abc import Mapping
+from datetime import datetime
+
+from hangar._api import names
+from hangar._controllers.context import Context
+from hangar._datastores.base import Account, Driver
+from hangar._kube.informer import Informer
+from hangar._kube.objects import (
+    SECRET,
+    Object,
+    annotations_of,
+    dig,
+    encode_data,
+    includes,
+    key_of,
+    secret_data,
+)
+from hangar._plan import credentials
+from hangar._plan.credentials import Data
+from hangar._plan.tenant import Tenant
+from hangar._support import clock
+from hangar._support.errors import Stalled
+from hangar._support.tasks import together
+from hangar._workload import Exposure
+
+KUBEADM_CONFIG = "kubeadmconfig"
+
+
+def _owner_uids(resource: Object) -> list[str]:
+    references = dig(resource, "metadata.ownerReferences", [])
+    return [owner["uid"] for owner in references if owner["kind"] == names.TENANT.name]
+
+
+def _wants_rotation(secret: Object) -> bool:
+    return annotations_of(secret).get(names.ROTATE_ANNOTATION) == ""
+
+
+class Owned:
+    def __init__(self, context: Context, resource: Object) -> None:
+        self.secrets: dict[str, Data] = {}
+        """What each Secret holds, once it has been ensured."""
+        self._context = context
+        self._resource = resource
+        self._key = key_of(resource)
+        self._uid = resource["metadata"]["uid"]
+
+    @property
+    def unrotated_roots(self) -> list[str]:
+        secrets = [self._cached(part) for part in credentials.ROOTS]
+        return [f"Secret {key_of(secret)}" for secret in secrets if _wants_rotation(secret)]
+
+    async def ensure_roots(self, tenant: Tenant) -> None:
+        await together(self._ensure_root(tenant, part) for part in credentials.ROOTS)
+
+    async def ensure_leaves(
+        self, tenant: Tenant, exposure: Exposure, driver: Driver, account: Account
+    ) -> datetime:
+        """Returns when the first of them is due for renewal."""
+        cached = {part: self._cached(part) for part in credentials.LEAVES}
+        rotating = [part for part, secret in cached.items() if _wants_rotation(secret)]
+        current = {part: secret_data(cached[part]) for part in cached if part not in rotating}
+        # In a thread, as RSA keys take long enough to hold up other tenants.
+        leaves = await asyncio.to_thread(
+            credentials.plan_leaves,
+            *(tenant, exposure, self.secrets, current, driver.authority, account.user),
+        )
+        leaves.wanted[credentials.DATASTORE_CONFIG] = {
+            "DB_CONNECTION_STRING": ",".join(driver.settings.endpoints).encode(),
+            "DB_SCHEMA": account.schema.encode(),
+            "DB_USER": account.user.encode(),
+            "DB_PASSWORD": b"",
+        }
+        await together(
+            self._write_secret(part, data, rotated=part in rotating)
+            for part, data in leaves.wanted.items()
+        )
+        for part, why in (leaves.reissued | dict.fromkeys(rotating, "it was asked for")).items():
+            message = f"Issued the certificate in Secret {self._key}-{part} again: {why}."
+            await self._context.event(self._resource, "CertificateIssued", message, warning=False)
+        return min(leaves.renewal_times)
+
+    async def ensure_kubeadm_config(self, data: Mapping[str, str]) -> str:
+        informer = self._context.config_maps
+        wanted = self._new(informer, KUBEADM_CONFIG, data=data)
+        await self._write(informer, wanted)
+        return str(wanted["metadata"]["name"])
+
+    async def delete_all(self) -> None:
+        """The garbage collector would, but later: a tenant of the same name could come first."""
+        hub = self._context.hub
+        owned = [(self._context.config_maps, KUBEADM_CONFIG)] + [
+            (self._context.secrets, part)
+            for part in (*credentials.ROOTS, *credentials.LEAVES, credentials.DATASTORE_CONFIG)
+        ]
+        await together(
+            hub.delete(informer.kind, key_of(found), found["metadata"]["uid"])
+            for informer, part in owned
+            if self._uid in _owner_uids(found := informer.get(f"{self._key}-{part}"))
+        )
+
+    def _cached(self, part: str) -> Object:
+        secret = self._context.secrets.get(f"{self._key}-{part}")
+        return {} if self._is_a_namesakes(secret) else secret
+
+    def _is_a_namesakes(self, secret: Object) -> bool:
+        """Whether an earlier tenant of this name left it behind."""
+        owners = _owner_uids(secret)
+        return bool(owners) and self._uid not in owners
+
+    def _new(self, informer: Informer, part: str, **fields: object) -> Object:
+        name = self._resource["metadata"]["name"]
+        labels = {
+            names.PROJECT_LABEL: "kamaji",
+            names.NAME_LABEL: name,
+            names.COMPONENT_LABEL: part,
+        }
+        if part in credentials.LEAVES:
+            labels[names.LIFECYCLE_LABEL] = "kubeconfig" if "kubeconfig" in part else "x509"
+        owner = {
+            "apiVersion": names.TENANT.api_version,
+            "kind": names.TENANT.name,
+            "name": name,
+            "uid": self._uid,
+            "controller": True,
+        }
+        metadata = {"labels": labels, "ownerReferences": [owner]}
+        return informer.kind.new(f"{self._key}-{part}", metadata, **fields)
+
+    async def _write(self, informer: Informer, wanted: Object) -> None:
+        if not includes(informer.get(key_of(wanted)), wanted):
+            informer.remember(await self._context.hub.apply(informer.kind, wanted))
+
+    async def _write_secret(self, part: str, data: Data, *, rotated: bool) -> None:
+        wanted = self._new(self._context.secrets, part, data=encode_data(data))
+        stamp = annotations_of(self._cached(part)).get(names.ROTATE_ANNOTATION)
+        if rotated or stamp:
+            stamp = clock.timestamp(clock.now()) if rotated else stamp
+            wanted["metadata"]["annotations"] = {names.ROTATE_ANNOTATION: stamp}
+        await self._write(self._context.secrets, wanted)
+        self.secrets[part] = data
+
+    async def _ensure_root(self, tenant: Tenant, part: str) -> None:
+        hub, root, key = self._context.hub, credentials.ROOTS[part], f"{self._key}-{part}"
+        # One that the user supplies has no label yet, so it is not in the cache.
+        secret = self._cached(part) or await hub.get(SECRET, key)
+        if self._is_a_namesakes(secret):
+            await hub.delete(SECRET, key, secret["metadata"]["uid"])
+            secret = {}
+        secret = secret or await self._create_root(tenant, part)
+        held = secret_data(secret)
+        try:
+            self.secrets[part] = data = root.complete(held)
+        except ValueError as error:
+            raise Stalled(
+                "InvalidSecret",
+                f"Secret {key} is unusable: {error}. It needs {root.needs}. Hangar never "
+                "overwrites it: correct it, or delete it to have a new one made.",
+                retry_after=2,
+            ) from error
+        wanted = self._new(self._context.secrets, part, data=encode_data(data))
+        if not _owner_uids(secret):
+            # It stays the user's: deleting the tenant spares it, and no key of it changes.
+            del wanted["metadata"]["ownerReferences"]
+            supplied_as_tls = part == credentials.CA and "ca.key" not in held
+            absent = {} if supplied_as_tls or secret.get("immutable") else data.keys() - held
+            wanted["data"] = encode_data(held | {name: data[name] for name in absent})
+        if not includes(secret, wanted):
+            wanted["metadata"]["resourceVersion"] = secret["metadata"]["resourceVersion"]
+            self._context.secrets.remember(await hub.patch(SECRET, key, wanted))
+
+    async def _create_root(self, tenant: Tenant, part: str) -> Object:
+        root, secrets = credentials.ROOTS[part], self._context.secrets
+        data = root.complete(await asyncio.to_thread(root.create, tenant.key_algorithm))
+        # Create, not apply: if somebody else was quicker, theirs must stay.
+        secret = await self._context.hub.create(
+            SECRET, self._new(secrets, part, data=encode_data(data))
+        )
+        if dig(self._resource, "status.certificates"):
+            message = (
+                f"Secret {key_of(secret)} was missing, and has a new key. "
+                "Whatever trusted the old one needs new credentials."
+            )
+            await self._context.event(self._resource, "KeyReplaced", message, warning=True)
+        return secrets.remember(secret)

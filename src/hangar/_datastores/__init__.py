@@ -1,0 +1,1 @@
+"""Where tenants keep their data: one small interface, one package per driver."""

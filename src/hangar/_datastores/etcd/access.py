@@ -1,0 +1,85 @@
+"""etcd's users and roles.
+
+Each change to them fails the writes that other tenants have in flight, so these functions look
+first, and change only what is wrong. An account's role has its user's name.
+"""
+
+from typing import Any
+
+from aetcd import rpc
+
+from hangar._datastores.base import Account
+from hangar._datastores.etcd.client import EtcdClient, EtcdError, prefix_end
+
+ROOT = "root"
+
+
+def prefix_of(schema: str) -> bytes:
+    """With the closing slash, or `a` would cover `ab` too."""
+    return f"/{schema}/".encode()
+
+
+async def _unless(expected: str, etcd: EtcdClient, method: str, request: Any) -> Any:
+    try:
+        return await etcd.call(f"auth.{method}", request)
+    except EtcdError as error:
+        if expected not in str(error):
+            raise
+        return None
+
+
+async def _role(etcd: EtcdClient, name: str) -> Any:
+    return await _unless("not found", etcd, "RoleGet", rpc.AuthRoleGetRequest(role=name))
+
+
+async def _user(etcd: EtcdClient, name: str) -> Any:
+    return await _unless("not found", etcd, "UserGet", rpc.AuthUserGetRequest(name=name))
+
+
+async def is_taken(etcd: EtcdClient, name: str) -> bool:
+    return await _user(etcd, name) is not None or await _role(etcd, name) is not None
+
+
+async def _ensure_role(etcd: EtcdClient, name: str) -> list[Any]:
+    if (role := await _role(etcd, name)) is not None:
+        return list(role.perm)
+    await _unless("already exists", etcd, "RoleAdd", rpc.AuthRoleAddRequest(name=name))
+    return []
+
+
+async def _ensure_user(etcd: EtcdClient, name: str) -> None:
+    user = await _user(etcd, name)
+    if user is None:
+        request = rpc.AuthUserAddRequest(name=name, options=rpc.UserAddOptions(no_password=True))
+        await _unless("already exists", etcd, "UserAdd", request)
+    if user is None or name not in user.roles:
+        await etcd.call("auth.UserGrantRole", rpc.AuthUserGrantRoleRequest(user=name, role=name))
+
+
+async def grant(etcd: EtcdClient, account: Account) -> None:
+    prefix, name = prefix_of(account.schema), account.user
+    wanted = rpc.Permission(
+        permType=rpc.Permission.READWRITE, key=prefix, range_end=prefix_end(prefix)
+    )
+    held = await _ensure_role(etcd, name)
+    for extra in (permission for permission in held if permission != wanted):
+        request = rpc.AuthRoleRevokePermissionRequest(
+            role=name, key=extra.key, range_end=extra.range_end
+        )
+        await etcd.call("auth.RoleRevokePermission", request)
+    if wanted not in held:
+        request = rpc.AuthRoleGrantPermissionRequest(name=name, perm=wanted)
+        await etcd.call("auth.RoleGrantPermission", request)
+    await _ensure_user(etcd, name)
+
+
+async def revoke(etcd: EtcdClient, user: str) -> None:
+    await _unless("not found", etcd, "UserDelete", rpc.AuthUserDeleteRequest(name=user))
+    await _unless("not found", etcd, "RoleDelete", rpc.AuthRoleDeleteRequest(role=user))
+
+
+async def enable(etcd: EtcdClient) -> None:
+    """Turn authentication on, with a root user who logs in by certificate alone."""
+    await _ensure_role(etcd, ROOT)
+    await _ensure_user(etcd, ROOT)
+    await etcd.call("auth.AuthEnable", rpc.AuthEnableRequest())

@@ -1,0 +1,129 @@
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from aetcd import rpc
+
+from hangar._datastores.base import Account, Leak, Owner, Settings
+from hangar._datastores.etcd import access
+from hangar._datastores.etcd.client import EtcdClient, EtcdError, EtcdUnreachable
+from hangar._datastores.etcd.ledger import Ledger, random_name
+from hangar._pki.certificates import Authority, Identity
+from hangar._support.errors import Stalled
+
+_FIRST_SAFE_PATCH = {(3, 4): 44, (3, 5): 30, (3, 6): 11}
+
+
+def has_range_bypass(version: str) -> bool:
+    """CVE-2026-33343 and CVE-2026-44283."""
+    major, minor, patch = map(int, re.findall(r"\d+", version)[:3])
+    if (major, minor) in _FIRST_SAFE_PATCH:
+        return patch < _FIRST_SAFE_PATCH[major, minor]
+    return (major, minor) < min(_FIRST_SAFE_PATCH)
+
+
+class EtcdDriver:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        part = "certificateAuthority"
+        try:
+            self.authority = Authority(settings.ca)
+            part = "clientCertificate"
+            settings.client.load()
+        except ValueError as error:
+            raise Stalled(
+                "InvalidCredentials",
+                f"In DataStore {settings.name}, tlsConfig.{part} is unusable: {error}. "
+                "Correct it.",
+                retry_after=1,
+            ) from error
+        ca = settings.ca.certificate
+        self._etcd = EtcdClient(settings.endpoints, ca, settings.client)
+        self._ledger = Ledger(self._etcd)
+
+    async def check(self) -> list[Leak]:
+        with self._explained():
+            versions = await self._etcd.versions()
+            await self._etcd.call("auth.RoleList", rpc.AuthRoleListRequest())
+            leaks = [] if await self._refuses_strangers(list(versions)) else [_AUTH_OFF]
+        if unsafe := sorted({v for v in versions.values() if has_range_bypass(v)}):
+            message = (
+                f"etcd {', '.join(unsafe)} lets a user past its key range (CVE-2026-33343, "
+                "CVE-2026-44283). For tenants that distrust each other, use 3.4.44, 3.5.30, "
+                "3.6.11 or newer."
+            )
+            leaks.append(Leak("RangeBypass", message))
+        return leaks
+
+    async def enable_auth(self) -> None:
+        """For an etcd that is Hangar's own."""
+        with self._explained():
+            if not await self._refuses_strangers(list(await self._etcd.versions())):
+                await access.enable(self._etcd)
+
+    async def claim(self, owner: Owner, schema: str | None, user: str | None) -> Account:
+        with self._explained():
+            account = await self._ledger.claim(owner, schema, user)
+            await access.grant(self._etcd, account)
+        return account
+
+    async def verify(self, owner: Owner) -> Account | None:
+        with self._explained():
+            if account := await self._ledger.account_of(owner):
+                await access.grant(self._etcd, account)
+        return account
+
+    async def release(self, owner: Owner, *, keep_data: bool) -> None:
+        with self._explained():
+            await self._ledger.release(owner, keep_data=keep_data)
+
+    async def maintain(self) -> None:
+        with self._explained():
+            await self._ledger.maintain()
+
+    async def close(self) -> None:
+        await self._etcd.close()
+
+    async def _refuses_strangers(self, endpoints: list[str]) -> bool:
+        """Try what a tenant could: a certificate from the same CA, for a user with no rights."""
+        identity = self.authority.issue(Identity(random_name()))
+        stranger = EtcdClient(endpoints, self.settings.ca.certificate, identity)
+        try:
+            await stranger.get(b"/")
+        except EtcdError as error:
+            if "permission denied" not in str(error):
+                raise
+            return True
+        finally:
+            await stranger.close()
+        return False
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        name = self.settings.name
+        try:
+            yield
+        except EtcdUnreachable as error:
+            raise Stalled(
+                "DataStoreUnreachable",
+                f"DataStore {name} does not answer at {error}. "
+                "Check that etcd is running, and the DataStore's endpoints and tlsConfig.",
+                retry_after=1,
+            ) from error
+        except EtcdError as error:
+            advice = "Check etcd's log."
+            if re.search("permission denied|user name", str(error)):
+                advice = (
+                    "Run etcd with --client-cert-auth, and give the DataStore a client "
+                    "certificate whose common name is a user with the root role."
+                )
+            raise Stalled(
+                "DataStoreRefused", f"DataStore {name} refuses: {error}. {advice}", retry_after=2
+            ) from error
+
+
+_AUTH_OFF = Leak(
+    "AuthDisabled",
+    "Authentication is off, so any tenant's certificate opens every tenant's data. "
+    "Add a root user and run `etcdctl auth enable`.",
+)

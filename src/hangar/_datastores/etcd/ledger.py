@@ -1,0 +1,170 @@
+"""Who owns which schema and user.
+
+The ledger is in the etcd that it describes, outside every tenant's prefix, so that claims are
+atomic even between two DataStores or two hubs that share that etcd. docs/formats.md has the keys.
+"""
+
+import asyncio
+import json
+import re
+import secrets
+import time
+
+from hangar._datastores.base import RESERVED_NAMES, Account, Owner
+from hangar._datastores.etcd import access
+from hangar._datastores.etcd.client import EtcdClient
+from hangar._support.errors import Stalled
+from hangar._support.tasks import together
+
+BATCH = 64
+REVOKE_WITHIN_SECONDS = 24 * 3600
+
+_ROOT = "kubehangar.io/v1"
+_RANDOM_NAME = re.compile("hg_[0-9a-f]{20}")
+
+
+def _key(section: str, name: str = "") -> bytes:
+    return f"{_ROOT}/{section}/{name}".encode()
+
+
+def _name(key: bytes) -> str:
+    return key.decode().rpartition("/")[2]
+
+
+def _value(**fields: object) -> bytes:
+    return json.dumps(fields).encode()
+
+
+def random_name() -> str:
+    """80 random bits in 23 characters, which MySQL's 32 can hold."""
+    return f"hg_{secrets.token_hex(10)}"
+
+
+def _refused(field: str, name: str, why: str) -> Stalled:
+    return Stalled(
+        "NameRefused",
+        f"spec.{field} {name!r} {why}. Delete this tenant and create it with another, or none.",
+        retry_after=10,
+    )
+
+
+class Ledger:
+    def __init__(self, etcd: EtcdClient) -> None:
+        self._etcd = etcd
+        self._turn = asyncio.Lock()
+
+    async def account_of(self, owner: Owner) -> Account | None:
+        stored = await self._etcd.get(_key("tenants", owner.uid))
+        return None if stored is None else Account(**json.loads(stored))
+
+    async def claim(self, owner: Owner, schema: str | None, user: str | None) -> Account:
+        async with self._turn:
+            while not (account := await self.account_of(owner)):
+                if schema or user:
+                    chosen = Account(schema or random_name(), user or random_name())
+                    await self._claim_chosen(owner, chosen, chose=(schema, user))
+                else:
+                    await self._claim_spare(owner)
+        return account
+
+    async def release(self, owner: Owner, *, keep_data: bool) -> None:
+        account = await self.account_of(owner)
+        if account is None:
+            return
+        changes: dict[bytes, bytes | None] = {_key("tenants", owner.uid): None}
+        # Waiting for a batch is safe only if nobody will ever use the schema again.
+        if (
+            account.schema == account.user
+            and _RANDOM_NAME.fullmatch(account.user)
+            and not keep_data
+        ):
+            changes[_key("retired", account.user)] = _value(since=time.time())
+        else:
+            await access.revoke(self._etcd, account.user)
+        if not keep_data:
+            await self._etcd.delete_under(access.prefix_of(account.schema))
+        vacated = _value(tenant=owner.key)
+        changes[_key("schemas", account.schema)] = vacated if keep_data else None
+        # Its certificates outlive a user, so a chosen name stays bound to the tenant's name.
+        chosen_user = not _RANDOM_NAME.fullmatch(account.user)
+        changes[_key("users", account.user)] = vacated if chosen_user else None
+        await self._etcd.swap({_key("tenants", owner.uid): _value(**account._asdict())}, changes)
+
+    async def maintain(self) -> None:
+        async with self._turn:
+            retired = await self._etcd.under(_key("retired"))
+            oldest = min((json.loads(v)["since"] for v in retired.values()), default=time.time())
+            disturbs_nobody = not await self._etcd.under(_key("tenants"), limit=1)
+            if disturbs_nobody or time.time() - oldest > REVOKE_WITHIN_SECONDS:
+                await self._run_batch()
+
+    async def _claim_spare(self, owner: Owner) -> None:
+        spares = await self._etcd.under(_key("spares"), limit=1)
+        if not spares:
+            await self._run_batch()
+        for key, value in spares.items():
+            await self._record(owner, Account(_name(key), _name(key)), {key: value}, {key: None})
+
+    async def _claim_chosen(
+        self, owner: Owner, account: Account, chose: tuple[str | None, str | None]
+    ) -> None:
+        expected: dict[bytes, bytes | None] = {}
+        fields = {"schemas": "dataStoreSchema", "users": "dataStoreUsername"}
+        for (section, field), name in zip(fields.items(), chose, strict=True):
+            if name is None:
+                continue
+            expected[_key(section, name)] = entry = await self._etcd.get(_key(section, name))
+            if entry is not None:
+                if json.loads(entry) != {"tenant": owner.key}:
+                    raise _refused(field, name, "belongs to another tenant")
+            elif name.lower() in RESERVED_NAMES or _RANDOM_NAME.fullmatch(name):
+                raise _refused(field, name, "is reserved")
+            elif section == "schemas" and await self._etcd.count(access.prefix_of(name)):
+                raise _refused(field, name, "holds data that is not this tenant's")
+            elif section == "users" and await access.is_taken(self._etcd, name):
+                raise _refused(field, name, "is a user or role that is not this tenant's")
+        await self._record(owner, account, expected, {})
+
+    async def _record(
+        self,
+        owner: Owner,
+        account: Account,
+        expected: dict[bytes, bytes | None],
+        more_changes: dict[bytes, bytes | None],
+    ) -> None:
+        held = _value(tenant=owner.key, uid=owner.uid)
+        changes = {
+            _key("tenants", owner.uid): _value(**account._asdict()),
+            _key("schemas", account.schema): held,
+            _key("users", account.user): held,
+        }
+        await self._etcd.swap(
+            expected | {_key("tenants", owner.uid): None}, more_changes | changes
+        )
+
+    async def _run_batch(self) -> None:
+        """Revoke what is retired and, if spares are low, make more: all in one disturbance."""
+        etcd = self._etcd
+        retired = [_name(key) for key in await etcd.under(_key("retired"))]
+        making = [_name(key) for key in await etcd.under(_key("unfinished"))]
+        target = max(BATCH, await etcd.count(_key("tenants")))
+        stock = await etcd.count(_key("spares")) + len(making)
+        if stock < target / 2:
+            fresh = [random_name() for _ in range(target - stock)]
+            await together(etcd.swap({}, {_key("unfinished", name): b"{}"}) for name in fresh)
+            making += fresh
+        # All at once, so that etcd syncs its disk less often and the disturbance is brief.
+        await together(
+            [access.revoke(etcd, name) for name in retired]
+            + [access.grant(etcd, Account(name, name)) for name in making]
+        )
+        await together([*map(self._forget_retired, retired), *map(self._stock, making)])
+
+    async def _stock(self, name: str) -> None:
+        draft = _key("unfinished", name)
+        await self._etcd.swap({draft: b"{}"}, {draft: None, _key("spares", name): b"{}"})
+
+    async def _forget_retired(self, name: str) -> None:
+        # Its certificate has worked until now.
+        await self._etcd.delete_under(access.prefix_of(name))
+        await self._etcd.swap({}, {_key("retired", name): None})

@@ -1,0 +1,1 @@
+"""The process that forwards each tenant's endpoint to its ready replicas."""

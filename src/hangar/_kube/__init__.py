@@ -1,0 +1,1 @@
+"""Talking to a Kubernetes API: requests, clients, informers and the work queue."""

@@ -1,0 +1,61 @@
+"""The command line's client. It uses only the standard library, which imports quickly."""
+
+import http.client
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from urllib.parse import urlsplit
+
+from hangar._kube.objects import Kind, Object
+from hangar._kube.verbs import (
+    REQUEST_SECONDS,
+    ApiError,
+    Request,
+    Unreachable,
+    Verbs,
+    target,
+    watch_event,
+)
+
+
+class BlockingClient(Verbs[Object]):
+    @contextmanager
+    def _open(self, request: Request) -> Iterator[http.client.HTTPResponse]:
+        headers = self._headers | {"Content-Type": request.content_type}
+        try:
+            url = urlsplit(self.server)
+            connection = http.client.HTTPSConnection(
+                url.netloc, timeout=REQUEST_SECONDS, context=self._tls
+            )
+            with closing(connection):
+                connection.request(
+                    request.method, url.path + request.target, request.body, headers
+                )
+                yield connection.getresponse()
+        except (OSError, http.client.HTTPException) as error:
+            raise Unreachable(
+                f"{self.server} does not answer: {error}. Check that it is running."
+            ) from error
+
+    def send(self, request: Request) -> Object:
+        with self._open(request) as response:
+            return request.interpret(response.status, response.read())
+
+    def follow(self, kind: Kind, key: str, seconds: int = 1) -> Iterator[Object]:
+        """The object as it is, then after each change for a while. Empty when it is absent."""
+        namespace, _, name = key.rpartition("/")
+        selector = f"metadata.name={name}"
+        listing = self.list(kind, namespace, fieldSelector=selector)
+        yield listing["items"][0] if listing["items"] else {}
+        path = target(
+            kind.path(namespace and namespace + "/"),
+            watch="true",
+            fieldSelector=selector,
+            resourceVersion=listing["metadata"]["resourceVersion"],
+            timeoutSeconds=seconds,
+        )
+        with self._open(Request("GET", path)) as response:
+            if response.status != 200:
+                raise ApiError(response.status, response.read())
+            for line in response:
+                change, resource = watch_event(line)
+                yield {} if change == "DELETED" else resource

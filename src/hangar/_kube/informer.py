@@ -1,0 +1,95 @@
+"""A cache of one kind, kept current by a watch."""
+
+import asyncio
+from collections.abc import Callable
+
+import structlog
+
+from hangar._kube.client import Client
+from hangar._kube.objects import Kind, Object, key_of
+from hangar._kube.verbs import ApiError, Unreachable
+
+log = structlog.get_logger()
+
+Listener = Callable[[Object, Object], None]
+"""Called with the object before and after a change; an absent one is empty."""
+
+
+def _version(resource: Object) -> int:
+    return int(resource["metadata"]["resourceVersion"])
+
+
+class Informer:
+    def __init__(self, client: Client, kind: Kind, label_selector: str = "") -> None:
+        self.kind = kind
+        self.objects: dict[str, Object] = {}
+        self.synced = asyncio.Event()
+        self.listeners: list[Listener] = []
+        self._client = client
+        self._selector = label_selector
+        self._seen_version = 0
+
+    def get(self, key: str) -> Object:
+        return self.objects.get(key, {})
+
+    def remember(self, resource: Object) -> Object:
+        """Take in the answer to our own write, so that the next pass does not act on the past."""
+        if _version(resource) > self._seen_version:
+            self._observe("MODIFIED", resource)
+        return resource
+
+    async def run(self) -> None:
+        version, failures = "", 0
+        while True:
+            try:
+                version = version or await self._relist()
+                async for change, resource in self._client.watch(
+                    self.kind,
+                    seconds=300,
+                    labelSelector=self._selector,
+                    resourceVersion=version,
+                    allowWatchBookmarks="true",
+                ):
+                    version, failures = resource["metadata"]["resourceVersion"], 0
+                    self._seen_version = int(version)
+                    self._observe(change, resource)
+            except (ApiError, Unreachable) as error:
+                if not failures:
+                    log.warning("watch interrupted", kind=self.kind.name, cause=str(error))
+                version, failures = "", failures + 1
+                await asyncio.sleep(min(0.05 * failures, 1))
+
+    def _observe(self, change: str, resource: Object) -> None:
+        if change == "BOOKMARK":
+            return
+        key = key_of(resource)
+        known = _version(self.objects[key]) if key in self.objects else 0
+        if change == "DELETED" and _version(resource) >= known:
+            self._replace(key, {})
+        elif _version(resource) > known:
+            self._replace(key, resource)
+
+    async def _relist(self) -> str:
+        listed: dict[str, Object] = {}
+        query = {"labelSelector": self._selector, "limit": "500"}
+        while query.get("continue") != "":
+            page = await self._client.list(self.kind, "", **query)
+            query["continue"] = page["metadata"].get("continue", "")
+            for item in page["items"]:
+                item["metadata"].pop("managedFields", None)
+                item.update(apiVersion=self.kind.api_version, kind=self.kind.name)
+                listed[key_of(item)] = item
+        self._seen_version = _version(page)
+        for key in listed.keys() | self.objects.keys():
+            if listed.get(key) != self.objects.get(key):
+                self._replace(key, listed.get(key, {}))
+        self.synced.set()
+        return str(self._seen_version)
+
+    def _replace(self, key: str, resource: Object) -> None:
+        before = self.objects.pop(key, {})
+        if resource:
+            resource["metadata"].pop("managedFields", None)
+            self.objects[key] = resource
+        for listener in self.listeners:
+            listener(before, resource)

@@ -1,0 +1,110 @@
+"""Kubernetes objects as plain dictionaries, and the built-in kinds that Hangar uses."""
+
+import base64
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+Object = dict[str, Any]
+
+
+class Kind(NamedTuple):
+    api_version: str
+    name: str
+    plural: str
+    namespaced: bool = True
+
+    def path(self, key: str = "") -> str:
+        """`key` is `namespace/name`, `name` for a cluster-wide kind, or `namespace/` for all."""
+        namespace, _, name = key.partition("/") if self.namespaced else ("", "", key)
+        parts = ["namespaces", namespace] if namespace else []
+        parts += [self.plural, name] if name else [self.plural]
+        return "/".join([group_path(self.api_version), *(quote(part, "") for part in parts)])
+
+    def new(self, key: str, metadata: Object | None = None, **fields: object) -> Object:
+        namespace, _, name = key.rpartition("/")
+        names = {"name": name, "namespace": namespace} if namespace else {"name": name}
+        return {
+            "apiVersion": self.api_version,
+            "kind": self.name,
+            "metadata": names | (metadata or {}),
+            **fields,
+        }
+
+
+def group_path(api_version: str) -> str:
+    return ("/apis/" if "/" in api_version else "/api/") + quote(api_version)
+
+
+_RBAC = "rbac.authorization.k8s.io/v1"
+CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
+CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
+CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
+CRD = Kind(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+    namespaced=False,
+)
+ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
+EVENT = Kind("v1", "Event", "events")
+LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
+NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+ROLE = Kind(_RBAC, "Role", "roles")
+ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
+SECRET = Kind("v1", "Secret", "secrets")
+SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+
+
+def dig(value: Any, path: str, default: Any = None) -> Any:
+    """The value at a dotted path."""
+    for step in path.split("."):
+        if not isinstance(value, dict) or value.get(step) is None:
+            return default
+        value = value[step]
+    return value
+
+
+def key_of(resource: Object) -> str:
+    metadata = resource["metadata"]
+    namespace = metadata.get("namespace")
+    return f"{namespace}/{metadata['name']}" if namespace else str(metadata["name"])
+
+
+def annotations_of(resource: Object) -> dict[str, str]:
+    return dict(dig(resource, "metadata.annotations", {}))
+
+
+def is_deleting(resource: Object) -> bool:
+    return "deletionTimestamp" in resource["metadata"]
+
+
+def condition_of(resource: Object, name: str) -> Object:
+    """The condition, unless it is missing or speaks of an older generation."""
+    generation = dig(resource, "metadata.generation")
+    for condition in dig(resource, "status.conditions", []):
+        current = condition.get("observedGeneration", generation) == generation
+        if condition["type"] == name and current:
+            return dict(condition)
+    return {}
+
+
+def is_true(resource: Object, condition: str) -> bool:
+    return condition_of(resource, condition).get("status") == "True"
+
+
+def includes(actual: Any, wanted: Any) -> bool:
+    """Whether `actual` has everything in `wanted`. Others may have added keys to mappings."""
+    if isinstance(wanted, dict):
+        return isinstance(actual, dict) and all(
+            includes(actual.get(name), value) for name, value in wanted.items()
+        )
+    return bool(actual == wanted or (actual is None and wanted == []))
+
+
+def secret_data(secret: Object) -> dict[str, bytes]:
+    return {name: base64.b64decode(value) for name, value in dig(secret, "data", {}).items()}
+
+
+def encode_data(data: Mapping[str, bytes]) -> dict[str, str]:
+    return {name: base64.b64encode(value).decode() for name, value in data.items()}

@@ -1,0 +1,75 @@
+"""Runs one pass per key at a time. Keys never wait for each other."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+
+import structlog
+from prometheus_client import Counter, Histogram
+
+from hangar._kube.verbs import ApiError
+from hangar._support.errors import HangarError
+
+log = structlog.get_logger()
+
+PASSES = Counter("hangar_reconcile_total", "Controller passes.", ["controller", "result"])
+DURATION = Histogram("hangar_reconcile_seconds", "Duration of controller passes.", ["controller"])
+
+Reconcile = Callable[[str], Awaitable[float | None]]
+"""Returns the seconds after which it wants to run again, if any."""
+
+
+class WorkQueue:
+    def __init__(self, name: str, reconcile: Reconcile) -> None:
+        self._name = name
+        self._reconcile = reconcile
+        self._started = asyncio.Event()
+        self._pending: set[str] = set()
+        self._workers: dict[str, asyncio.Task[None]] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._failures: dict[str, int] = {}
+
+    def add(self, key: str) -> None:
+        self._pending.add(key)
+        if key not in self._workers:
+            self._workers[key] = asyncio.create_task(self._work(key))
+
+    async def run(self) -> None:
+        """Keys added earlier wait for this, so that no pass sees a half-filled cache."""
+        self._started.set()
+        try:
+            await asyncio.Future()
+        finally:
+            self._started.clear()
+            for worker in self._workers.values():
+                worker.cancel()
+
+    async def _work(self, key: str) -> None:
+        await self._started.wait()
+        structlog.contextvars.bind_contextvars(controller=self._name, object=key)
+        while key in self._pending:
+            self._pending.remove(key)
+            if timer := self._timers.pop(key, None):
+                timer.cancel()
+            delay = await self._run_pass(key)
+            if delay is not None:
+                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
+        del self._workers[key]
+
+    async def _run_pass(self, key: str) -> float | None:
+        began = time.monotonic()
+        try:
+            delay = await self._reconcile(key)
+        except Exception as error:
+            if not isinstance(error, HangarError):
+                log.exception("pass crashed")
+            elif not (isinstance(error, ApiError) and error.code == 409):
+                log.warning("pass failed", cause=str(error))
+            PASSES.labels(self._name, "error").inc()
+            self._failures[key] = failures = min(self._failures.get(key, 0) + 1, 8)
+            return 0.025 * 2.0**failures
+        finally:
+            DURATION.labels(self._name).observe(time.monotonic() - began)
+        PASSES.labels(self._name, "success").inc()
+        self._failures.pop(key, None)
+        return delay

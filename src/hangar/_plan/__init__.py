@@ -1,0 +1,1 @@
+"""Pure planning: a spec goes in; credentials, flags, Workloads and status come out."""

@@ -1,0 +1,240 @@
+"""A tenant's Workload: its three components and their flags."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from hangar._api import names
+from hangar._kube.objects import Object
+from hangar._plan import credentials, flags
+from hangar._plan.tenant import Tenant, invalid
+from hangar._support.address import LOOPBACK
+from hangar._workload import (
+    BIND_ADDRESS,
+    SCRATCH_DIRECTORY,
+    Component,
+    Exposure,
+    File,
+    Port,
+    Probe,
+    Template,
+    Tool,
+    Workload,
+    file_at,
+    port_of,
+)
+
+API_SERVER = "kube-apiserver"
+CONTROLLER_MANAGER = "kube-controller-manager"
+SCHEDULER = "kube-scheduler"
+
+_MOUNTED = {
+    credentials.CA: "",
+    credentials.FRONT_PROXY_CA: "",
+    credentials.SERVICE_ACCOUNT_KEY: "",
+    credentials.API_SERVER: "",
+    credentials.KUBELET_CLIENT: "",
+    credentials.FRONT_PROXY_CLIENT: "",
+    credentials.CONTROLLER_MANAGER: "",
+    credentials.SCHEDULER: "",
+    credentials.DATASTORE_CERTIFICATE: "etcd/",
+}
+_NEVER_MOUNTED = ("tls.crt", "tls.key", "front-proxy-ca.key")
+
+
+class Storage(NamedTuple):
+    endpoints: Sequence[str]
+    schema: str
+
+
+class ControlPlane(NamedTuple):
+    workload: Workload
+    ignored_flags: list[str]
+
+
+def _serving(port: str) -> dict[str, str]:
+    return {
+        "bind-address": BIND_ADDRESS,
+        "secure-port": port_of(port),
+        "tls-cert-file": file_at("apiserver.crt"),
+        "tls-private-key-file": file_at("apiserver.key"),
+        "client-ca-file": file_at("ca.crt"),
+        "requestheader-client-ca-file": file_at("front-proxy-ca.crt"),
+        "requestheader-allowed-names": "front-proxy-client",
+    }
+
+
+_REQUEST_HEADERS = {
+    "requestheader-username-headers": "X-Remote-User",
+    "requestheader-group-headers": "X-Remote-Group",
+    "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+}
+
+
+def _api_server(
+    tenant: Tenant, exposure: Exposure, storage: Storage, extra: Sequence[str]
+) -> flags.Merged:
+    kubernetes = tenant.spec.kubernetes
+    plugins = dict.fromkeys([*kubernetes.admission_controllers, "NodeRestriction"])
+    wiring = _serving(API_SERVER) | {
+        "advertise-address": tenant.advertised(exposure).host,
+        # A replica's own port is not the endpoint's, so the manager publishes the endpoint.
+        "endpoint-reconciler-type": "none",
+        "service-cluster-ip-range": tenant.service_ranges,
+        "enable-admission-plugins": ",".join(plugins),
+        "kubelet-client-certificate": file_at("apiserver-kubelet-client.crt"),
+        "kubelet-client-key": file_at("apiserver-kubelet-client.key"),
+        "kubelet-preferred-address-types": ",".join(kubernetes.kubelet.preferred_address_types),
+        "proxy-client-cert-file": file_at("front-proxy-client.crt"),
+        "proxy-client-key-file": file_at("front-proxy-client.key"),
+        "service-account-key-file": file_at("sa.pub"),
+        "service-account-signing-key-file": file_at("sa.key"),
+        "etcd-servers": ",".join(f"https://{endpoint}" for endpoint in storage.endpoints),
+        "etcd-prefix": f"/{storage.schema}",
+        "etcd-cafile": file_at("etcd/ca.crt"),
+        "etcd-certfile": file_at("etcd/server.crt"),
+        "etcd-keyfile": file_at("etcd/server.key"),
+        # Compaction would reach into every tenant's history.
+        "etcd-compaction-interval": "0",
+    }
+    defaults = {
+        "allow-privileged": "true",
+        "enable-bootstrap-token-auth": "true",
+        "authorization-mode": "Node,RBAC",
+        "service-account-issuer": "https://kubernetes.default.svc.cluster.local",
+        "service-account-jwks-uri": f"{tenant.advertised(exposure).url}/openid/v1/jwks",
+        **_REQUEST_HEADERS,
+        **flags.QUICK_SHUTDOWN,
+    }
+    if "authorization-config" in map(flags.flag_name, extra):
+        del defaults["authorization-mode"]  # The server refuses the two together.
+    return flags.merge(wiring, defaults, extra)
+
+
+def _client_of_api_server(port: str, kubeconfig: str) -> dict[str, str]:
+    return _serving(port) | {
+        "kubeconfig": file_at(kubeconfig),
+        "master": f"https://{LOOPBACK}:{port_of(API_SERVER)}",
+        "authentication-kubeconfig": file_at(kubeconfig),
+        "authorization-kubeconfig": file_at(kubeconfig),
+    }
+
+
+_CLIENT_DEFAULTS = {
+    "leader-elect": "true",
+    "authentication-skip-lookup": "true",
+    **_REQUEST_HEADERS,
+}
+
+
+def _controller_manager(tenant: Tenant, extra: Sequence[str]) -> flags.Merged:
+    wiring = _client_of_api_server(CONTROLLER_MANAGER, "controller-manager.conf") | {
+        "service-account-private-key-file": file_at("sa.key"),
+        "service-cluster-ip-range": tenant.service_ranges,
+    }
+    defaults = _CLIENT_DEFAULTS | {
+        "cluster-name": tenant.name,
+        "controllers": "*,bootstrapsigner,tokencleaner",
+        "use-service-account-credentials": "true",
+        "root-ca-file": file_at("ca.crt"),
+        "cluster-signing-cert-file": file_at("ca.crt"),
+        "cluster-signing-key-file": file_at("ca.key"),
+        "allocate-node-cidrs": "true",
+        "cluster-cidr": tenant.pod_ranges,
+        # The default is under /usr, and the controller-manager creates it.
+        "flex-volume-plugin-dir": SCRATCH_DIRECTORY,
+        # At the default of 20, making each controller's ServiceAccount takes seconds.
+        "kube-api-qps": "200",
+        "kube-api-burst": "400",
+    }
+    return flags.merge(wiring, defaults, extra)
+
+
+def _component(tenant: Tenant, name: str, args: tuple[str, ...], port: int) -> Component:
+    def probe(path: str) -> Probe:
+        # With a certificate, so that probes survive --anonymous-auth=false.
+        client = "apiserver-kubelet-client"
+        return Probe(name, path, "ca.crt", f"{client}.crt", f"{client}.key")
+
+    is_server = name == API_SERVER
+    return Component(
+        name=name,
+        tool=Tool(name, tenant.version),
+        args=args,
+        ports=(Port(name, port),),
+        readiness=probe("/readyz" if is_server else "/healthz"),
+        # A restart does not bring a datastore back.
+        liveness=probe("/livez?exclude=etcd" if is_server else "/healthz"),
+        after=None if is_server else API_SERVER,
+    )
+
+
+def _cluster_options(tenant: Tenant) -> Object:
+    spec = tenant.spec.model_dump(by_alias=True, exclude_defaults=True)
+    control_plane, profile = spec["controlPlane"], spec.get("networkProfile", {})
+    options = {
+        f"spec.controlPlane.{section}.{field}": value
+        for section in ("deployment", "service")
+        for field, value in control_plane.get(section, {}).items()
+        if field not in ("replicas", "extraArgs")
+    }
+    for field in ("ingress", "gateway"):
+        options[f"spec.controlPlane.{field}"] = control_plane.get(field)
+    for field in ("allowAddressAsExternalIP", "loadBalancerClass", "loadBalancerSourceRanges"):
+        options[f"spec.networkProfile.{field}"] = profile.get(field)
+    if not tenant.requested_address:
+        options["spec.networkProfile.port"] = profile.get("port")
+    return {path: value for path, value in options.items() if value not in (None, {}, [])}
+
+
+def not_yet_supported(tenant: Tenant) -> list[str]:
+    """The fields in use that no runtime honours in this release."""
+    spec, extra_args = tenant.spec, tenant.spec.control_plane.deployment.extra_args
+    used = {
+        "spec.addons.coreDNS": spec.addons.core_dns,
+        "spec.addons.kubeProxy": spec.addons.kube_proxy,
+        "spec.addons.konnectivity": spec.addons.konnectivity,
+        "spec.controlPlane.deployment.extraArgs.kine": extra_args.kine,
+        "spec.dataStoreOverrides": spec.data_store_overrides,
+        "spec.kubernetes.kubelet.configurationJSONPatches": (
+            spec.kubernetes.kubelet.configuration_json_patches
+        ),
+        "spec.writePermissions": spec.write_permissions
+        and any(spec.write_permissions.model_dump().values()),
+    }
+    return [path for path, value in used.items() if value]
+
+
+def plan_control_plane(
+    tenant: Tenant, exposure: Exposure, storage: Storage, secrets: Mapping[str, credentials.Data]
+) -> ControlPlane:
+    extra = tenant.spec.control_plane.deployment.extra_args
+    for field, arguments in extra.model_dump(by_alias=True, exclude_none=True).items():
+        if any("\0" in argument for argument in arguments):
+            raise invalid(f"extraArgs.{field} holds a NUL character. Remove it.")
+    scheduler_wiring = _client_of_api_server(SCHEDULER, "scheduler.conf")
+    merged = {
+        API_SERVER: _api_server(tenant, exposure, storage, extra.api_server or []),
+        CONTROLLER_MANAGER: _controller_manager(tenant, extra.controller_manager or []),
+        SCHEDULER: flags.merge(scheduler_wiring, _CLIENT_DEFAULTS, extra.scheduler or []),
+    }
+    ports = {API_SERVER: exposure.internal.port, CONTROLLER_MANAGER: 10257, SCHEDULER: 10259}
+    template = Template(
+        components=tuple(
+            _component(tenant, name, merged[name].args, ports[name]) for name in merged
+        ),
+        files=tuple(
+            File(directory + key, content, source=(f"{tenant.name}-{secret}", key))
+            for secret, directory in _MOUNTED.items()
+            for key, content in sorted(secrets[secret].items())
+            if key not in _NEVER_MOUNTED
+        ),
+        serving_port=API_SERVER,
+    )
+    workload = Workload(
+        name=names.tenant_workload(tenant.key),
+        template=template,
+        replicas=tenant.replicas,
+        cluster_options=_cluster_options(tenant),
+    )
+    ignored = [f"{flag} for {name}" for name in merged for flag in merged[name].ignored]
+    return ControlPlane(workload, ignored)

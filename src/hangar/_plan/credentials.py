@@ -1,0 +1,197 @@
+"""The Secrets of a tenant, under Kamaji's names and keys.
+
+Each function takes what a Secret holds now and returns what it should hold, so a certificate
+that is still right is kept.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+from hangar._kube import kubeconfig
+from hangar._pki import keys
+from hangar._pki.certificates import Authority, Identity, KeyPair
+from hangar._plan.tenant import Tenant
+from hangar._support import yamltext
+from hangar._support.address import LOOPBACK, Address
+from hangar._support.errors import BadInput
+from hangar._workload import Exposure
+
+Data = dict[str, bytes]
+
+CA = "ca"
+FRONT_PROXY_CA = "front-proxy-ca-certificate"
+SERVICE_ACCOUNT_KEY = "sa-certificate"
+API_SERVER = "api-server-certificate"
+KUBELET_CLIENT = "api-server-kubelet-client-certificate"
+FRONT_PROXY_CLIENT = "front-proxy-client-certificate"
+ADMIN = "admin-kubeconfig"
+CONTROLLER_MANAGER = "controller-manager-kubeconfig"
+SCHEDULER = "scheduler-kubeconfig"
+DATASTORE_CONFIG = "datastore-config"
+DATASTORE_CERTIFICATE = "datastore-certificate"
+LEAVES = (
+    API_SERVER,
+    KUBELET_CLIENT,
+    FRONT_PROXY_CLIENT,
+    DATASTORE_CERTIFICATE,
+    ADMIN,
+    CONTROLLER_MANAGER,
+    SCHEDULER,
+)
+
+ADMINS_GROUP = "kubeadm:cluster-admins"
+
+
+def pair_in(data: Mapping[str, bytes], stem: str) -> KeyPair:
+    return KeyPair(data.get(f"{stem}.crt", b""), data.get(f"{stem}.key", b""))
+
+
+def _keys_of(pair: KeyPair, *stems: str) -> Data:
+    parts = {"crt": pair.certificate, "key": pair.key}
+    return {f"{stem}.{ending}": part for stem in stems for ending, part in parts.items()}
+
+
+def _ca_keys(data: Data) -> Data:
+    # In a Secret from cert-manager, the pair is tls.* and ca.crt is its issuer.
+    pair = Authority(pair_in(data, "ca" if "ca.key" in data else "tls")).pair
+    return _keys_of(pair, "ca", "tls")
+
+
+def _front_proxy_keys(data: Data) -> Data:
+    return _keys_of(Authority(pair_in(data, "front-proxy-ca")).pair, "front-proxy-ca")
+
+
+def _service_account_keys(data: Data) -> Data:
+    key = keys.load(data.get("sa.key", b""))
+    return {"sa.key": data["sa.key"], "sa.pub": data.get("sa.pub") or keys.public_pem(key)}
+
+
+class Root(NamedTuple):
+    """A Secret that others depend on. It is made once, and never replaced."""
+
+    needs: str
+    create: Callable[[str | None], Data]
+    complete: Callable[[Data], Data]
+    """Raises ValueError if the data is unusable."""
+
+
+ROOTS = {
+    CA: Root(
+        "ca.crt and ca.key, or tls.crt and tls.key",
+        lambda algorithm: _keys_of(Authority.create("kubernetes", algorithm).pair, "ca"),
+        _ca_keys,
+    ),
+    FRONT_PROXY_CA: Root(
+        "front-proxy-ca.crt and front-proxy-ca.key",
+        lambda algorithm: _keys_of(
+            Authority.create("front-proxy-ca", algorithm).pair, "front-proxy-ca"
+        ),
+        _front_proxy_keys,
+    ),
+    SERVICE_ACCOUNT_KEY: Root(
+        "sa.key",
+        lambda algorithm: {"sa.key": keys.private_pem(keys.generate(algorithm))},
+        _service_account_keys,
+    ),
+}
+
+
+def serving_hosts(tenant: Tenant, exposure: Exposure) -> frozenset[str]:
+    profile = tenant.spec.network_profile
+    service = f"{tenant.name}.{tenant.namespace}.svc"
+    return frozenset(
+        [
+            LOOPBACK,
+            "localhost",
+            tenant.name,
+            service,
+            f"{service}.cluster.local",
+            "kubernetes",
+            "kubernetes.default",
+            "kubernetes.default.svc",
+            f"kubernetes.default.svc.{profile.cluster_domain}",
+            *(str(network[1]) for network in tenant.service_networks),
+            exposure.address.host,
+            exposure.internal.host,
+            tenant.advertised(exposure).host,
+            *(profile.cert_sans or []),
+        ]
+    )
+
+
+@dataclass
+class Leaves:
+    """The Secrets that the roots and the datastore's CA sign."""
+
+    tenant: Tenant
+    current: Mapping[str, Data]
+    """A Secret to be rotated is left out."""
+    wanted: dict[str, Data] = field(default_factory=dict)
+    reissued: dict[str, str] = field(default_factory=dict)
+    """Why a Secret that had a certificate got another."""
+    renewal_times: list[datetime] = field(default_factory=list)
+
+    def _pair(self, secret: str, held: KeyPair, authority: Authority, who: Identity) -> KeyPair:
+        algorithm = self.tenant.key_algorithm
+        if fault := authority.fault(held, who, algorithm):
+            if self.current.get(secret):
+                self.reissued[secret] = fault
+            held = authority.issue(who, algorithm)
+        self.renewal_times.append(held.renewal_time)
+        return held
+
+    def certificate(self, secret: str, stem: str, authority: Authority, who: Identity) -> None:
+        held = pair_in(self.current.get(secret, {}), stem)
+        self.wanted[secret] = _keys_of(self._pair(secret, held, authority, who), stem)
+
+    def kubeconfigs(
+        self, secret: str, servers: Mapping[str, Address], authority: Authority, who: Identity
+    ) -> None:
+        """One kubeconfig per key of `servers`, all with the same certificate."""
+        held = KeyPair(b"", b"")
+        with suppress(BadInput, KeyError):
+            access = kubeconfig.parse(self.current[secret][next(iter(servers))], secret)
+            held = KeyPair(access.certificate, access.key)
+        pair = self._pair(secret, held, authority, who)
+        user, cluster = who.common_name, self.tenant.name
+        for name, server in servers.items():
+            access = kubeconfig.Access(
+                server.url, authority.pair.certificate, pair.certificate, pair.key
+            )
+            config = kubeconfig.build(
+                access, cluster=cluster, user=user, context=f"{user}@{cluster}"
+            )
+            self.wanted.setdefault(secret, {})[name] = yamltext.dump(config).encode()
+
+
+def plan_leaves(
+    tenant: Tenant,
+    exposure: Exposure,
+    roots: Mapping[str, Data],
+    current: Mapping[str, Data],
+    datastore_ca: Authority,
+    datastore_user: str,
+) -> Leaves:
+    ca = Authority(pair_in(roots[CA], "ca"))
+    front_proxy_ca = Authority(pair_in(roots[FRONT_PROXY_CA], "front-proxy-ca"))
+    leaves = Leaves(tenant, current)
+
+    server = Identity("kube-apiserver", hosts=serving_hosts(tenant, exposure))
+    leaves.certificate(API_SERVER, "apiserver", ca, server)
+    kubelet_client = Identity("kube-apiserver-kubelet-client", (ADMINS_GROUP,))
+    leaves.certificate(KUBELET_CLIENT, "apiserver-kubelet-client", ca, kubelet_client)
+    proxy_client = Identity("front-proxy-client")
+    leaves.certificate(FRONT_PROXY_CLIENT, "front-proxy-client", front_proxy_ca, proxy_client)
+    leaves.certificate(DATASTORE_CERTIFICATE, "server", datastore_ca, Identity(datastore_user))
+    leaves.wanted[DATASTORE_CERTIFICATE]["ca.crt"] = datastore_ca.pair.certificate
+
+    for name, group in (("admin", ADMINS_GROUP), ("super-admin", "system:masters")):
+        servers = {f"{name}.conf": tenant.advertised(exposure), f"{name}.svc": exposure.internal}
+        leaves.kubeconfigs(ADMIN, servers, ca, Identity(f"kubernetes-{name}", (group,)))
+    for secret, name in ((CONTROLLER_MANAGER, "controller-manager"), (SCHEDULER, "scheduler")):
+        component = Identity(f"system:kube-{name}")
+        leaves.kubeconfigs(secret, {f"{name}.conf": exposure.internal}, ca, component)
+    return leaves

@@ -1,0 +1,44 @@
+"""The one rule by which extraArgs join a component's own flags."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+# Without these, an API server with open watches takes a minute to stop.
+QUICK_SHUTDOWN = {
+    "shutdown-watch-termination-grace-period": "1s",
+    "shutdown-send-retry-after": "true",
+}
+
+
+class Merged(NamedTuple):
+    args: tuple[str, ...]
+    ignored: list[str]
+    """The names of the user's flags that were left out."""
+
+
+def flag_name(argument: str) -> str | None:
+    """The name in `--name=value`, normalised as Kubernetes does."""
+    if argument.startswith("--"):
+        return argument[2:].partition("=")[0].replace("_", "-")
+    return None
+
+
+def render(flags: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(f"--{name}={value}" for name, value in flags.items())
+
+
+def merge(wiring: Mapping[str, str], defaults: Mapping[str, str], extra: Sequence[str]) -> Merged:
+    """`wiring` always holds. `extra` comes last, in its order, and replaces `defaults`."""
+    kept: list[str] = []
+    ignored: list[str] = []
+    value_follows = False
+    for argument in extra:
+        name = flag_name(argument)
+        if name is not None and name in wiring:
+            ignored.append(f"--{name}")
+        elif not value_follows or argument.startswith("-"):
+            kept.append(argument)
+        value_follows = name in wiring and "=" not in argument
+    given = {flag_name(argument) for argument in kept}
+    remaining = {name: value for name, value in defaults.items() if name not in given}
+    return Merged((*render(wiring), *render(remaining), *kept), list(dict.fromkeys(ignored)))

@@ -1,0 +1,168 @@
+"""What `kubeadm init` would leave inside a cluster for `kubeadm join`."""
+
+import ipaddress
+import json
+
+from hangar._api.names import BOOTSTRAP_GROUP
+from hangar._kube import kubeconfig, objects
+from hangar._kube.objects import Kind, Object
+from hangar._plan.credentials import ADMINS_GROUP
+from hangar._plan.tenant import Tenant, minor_of
+from hangar._support import yamltext
+from hangar._support.address import Address
+
+Planned = list[tuple[Kind, Object]]
+
+_RBAC = "rbac.authorization.k8s.io"
+_NODES = "system:nodes"
+_PKI = "/etc/kubernetes/pki"
+_CSR_ROLES = "system:certificates.k8s.io:certificatesigningrequests"
+
+
+def _api_version(tenant: Tenant) -> str:
+    return "kubeadm.k8s.io/" + ("v1beta4" if minor_of(tenant.version) >= 31 else "v1beta3")
+
+
+def _cluster_configuration(tenant: Tenant, endpoint: Address) -> Object:
+    return {
+        "apiVersion": _api_version(tenant),
+        "kind": "ClusterConfiguration",
+        "clusterName": tenant.name,
+        "kubernetesVersion": f"v{tenant.version}",
+        "controlPlaneEndpoint": str(endpoint),
+        "certificatesDir": _PKI,
+        "imageRepository": tenant.spec.control_plane.deployment.registry_settings.registry,
+        "networking": {
+            "dnsDomain": tenant.spec.network_profile.cluster_domain,
+            "podSubnet": tenant.pod_ranges,
+            "serviceSubnet": tenant.service_ranges,
+        },
+    }
+
+
+def _kubelet_configuration(tenant: Tenant) -> Object:
+    # Only what must be said: a kubelet refuses defaults that come from a newer version.
+    return {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": True},
+            "x509": {"clientCAFile": f"{_PKI}/ca.crt"},
+        },
+        "authorization": {"mode": "Webhook"},
+        "cgroupDriver": tenant.spec.kubernetes.kubelet.cgroupfs or "systemd",
+        "clusterDNS": tenant.dns_addresses,
+        "clusterDomain": tenant.spec.network_profile.cluster_domain,
+        "healthzBindAddress": "127.0.0.1",
+        "healthzPort": 10248,
+        "rotateCertificates": True,
+        "staticPodPath": "/etc/kubernetes/manifests",
+    }
+
+
+def hub_config_map(tenant: Tenant, endpoint: Address) -> dict[str, str]:
+    """The data of Kamaji's `<name>-kubeadmconfig`."""
+    init = {
+        "apiVersion": _api_version(tenant),
+        "kind": "InitConfiguration",
+        "localAPIEndpoint": {"advertiseAddress": endpoint.host, "bindPort": endpoint.port},
+    }
+    return {
+        "InitConfiguration": json.dumps(init),
+        "ClusterConfiguration": json.dumps(_cluster_configuration(tenant, endpoint)),
+    }
+
+
+def _make(kind: Kind, key: str, metadata: Object | None = None, **fields: object) -> Planned:
+    return [(kind, kind.new(key, metadata, **fields))]
+
+
+def _binding(key: str, role: str, *subjects: str) -> Planned:
+    namespaced = "/" in key
+    return _make(
+        objects.ROLE_BINDING if namespaced else objects.CLUSTER_ROLE_BINDING,
+        key,
+        roleRef={"apiGroup": _RBAC, "kind": "Role" if namespaced else "ClusterRole", "name": role},
+        subjects=[
+            {
+                "apiGroup": _RBAC,
+                "kind": "User" if name == "system:anonymous" else "Group",
+                "name": name,
+            }
+            for name in subjects
+        ],
+    )
+
+
+def _get_rule(resource: str, **more: object) -> list[Object]:
+    return [{"apiGroups": [""], "resources": [resource], "verbs": ["get"], **more}]
+
+
+def _published(key: str, field: str, content: Object, role: str, *readers: str) -> Planned:
+    """A ConfigMap, and the right to read it."""
+    namespace, name = key.split("/")
+    role_key = f"{namespace}/{role}"
+    return [
+        *_make(objects.CONFIG_MAP, key, data={field: yamltext.dump(content)}),
+        *_make(objects.ROLE, role_key, rules=_get_rule("configmaps", resourceNames=[name])),
+        *_binding(role_key, role, *readers),
+    ]
+
+
+def _kubernetes_endpoint(endpoint: Address) -> Planned:
+    """What the `kubernetes` Service leads to. It may not lead to loopback."""
+    address = ipaddress.ip_address(endpoint.host)
+    reachable = not (address.is_loopback or address.is_link_local)
+    return _make(
+        objects.ENDPOINT_SLICE,
+        "default/kubernetes",
+        {"labels": {"kubernetes.io/service-name": "kubernetes"}},
+        addressType=f"IPv{address.version}",
+        endpoints=[{"addresses": [str(address)], "conditions": {"ready": True}}] * reachable,
+        ports=[{"name": "https", "port": endpoint.port, "protocol": "TCP"}],
+    )
+
+
+def plan_inside(tenant: Tenant, endpoint: Address, ca: bytes) -> Planned:
+    cluster_info = {
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [kubeconfig.cluster_entry("", kubeconfig.Access(endpoint.url, ca))],
+    }
+    return [
+        *_binding(ADMINS_GROUP, "cluster-admin", ADMINS_GROUP),
+        *_published(
+            "kube-public/cluster-info",
+            "kubeconfig",
+            cluster_info,
+            "kubeadm:bootstrap-signer-clusterinfo",
+            "system:anonymous",
+        ),
+        *_published(
+            "kube-system/kubeadm-config",
+            "ClusterConfiguration",
+            _cluster_configuration(tenant, endpoint),
+            "kubeadm:nodes-kubeadm-config",
+            BOOTSTRAP_GROUP,
+            _NODES,
+        ),
+        *_published(
+            "kube-system/kubelet-config",
+            "kubelet",
+            _kubelet_configuration(tenant),
+            "kubeadm:kubelet-config",
+            _NODES,
+            BOOTSTRAP_GROUP,
+        ),
+        *_make(objects.CLUSTER_ROLE, "kubeadm:get-nodes", rules=_get_rule("nodes")),
+        *_binding("kubeadm:get-nodes", "kubeadm:get-nodes", BOOTSTRAP_GROUP),
+        *_binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", BOOTSTRAP_GROUP),
+        *_binding(
+            "kubeadm:node-autoapprove-bootstrap", f"{_CSR_ROLES}:nodeclient", BOOTSTRAP_GROUP
+        ),
+        *_binding(
+            "kubeadm:node-autoapprove-certificate-rotation", f"{_CSR_ROLES}:selfnodeclient", _NODES
+        ),
+        *_kubernetes_endpoint(endpoint),
+    ]

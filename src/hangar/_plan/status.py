@@ -1,0 +1,152 @@
+"""A tenant's status, built up during a pass on top of what it was."""
+
+import copy
+import hashlib
+from collections.abc import Mapping
+
+from hangar._api import names
+from hangar._kube.objects import Object, dig
+from hangar._plan import conditions, credentials
+from hangar._plan.conditions import Finding
+from hangar._support import clock
+from hangar._support.address import Address
+from hangar._support.errors import NotReady, Stalled, Waiting
+from hangar._workload import WorkloadStatus
+
+_SECRET_PATHS = {
+    credentials.CA: "certificates.ca",
+    credentials.FRONT_PROXY_CA: "certificates.frontProxyCA",
+    credentials.SERVICE_ACCOUNT_KEY: "certificates.sa",
+    credentials.API_SERVER: "certificates.apiServer",
+    credentials.KUBELET_CLIENT: "certificates.apiServerKubeletClient",
+    credentials.FRONT_PROXY_CLIENT: "certificates.frontProxyClient",
+    credentials.ADMIN: "kubeconfig.admin",
+    credentials.CONTROLLER_MANAGER: "kubeconfig.controllerManager",
+    credentials.SCHEDULER: "kubeconfig.scheduler",
+    credentials.DATASTORE_CERTIFICATE: "storage.certificate",
+}
+
+
+def checksum(data: Mapping[str, bytes]) -> str:
+    return hashlib.sha256(b"\0".join(data[key] for key in sorted(data))).hexdigest()[:32]
+
+
+def rollout_obstacle(key: str, workload: WorkloadStatus) -> NotReady | None:
+    """What the replicas still lack, if anything."""
+    if failing := workload.failing:
+        return Stalled(
+            "ComponentFailing",
+            f"{failing.name} keeps exiting: {failing.failure} "
+            f"(correct the spec; `hangar logs {key} {failing.name}` has more).",
+        )
+    if workload.rolled_out:
+        return None if workload.desired else Waiting(names.STOPPED, "Stopped, with its data kept.")
+    if not workload.desired:
+        return Waiting("Stopping", "Waiting for the replicas to stop.")
+    current = [r for r in workload.replicas if r.updated and not r.retiring]
+    for replica in current:
+        for component in replica.components:
+            if not component.ready:
+                checks = f" (failing: {component.failing_checks})" * bool(component.failing_checks)
+                return Waiting("Starting", f"Waiting for {component.name}{checks}.")
+    if len(current) < workload.desired:
+        return Waiting("Starting", "Waiting for the replicas to start.")
+    return Waiting("RollingOut", "Waiting for the old replicas to stop.")
+
+
+class StatusDraft:
+    def __init__(self, resource: Object) -> None:
+        self._resource = resource
+        self._name = resource["metadata"]["name"]
+        self._names = {"name": self._name, "namespace": resource["metadata"]["namespace"]}
+        self._findings: dict[str, Finding | None] = {}
+        self.status: Object = copy.deepcopy(resource.get("status", {}))
+
+    def _section(self, path: str) -> Object:
+        section = self.status
+        for step in path.split("."):
+            section = section.setdefault(step, {})
+        return section
+
+    def _stamped(self, path: str, **fields: object) -> None:
+        section = self._section(path)
+        if any(section.get(name) != value for name, value in fields.items()):
+            section.update(fields, lastUpdate=clock.timestamp(clock.now()))
+
+    def endpoint(self, address: Address) -> None:
+        self.status["controlPlaneEndpoint"] = str(address)
+        self._section("kubernetesResources.service").update(self._names, port=address.port)
+
+    def storage(self, datastore: str, driver: str, schema: str, user: str) -> None:
+        self._section("storage").update(dataStoreName=datastore, driver=driver)
+        digest = checksum({"schema": schema.encode(), "user": user.encode()})
+        self._stamped("storage.setup", schema=schema, user=user, checksum=digest)
+
+    def secrets(self, secrets: Mapping[str, credentials.Data]) -> None:
+        for secret, data in secrets.items():
+            fields = {"secretName": f"{self._name}-{secret}", "checksum": checksum(data)}
+            if secret == credentials.DATASTORE_CONFIG:
+                self._section("storage.config").update(fields)
+            else:
+                self._stamped(_SECRET_PATHS[secret], **fields)
+
+    def kubeadm_config(self, name: str, data: Mapping[str, str]) -> None:
+        digest = checksum({key: value.encode() for key, value in data.items()})
+        self._stamped("kubeadmconfig", configmapName=name, checksum=digest)
+
+    def joinable(self, digest: str) -> None:
+        self._stamped("kubeadmPhase.bootstrapToken", checksum=digest)
+
+    def ignored(self, remarks: Mapping[str, list[str]]) -> None:
+        """`remarks` has, for each explanation, what it applies to."""
+        message = " ".join(f"{why}: {', '.join(what)}." for why, what in remarks.items() if what)
+        self._findings[names.FULLY_APPLIED] = (
+            Finding(False, "SettingsIgnored", message)
+            if message
+            else Finding(True, names.FULLY_APPLIED, "Every setting takes effect.")
+        )
+
+    def planned(self, version: str, workload: WorkloadStatus) -> None:
+        """Call once the Workload is the one that the spec asks for."""
+        self.status["observedGeneration"] = self._resource["metadata"]["generation"]
+        if workload.desired and workload.rolled_out:
+            self._section("kubernetesResources.version")["version"] = f"v{version}"
+
+    def finish(self, workload: WorkloadStatus, obstacle: NotReady | None) -> Object:
+        active = [replica for replica in workload.replicas if not replica.retiring]
+        self._stamped(
+            "kubernetesResources.deployment",
+            **self._names,
+            selector=f"{names.NAME_LABEL}={self._name}",
+            replicas=len(active),
+            readyReplicas=workload.ready,
+            availableReplicas=workload.ready,
+            unavailableReplicas=max(workload.desired - workload.ready, 0),
+            updatedReplicas=sum(replica.updated for replica in active),
+            terminatingReplicas=len(workload.replicas) - len(active),
+        )
+        phase = self._phase(workload, obstacle)
+        self._section("kubernetesResources.version")["status"] = phase
+        for addon in ("coreDNS", "kubeProxy", "konnectivity"):
+            self._section(f"addons.{addon}").setdefault("enabled", False)
+        success = f"Serving at https://{self.status.get('controlPlaneEndpoint')}."
+        findings = self._findings | conditions.readiness(obstacle, success)
+        self.status["conditions"] = conditions.updated(self._resource, findings)
+        return self.status
+
+    def _phase(self, workload: WorkloadStatus, obstacle: NotReady | None) -> str:
+        installed = dig(self.status, "kubernetesResources.version.version", "").removeprefix("v")
+        wanted = dig(self._resource, "spec.kubernetes.version", "").removeprefix("v")
+        before = dig(self.status, "kubernetesResources.version.status", "Provisioning")
+        if dig(self._resource, "spec.controlPlane.deployment.replicas") == 0:
+            return "NotReady" if workload.replicas else "Sleeping"
+        if obstacle is None:
+            return "Ready"
+        if before == "Provisioning" or not installed:
+            return "Provisioning"
+        if not workload.ready:
+            return "NotReady"
+        if installed != wanted:
+            return "Upgrading"
+        # Cluster API takes this for "can be used", which holds all through a rollout.
+        return "Ready" if before in ("Ready", "Upgrading") else "NotReady"

@@ -1,0 +1,1 @@
+"""Runtimes run Workloads and report on their replicas."""

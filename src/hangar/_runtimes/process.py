@@ -1,0 +1,158 @@
+"""Runs Workloads as plain processes, by handing them to the home's supervisor."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import aclosing
+from typing import Any
+
+import msgspec
+import structlog
+from msgspec.structs import replace
+
+from hangar._runtimes.binaries import Binaries
+from hangar._supervisor.launch import launch
+from hangar._support import rpc
+from hangar._support.address import Address
+from hangar._support.errors import HangarError, Stalled
+from hangar._support.home import Home
+from hangar._toolbox.cache import Cache
+from hangar._workload import Exposure, Workload, WorkloadStatus
+
+log = structlog.get_logger()
+
+MAX_REPLICAS = 16
+
+
+class ProcessRuntime:
+    def __init__(self, home: Home, cache: Cache) -> None:
+        self.listeners: list[Callable[[str], None]] = []
+        self.connected = asyncio.Event()
+        self._home = home
+        self._binaries = Binaries(cache)
+        self._statuses: dict[str, WorkloadStatus] = {}
+        self._heard_at: dict[str, int] = {}
+        self._applied: dict[str, tuple[str, int]] = {}
+        self._requested: dict[str, Address | None] = {}
+
+    async def run(self) -> None:
+        """Follow the supervisor, and bring it back if it dies."""
+        while True:
+            try:
+                async with aclosing(rpc.stream(self._home.supervisor_socket, "watch")) as batches:
+                    self._resume(await anext(batches))
+                    async for batch in batches:
+                        for name, report in batch.items():
+                            self._hear(name, report)
+            except OSError:
+                self.connected.clear()
+            log.warning("the supervisor is gone; starting another")
+            supervisor = launch(self._home)
+            while supervisor.poll() is None and not await self._supervisor_answers():
+                await asyncio.sleep(0.05)
+            if supervisor.returncode is not None:
+                await asyncio.sleep(1)
+
+    def status(self, name: str) -> WorkloadStatus:
+        return self._statuses.get(name, WorkloadStatus())
+
+    def ignored(self, workload: Workload) -> dict[str, list[str]]:
+        # Every manifest has a serviceType, and the endpoint stands in for each of them.
+        paths = [path for path in workload.cluster_options if not path.endswith(".serviceType")]
+        return {"No effect on plain processes": paths}
+
+    async def expose(self, name: str, requested: Address | None) -> Exposure:
+        if name not in self._requested or self._requested[name] != requested:
+            try:
+                await self._call("expose", name, name=name, address=requested)
+            except Stalled as refusal:
+                raise self._unavailable(requested, str(refusal)) from refusal
+            self._requested[name] = requested
+        status = self.status(name)
+        assert status.endpoint
+        if status.endpoint_error:
+            raise self._unavailable(status.endpoint, status.endpoint_error)
+        return Exposure(address=status.endpoint, internal=status.endpoint)
+
+    async def apply(self, workload: Workload) -> None:
+        name, template = workload.name, workload.template
+        if workload.replicas > MAX_REPLICAS:
+            raise Stalled(
+                "InvalidSpec",
+                f"One machine runs at most {MAX_REPLICAS} replicas of a tenant. Ask for fewer.",
+            )
+        if workload.replicas:
+            tools = [component.tool for component in template.components if component.tool]
+            self._binaries.require(tools, lambda: self._announce(name))
+        wanted = (template.revision, workload.replicas)
+        if self._applied.get(name) != wanted:
+            components = tuple(
+                replace(c, executable=self._binaries.path(c.tool)) if c.tool else c
+                for c in template.components
+            )
+            template = replace(template, components=components)
+            local = replace(workload, template=template, cluster_options={})
+            self._applied.pop(name, None)
+            await self._call("apply", name, workload=msgspec.to_builtins(local))
+            self._applied[name] = wanted
+
+    async def stop(self, name: str) -> None:
+        if self.status(name).desired:
+            self._applied.pop(name, None)
+            await self._call("stop", name, name=name)
+
+    async def remove(self, name: str) -> bool:
+        self._applied.pop(name, None)
+        self._requested.pop(name, None)
+        await self._call("remove", name, name=name)
+        return name not in self._statuses
+
+    def _unavailable(self, address: Address | None, cause: str) -> Stalled:
+        holders = [name for name, status in self._statuses.items() if status.endpoint == address]
+        holder = (
+            f" by {holders[0]}" if holders and not self.status(holders[0]).endpoint_error else ""
+        )
+        return Stalled(
+            "AddressUnavailable",
+            f"Cannot listen on {address or 'the allocated port'}: {cause}{holder}. "
+            "Free it, or set spec.networkProfile.address and port to a free address "
+            "of this machine.",
+            retry_after=1,
+        )
+
+    async def _call(self, method: str, workload_name: str, **arguments: object) -> None:
+        try:
+            await asyncio.wait_for(self.connected.wait(), 10)
+            report = await rpc.call(self._home.supervisor_socket, method, **arguments)
+        except OSError as error:
+            raise HangarError("The supervisor does not answer. Run `hangar up`.") from error
+        self._hear(workload_name, report)
+
+    async def _supervisor_answers(self) -> bool:
+        try:
+            await rpc.call(self._home.supervisor_socket, "summary", names=["none"])
+        except OSError:
+            return False
+        return True
+
+    def _resume(self, everything: dict[str, Any]) -> None:
+        self._heard_at.clear()
+        self._applied.clear()
+        self._requested.clear()
+        for name in everything.keys() | self._statuses.keys():
+            self._hear(name, everything.get(name, (0, None)))
+        self.connected.set()
+
+    def _hear(self, name: str, report: Any) -> None:
+        moment, encoded = report
+        if moment < self._heard_at.get(name, 0):
+            return
+        self._heard_at[name] = moment
+        before = self._statuses.pop(name, None)
+        if encoded is not None:
+            self._statuses[name] = msgspec.convert(encoded, WorkloadStatus)
+        if self._statuses.get(name) != before:
+            self._announce(name)
+
+    def _announce(self, name: str) -> None:
+        for listener in self.listeners:
+            listener(name)

@@ -1,0 +1,1 @@
+"""The daemon that keeps a home's Workloads running as plain processes."""

@@ -1,0 +1,142 @@
+"""Keeps one component of one replica running, and knows whether it is ready."""
+
+import asyncio
+import logging
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from hangar._supervisor import logs
+from hangar._supervisor.probe import Prober, Result
+from hangar._supervisor.process import Process
+from hangar._workload import ComponentStatus
+
+STABLE_SECONDS = 30
+MAX_BACK_OFF_SECONDS = 30
+PROBE_SECONDS = 2
+UNREADY_AFTER_FAILURES = 3
+# Long, because a busy machine is far more common than a frozen process.
+KILL_AFTER_SECONDS = 90
+
+
+def back_off(exits: int) -> float:
+    """The pause after so many exits in a row."""
+    return min(0.05 * 3.0 ** (min(exits, 10) - 1), MAX_BACK_OFF_SECONDS)
+
+
+class ComponentRunner:
+    def __init__(
+        self,
+        name: str,
+        log: Path,
+        *,
+        launch: Callable[[], Process],
+        readiness: Prober | None,
+        liveness: Prober | None,
+        after: "ComponentRunner | None",
+        on_change: Callable[[], None],
+    ) -> None:
+        self.name = name
+        self.log = log
+        self.process: Process | None = None
+        self.ready = asyncio.Event()
+        self._launch = launch
+        self._readiness = readiness
+        self._liveness = liveness
+        self._after = after
+        self._on_change = on_change
+        self._task: asyncio.Task[None] | None = None
+        self._exits = 0
+        self._failures = 0
+        self._last_words = ""
+        self._failing_checks: str | None = None
+
+    def status(self) -> ComponentStatus:
+        failing = self._failures >= 2 and not self.ready.is_set()
+        return ComponentStatus(
+            name=self.name,
+            ready=self.ready.is_set(),
+            started_at=self.process.started_at if self.process else None,
+            pid=self.process.pid if self.process else None,
+            failure=self._last_words if failing else None,
+            failing_checks=self._failing_checks,
+        )
+
+    async def adopt(self, pid: int) -> None:
+        self.process = Process.adopt(pid)
+        if self.process and (await self._check_readiness()).passed:
+            self.ready.set()
+
+    def start(self) -> None:
+        self._task = self._task or asyncio.create_task(self._keep_running())
+
+    def stop_restarting(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def stop(self) -> None:
+        self.stop_restarting()
+        if self.process:
+            await self.process.stop()
+        self.process = None
+        self.ready.clear()
+
+    async def _keep_running(self) -> None:
+        while True:
+            if self._after and not self.process:
+                await self._after.ready.wait()
+            await self._run_once()
+            self._exits += 1
+            self.process = None
+            self._report(Result(False), force=True)
+            await asyncio.sleep(back_off(self._exits))
+
+    async def _run_once(self) -> None:
+        log_offset, began = logs.size_of(self.log), time.monotonic()
+        try:
+            self.process = process = self.process or self._launch()
+        except (OSError, ValueError) as error:
+            self._failures, self._last_words = self._failures + 1, str(error)
+            return
+        self._on_change()
+        watcher = asyncio.create_task(self._watch_health(process))
+        try:
+            await process.exited.wait()
+        finally:
+            watcher.cancel()
+        logging.warning("%s exited with status %s", self.log, process.exit_status)
+        if time.monotonic() - began > STABLE_SECONDS:
+            self._exits = self._failures = 0
+        if process.exit_status is not None and process.exit_status >= 0:
+            self._failures += 1
+            self._last_words = (
+                logs.last_words(self.log, log_offset) or f"exit status {process.exit_status}"
+            )
+
+    async def _check_readiness(self) -> Result:
+        return await self._readiness.check() if self._readiness else Result(True)
+
+    async def _watch_health(self, process: Process) -> None:
+        began = time.monotonic()
+        while not self.ready.is_set():
+            self._report(await self._check_readiness())
+            await asyncio.sleep(0.03 if time.monotonic() - began < 10 else 0.25)
+        misses, last_alive = 0, time.monotonic()
+        while self._readiness:
+            await asyncio.sleep(PROBE_SECONDS if not misses else PROBE_SECONDS / 4)
+            result = await self._readiness.check()
+            misses = 0 if result.passed else misses + 1
+            if result.passed or misses >= UNREADY_AFTER_FAILURES:
+                self._report(result)
+            if result.passed or not self._liveness or (await self._liveness.check()).passed:
+                last_alive = time.monotonic()
+            elif time.monotonic() - last_alive > KILL_AFTER_SECONDS:
+                logging.warning("%s has stopped answering; killing it", self.log)
+                process.send(signal.SIGKILL)
+
+    def _report(self, result: Result, force: bool = False) -> None:
+        if force or result != (self.ready.is_set(), self._failing_checks):
+            self._failing_checks = result.failing_checks
+            (self.ready.set if result.passed else self.ready.clear)()
+            self._on_change()

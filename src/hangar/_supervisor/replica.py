@@ -1,0 +1,141 @@
+"""One replica: a directory of files, some ports, and a process per component."""
+
+import asyncio
+import os
+import re
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from hangar._supervisor import marker, records
+from hangar._supervisor.component import ComponentRunner
+from hangar._supervisor.probe import Prober
+from hangar._supervisor.process import Process
+from hangar._support import ports
+from hangar._support.address import LOOPBACK, Address
+from hangar._support.files import make_private_directory
+from hangar._support.home import Home
+from hangar._workload import Component, Probe, ReplicaStatus, expand
+
+# Not the whole environment: etcd obeys ETCD_*, and the rest is none of a tenant's business.
+_INHERITED = re.compile(
+    r"PATH|HOME|TZ|TMPDIR|LANG|LC_ALL|LD_LIBRARY_PATH|SSL_CERT_(FILE|DIR)|(?i:(https?|no)_proxy)"
+)
+
+
+class Replica:
+    def __init__(
+        self,
+        home: Home,
+        workload: str,
+        index: int,
+        record: records.ReplicaRecord,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.index = index
+        self.record = record
+        self.directory = home.workloads / workload / str(index)
+        self.revision = record.template.revision
+        self.lost_a_port = False
+        self._home = home
+        self._workload = workload
+        self._files = {file.name: file.content for file in record.template.files}
+        self.runners: dict[str, ComponentRunner] = {}
+        for component in record.template.components:
+            log = home.log(workload, component.name, index)
+            self.runners[component.name] = ComponentRunner(
+                component.name,
+                log,
+                launch=partial(self._launch, component, log),
+                readiness=self._prober(component.readiness),
+                liveness=self._prober(component.liveness),
+                after=self.runners[component.after] if component.after else None,
+                on_change=on_change,
+            )
+
+    @property
+    def address(self) -> Address | None:
+        """Where it serves, if it does."""
+        template = self.record.template
+        for component in template.components:
+            serves = any(port.name == template.serving_port for port in component.ports)
+            if serves and self.runners[component.name].ready.is_set() and not self.record.retiring:
+                return Address(LOOPBACK, self.record.ports[str(template.serving_port)])
+        return None
+
+    def status(self, wanted_revision: str) -> ReplicaStatus:
+        return ReplicaStatus(
+            index=self.index,
+            updated=self.revision == wanted_revision and not self.lost_a_port,
+            retiring=self.record.retiring,
+            has_served=self.record.has_served and not self.lost_a_port,
+            components=tuple(runner.status() for runner in self.runners.values()),
+            address=self.address,
+        )
+
+    def save(self) -> None:
+        records.save(self.directory, self.record)
+
+    async def adopt(self, unclaimed: dict[str, int]) -> None:
+        """Take our processes out of `unclaimed`, which has process IDs by role."""
+        await asyncio.gather(
+            *(
+                runner.adopt(pid)
+                for name, runner in self.runners.items()
+                if (pid := unclaimed.pop(self._role(name), None))
+            )
+        )
+
+    def start(self) -> None:
+        for runner in self.runners.values():
+            runner.start()
+
+    async def stop(self) -> None:
+        for runner in self.runners.values():
+            runner.stop_restarting()
+        for runner in reversed(self.runners.values()):
+            await runner.stop()
+
+    def _role(self, component: str) -> str:
+        return f"{self._workload}/{self.index}/{component}"
+
+    def _prober(self, probe: Probe | None) -> Prober | None:
+        return Prober(probe, self.record.ports[probe.port], self._files) if probe else None
+
+    def _write_files(self) -> None:
+        """From the record, before each start, so that a power cut cannot leave one short."""
+        for name, content in self._files.items():
+            path = self.directory / "files" / name
+            if not path.exists() or path.read_bytes() != content:
+                make_private_directory(path.parent)
+                path.write_bytes(content)
+
+    def _value_of(self, kind: str, name: str) -> str:
+        match kind:
+            case "bind":
+                return LOOPBACK
+            case "port":
+                return str(self.record.ports[name])
+            case "file":
+                return str(self.directory / "files" / name)
+            case "volume":
+                return str(make_private_directory(self._home.volumes / self._workload / name))
+            case _:
+                return str(make_private_directory(self.directory / "scratch"))
+
+    def _environment(self, component: Component) -> Mapping[str, str]:
+        inherited = {key: value for key, value in os.environ.items() if _INHERITED.fullmatch(key)}
+        role = marker.value(self._home, self._role(component.name))
+        return inherited | component.env | {marker.VARIABLE: role}
+
+    def _launch(self, component: Component, log: Path) -> Process:
+        for port in component.ports:
+            number = self.record.ports[port.name]
+            if not ports.is_free(number):
+                self.lost_a_port = not port.fixed  # Then a replica with other ports takes over.
+                raise OSError(f"port {number} of {LOOPBACK} is in use by another program")
+        self._write_files()
+        command = [str(component.executable), *(expand(a, self._value_of) for a in component.args)]
+        directory = Path(self._value_of("scratch", ""))
+        return Process.start(command, self._environment(component), directory, log, time.time())

@@ -1,0 +1,72 @@
+"""Keeps the gateway's routes equal to the ones that the supervisor wants."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from hangar._gateway.route import Route
+from hangar._support import rpc
+from hangar._support.errors import Stalled
+
+
+class Router:
+    def __init__(self, gateway_socket: Path, on_change: Callable[[str], None]) -> None:
+        self.wanted: dict[str, Route] = {}
+        self.errors: dict[str, str] = {}
+        """Why a route's address cannot be listened on."""
+        self.attached = asyncio.Event()
+        self._applied: dict[str, Route | None] = {}
+        self._socket = gateway_socket
+        self._on_change = on_change
+        self._turn = asyncio.Lock()
+
+    async def set(self, name: str, route: Route | None) -> None:
+        """On return the gateway has the route, or is not running and so routes nothing."""
+        if route:
+            self.wanted[name] = route
+        else:
+            self.wanted.pop(name, None)
+        await self._push(name)
+
+    async def claim(self, name: str, route: Route) -> None:
+        """Like `set`, but nothing changes unless the gateway is listening there."""
+        await asyncio.wait_for(self.attached.wait(), 8)
+        async with self._turn:
+            await rpc.call(self._socket, "route", name=name, **route._asdict())
+            self.wanted[name] = self._applied[name] = route
+            self.errors.pop(name, None)
+
+    async def catch_up(self) -> None:
+        for name in self.wanted.keys() | self._applied.keys():
+            await self._push(name)
+
+    async def run(self) -> None:
+        while True:
+            with suppress(OSError):
+                async for names in rpc.stream(self._socket, "attach"):
+                    async with self._turn:
+                        self._applied = dict.fromkeys(names)
+                    await self.catch_up()
+                    self.attached.set()
+            self.attached.clear()
+            await asyncio.sleep(0.02)
+
+    async def _push(self, name: str) -> None:
+        async with self._turn:
+            route, error = self.wanted.get(name), None
+            try:
+                if route and route != self._applied.get(name):
+                    await rpc.call(self._socket, "route", name=name, **route._asdict())
+                    self._applied[name] = route
+                elif not route and name in self._applied:
+                    await rpc.call(self._socket, "remove", name=name)
+                    del self._applied[name]
+            except Stalled as refusal:
+                error = str(refusal)
+            except OSError:
+                return  # The next catch_up sends it.
+            if self.errors.pop(name, None) != error:
+                self._on_change(name)
+            if error:
+                self.errors[name] = error

@@ -1,0 +1,195 @@
+"""The supervisor: one per home. It needs neither the hub nor the manager."""
+
+import asyncio
+import logging
+import os
+import re
+import signal
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from hangar._supervisor import logs, marker, records
+from hangar._supervisor.router import Router
+from hangar._supervisor.workload import WorkloadRunner
+from hangar._support import daemon, rpc
+from hangar._support.address import Address
+from hangar._support.errors import HangarError
+from hangar._support.files import make_private_directory
+from hangar._support.home import Home
+from hangar._workload import Workload
+
+
+class _Subscriber:
+    def __init__(self) -> None:
+        self.changed: set[str] = set()
+        self.wake = asyncio.Event()
+
+
+class Supervisor:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._runners: dict[str, WorkloadRunner] = {}
+        self._subscribers: set[_Subscriber] = set()
+        self._router = Router(home.gateway_socket, self._publish)
+        self._stopping = daemon.termination()
+
+    async def run(self) -> None:
+        await self._recover()
+        methods: Any = {
+            "apply": self.apply,
+            "expose": self.expose,
+            "stop": self.stop,
+            "remove": self.remove,
+            "watch": self.watch,
+            "summary": self.summary,
+            "shutdown": self.shutdown,
+        }
+        await rpc.serve(self._home.supervisor_socket, methods)
+        chores = [asyncio.create_task(self._router.run()), asyncio.create_task(self._keep_house())]
+        await self._stopping.wait()
+        for chore in chores:
+            chore.cancel()
+        await self._halt_everything()
+
+    async def apply(self, workload: Any) -> Any:
+        wanted = msgspec.convert(workload, Workload)
+        self._runner(wanted.name).apply(wanted)
+        return self._status(wanted.name)
+
+    async def expose(self, name: str, address: Any) -> Any:
+        await self._runner(name).expose(Address(*address) if address else None)
+        return self._status(name)
+
+    async def stop(self, name: str) -> Any:
+        runner = self._runners.get(name)
+        if runner and runner.record.workload:
+            runner.apply(msgspec.structs.replace(runner.record.workload, replicas=0))
+        return self._status(name)
+
+    async def remove(self, name: str) -> Any:
+        """Stops the replicas. Called again once they are gone, it forgets the Workload."""
+        await self.stop(name)
+        if name in self._runners and not self._runners[name].replicas:
+            await self._runners.pop(name).forget()
+            self._publish(name)
+        return self._status(name)
+
+    async def watch(self) -> AsyncIterator[dict[str, Any]]:
+        """Every status, and from then on those that changed. A removed one is null."""
+        subscriber = _Subscriber()
+        subscriber.changed.update(self._runners)
+        self._subscribers.add(subscriber)
+        try:
+            while True:
+                names, subscriber.changed = subscriber.changed, set()
+                subscriber.wake.clear()
+                yield {name: self._status(name) for name in names}
+                with suppress(TimeoutError):  # Silence would look like a frozen supervisor.
+                    await asyncio.wait_for(subscriber.wake.wait(), 5)
+        finally:
+            self._subscribers.remove(subscriber)
+
+    async def summary(self, names: list[str] | None) -> dict[str, Any]:
+        """Just enough for a command to wait on, without our types."""
+        summaries = {}
+        for name in self._runners.keys() & (names or self._runners):
+            status = self._runners[name].status()
+            failure = status.failing and f"{status.failing.name}: {status.failing.failure}"
+            summaries[name] = {"rolledOut": status.rolled_out, "failure": failure}
+        return summaries
+
+    async def shutdown(self) -> None:
+        self._stopping.set()
+
+    def _status(self, name: str) -> Any:
+        """With a time, as an answer and the watch can overtake each other."""
+        runner = self._runners.get(name)
+        return time.monotonic_ns(), runner and msgspec.to_builtins(runner.status())
+
+    def _publish(self, name: str) -> None:
+        for subscriber in self._subscribers:
+            subscriber.changed.add(name)
+            subscriber.wake.set()
+
+    def _taken_ports(self) -> set[int]:
+        return set().union(*(runner.ports for runner in self._runners.values()))
+
+    def _load(self, name: str) -> WorkloadRunner:
+        runner = WorkloadRunner(self._home, name, self._router, self._taken_ports, self._publish)
+        self._runners[name] = runner
+        return runner
+
+    def _runner(self, name: str) -> WorkloadRunner:
+        if self._stopping.is_set():
+            raise HangarError("Hangar is shutting down. Run `hangar up` when it has.")
+        if not re.fullmatch(r"[a-z][-.a-z0-9]*", name):
+            raise HangarError(f"{name!r} cannot name a Workload.")
+        if name not in self._runners:
+            self._load(name).start()
+        return self._runners[name]
+
+    async def _recover(self) -> None:
+        """Adopt what an earlier supervisor left running, before anybody asks about it."""
+        for directory in make_private_directory(self._home.workloads).iterdir():
+            try:
+                self._load(directory.name)
+            except msgspec.DecodeError as error:
+                # The hub or `up` says again what it should be. Volumes are elsewhere.
+                logging.error("%s is damaged (%s); discarding it", directory, error)
+                records.discard(directory)
+        found = marker.find(self._home)
+        unclaimed = {role: pid for pid, role in found.items() if _leads_a_session(pid)}
+        leaders = set(unclaimed.values())
+        await asyncio.gather(
+            *(
+                replica.adopt(unclaimed)
+                for runner in self._runners.values()
+                for replica in runner.replicas.values()
+            )
+        )
+        adopted = {found[pid] for pid in leaders} - unclaimed.keys()
+        for pid, role in found.items():
+            if role not in adopted:
+                logging.warning("killing the stray process %d (%s)", pid, role)
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        for runner in self._runners.values():
+            runner.announce_route()
+            runner.start()
+
+    async def _keep_house(self) -> None:
+        while self._home.supervisor_lock.exists():
+            await asyncio.sleep(2)
+            await self._router.catch_up()
+            for log in [self._home.supervisor_log, *self._live_logs()]:
+                with suppress(OSError):  # A full disk must not end the supervisor.
+                    logs.rotate(log)
+        self._stopping.set()  # The home was deleted, and nothing could stop our processes later.
+
+    def _live_logs(self) -> list[Path]:
+        return [
+            component.log
+            for runner in self._runners.values()
+            for replica in runner.replicas.values()
+            for component in replica.runners.values()
+        ]
+
+    async def _halt_everything(self) -> None:
+        stages: dict[int, list[WorkloadRunner]] = {}
+        for runner in self._runners.values():
+            workload = runner.record.workload
+            stages.setdefault(workload.stop_order if workload else 0, []).append(runner)
+        for order in sorted(stages):
+            await asyncio.gather(*(runner.halt() for runner in stages[order]))
+
+
+def _leads_a_session(pid: int) -> bool:
+    try:
+        return os.getsid(pid) == pid
+    except ProcessLookupError:
+        return False

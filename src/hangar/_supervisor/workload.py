@@ -1,0 +1,181 @@
+"""Keeps one Workload's replicas, and its route, as the Workload says."""
+
+import asyncio
+import itertools
+import logging
+import shutil
+from collections.abc import Callable
+
+from hangar._gateway.route import Route
+from hangar._supervisor import records, rollout
+from hangar._supervisor.replica import Replica
+from hangar._supervisor.router import Router
+from hangar._support import ports
+from hangar._support.address import LOOPBACK, Address
+from hangar._support.errors import HangarError
+from hangar._support.home import Home
+from hangar._workload import Workload, WorkloadStatus
+
+
+class WorkloadRunner:
+    def __init__(
+        self,
+        home: Home,
+        name: str,
+        router: Router,
+        taken_ports: Callable[[], set[int]],
+        on_change: Callable[[str], None],
+    ) -> None:
+        self.name = name
+        self.replicas: dict[int, Replica] = {}
+        self._home = home
+        self._directory = home.workloads / name
+        self._router = router
+        self._taken_ports = taken_ports
+        self._on_change = on_change
+        self._changed = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._leaving: set[int] = set()
+        self._use(
+            records.load(self._directory, records.WorkloadRecord) or records.WorkloadRecord()
+        )
+        for directory in self._directory.glob("[0-9]*"):
+            if record := records.load(directory, records.ReplicaRecord):
+                self._add(int(directory.name), record)
+            else:
+                records.discard(directory)
+
+    @property
+    def ports(self) -> set[int]:
+        taken = {port for r in self.replicas.values() for port in r.record.ports.values()}
+        return taken | ({self.record.allocated_port} if self.record.allocated_port else set())
+
+    def status(self) -> WorkloadStatus:
+        return WorkloadStatus(
+            desired=self.record.workload.replicas if self.record.workload else 0,
+            replicas=tuple(self.replicas[i].status(self._revision) for i in sorted(self.replicas)),
+            endpoint=self.record.endpoint,
+            endpoint_error=self._router.errors.get(self.name),
+        )
+
+    def apply(self, workload: Workload) -> None:
+        if workload != self.record.workload:
+            self._store(workload, self.record.endpoint, self.record.allocated_port)
+
+    async def expose(self, requested: Address | None) -> None:
+        allocated = self.record.allocated_port
+        if requested is None:
+            allocated = allocated or ports.allocate(self._taken_ports())
+        endpoint = requested or Address(LOOPBACK, allocated or 0)
+        if endpoint != self.record.endpoint:
+            await self._router.claim(self.name, self._route(endpoint))
+            self._store(self.record.workload, endpoint, allocated)
+
+    def start(self) -> None:
+        self._spawn(asyncio.create_task(self._keep_converging()))
+        self._notify()
+
+    async def halt(self) -> None:
+        """Stop the processes, and keep everything that brings them back."""
+        for task in self._tasks:
+            task.cancel()
+        if self.record.endpoint:
+            await self._router.set(self.name, Route(self.record.endpoint))
+        await asyncio.gather(*(replica.stop() for replica in self.replicas.values()))
+
+    async def forget(self) -> None:
+        """For a Workload without replicas. Its volumes stay."""
+        for task in self._tasks:
+            task.cancel()
+        records.discard(self._directory)
+        shutil.rmtree(self._home.logs / self.name, ignore_errors=True)
+        await self._router.set(self.name, None)
+
+    def announce_route(self) -> None:
+        if self.record.endpoint:
+            self._router.wanted[self.name] = self._route(self.record.endpoint)
+
+    def _use(self, record: records.WorkloadRecord) -> None:
+        self.record = record
+        self._revision = record.workload.template.revision if record.workload else ""
+
+    def _store(
+        self, workload: Workload | None, endpoint: Address | None, port: int | None
+    ) -> None:
+        record = records.WorkloadRecord(workload, endpoint, port)
+        records.save(self._directory, record)
+        self._use(record)
+        self._notify()
+
+    def _notify(self) -> None:
+        self._changed.set()
+        self._on_change(self.name)
+
+    def _spawn(self, task: asyncio.Task[None]) -> None:
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    def _add(self, index: int, record: records.ReplicaRecord) -> Replica:
+        self.replicas[index] = Replica(self._home, self.name, index, record, self._notify)
+        return self.replicas[index]
+
+    def _route(self, endpoint: Address) -> Route:
+        backends = tuple(r.address for r in self.replicas.values() if r.address)
+        return Route(endpoint, backends, hold=bool(self.status().desired))
+
+    async def _keep_converging(self) -> None:
+        while True:
+            await self._changed.wait()
+            self._changed.clear()
+            try:
+                await self._converge()
+            except (HangarError, OSError):
+                logging.exception("%s: trying again", self.name)
+                asyncio.get_running_loop().call_later(1, self._changed.set)
+
+    async def _converge(self) -> None:
+        if workload := self.record.workload:
+            steps = rollout.next_steps(
+                workload.replicas, workload.strategy, self.status().replicas
+            )
+            for index in steps.retire:
+                self.replicas[index].record.retiring = True
+                self.replicas[index].save()
+            for _ in range(steps.start):
+                self._create_replica(workload)
+            if steps.start or steps.retire:
+                self._notify()
+        leaving = [r for r in self.replicas.values() if r.record.retiring]
+        for replica in self.replicas.values():
+            if not replica.record.retiring:
+                replica.start()
+            if replica.address and not replica.record.has_served:
+                replica.record.has_served = True
+                replica.save()
+        # Unroute before stopping, so that no new connection meets a server on its way out.
+        if self.record.endpoint:
+            await self._router.set(self.name, self._route(self.record.endpoint))
+        for replica in leaving:
+            if replica.index in self.replicas and replica.index not in self._leaving:
+                self._leaving.add(replica.index)
+                self._spawn(asyncio.create_task(self._retire(replica)))
+
+    def _create_replica(self, workload: Workload) -> None:
+        taken, chosen = self._taken_ports(), {}
+        for component in workload.template.components:
+            for port in component.ports:
+                chosen[port.name] = port.number if port.fixed else ports.allocate(taken)
+                taken.add(chosen[port.name])
+        index = next(i for i in itertools.count() if i not in self.replicas)
+        record = records.ReplicaRecord(workload.template, chosen)
+        records.save(self._directory / str(index), record)
+        self._add(index, record)
+        logging.info("%s: starting replica %d", self.name, index)
+
+    async def _retire(self, replica: Replica) -> None:
+        await replica.stop()
+        records.discard(replica.directory)
+        del self.replicas[replica.index]
+        self._leaving.remove(replica.index)
+        logging.info("%s: retired replica %d", self.name, replica.index)
+        self._notify()

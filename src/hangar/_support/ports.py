@@ -1,0 +1,33 @@
+import random
+import socket
+from collections.abc import Container
+
+from hangar._support.address import LOOPBACK, Address
+from hangar._support.errors import HangarError
+
+# Below the kernel's range for outgoing connections, which would otherwise take a port while its
+# owner is down, and below Kubernetes' NodePorts.
+_RANGE = range(20000, 30000)
+
+
+def bind(address: Address) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    return socket.create_server(address, family=family)
+
+
+def is_free(port: int) -> bool:
+    try:
+        bind(Address(LOOPBACK, port)).close()
+    except OSError:
+        return False
+    return True
+
+
+def allocate(taken: Container[int]) -> int:
+    """A free loopback port. It is random, so that homes side by side rarely choose alike."""
+    start = random.randrange(len(_RANGE))
+    for offset in range(len(_RANGE)):
+        port = _RANGE[(start + offset) % len(_RANGE)]
+        if port not in taken and is_free(port):
+            return port
+    raise HangarError(f"No port from {_RANGE[0]} to {_RANGE[-1]} is free. Delete some tenants.")

@@ -1,0 +1,1 @@
+"""Finding, fetching and caching the binaries that Hangar runs."""

@@ -1,0 +1,64 @@
+"""The tools that Hangar knows, and their versions."""
+
+import re
+from typing import NamedTuple
+
+from hangar._support.errors import BadInput
+
+
+class Project(NamedTuple):
+    name: str
+    default_version: str
+    oldest: tuple[int, int]
+
+
+KUBERNETES = Project("Kubernetes", "1.34.3", oldest=(1, 29))
+ETCD = Project("etcd", "3.4.16", oldest=(3, 4))
+
+
+class Source(NamedTuple):
+    project: Project
+    conda_package: str
+
+
+TOOLS = {
+    "kube-apiserver": Source(KUBERNETES, "kubernetes-server"),
+    "kube-controller-manager": Source(KUBERNETES, "kubernetes-server"),
+    "kube-scheduler": Source(KUBERNETES, "kubernetes-server"),
+    "kubectl": Source(KUBERNETES, "kubernetes-client"),
+    "kubeadm": Source(KUBERNETES, "kubernetes-node"),
+    "kubelet": Source(KUBERNETES, "kubernetes-node"),
+    "kube-proxy": Source(KUBERNETES, "kubernetes-node"),
+    "etcd": Source(ETCD, "etcd"),
+    "etcdctl": Source(ETCD, "etcd"),
+}
+
+CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+
+FULL_VERSION = r"\d{1,4}\.\d{1,4}\.\d{1,4}(?:-[0-9A-Za-z.-]{1,40})?"
+
+
+def parse_version(text: str, project: Project) -> str:
+    """A full version, or a minor one such as 1.33, without the leading v."""
+    version = text.removeprefix("v")
+    if not re.fullmatch(rf"\d{{1,4}}\.\d{{1,4}}|{FULL_VERSION}", version, re.ASCII):
+        minor = project.default_version.rpartition(".")[0]
+        raise BadInput(
+            f"{text!r} is not a {project.name} version. "
+            f"Write one like {minor} or {project.default_version}."
+        )
+    return version
+
+
+def is_minor(version: str) -> bool:
+    return version.count(".") == 1
+
+
+def order(version: str) -> tuple[int, ...]:
+    """A sort key. A pre-release comes before its release."""
+    numbers, _, pre_release = version.partition("-")
+    return (*map(int, numbers.split(".")), not pre_release)
+
+
+def is_supported(version: str, project: Project) -> bool:
+    return order(version)[:2] >= project.oldest

@@ -1,0 +1,139 @@
+"""Choosing a version, and getting its binaries into the cache."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from hangar._support.errors import BadInput, HangarError
+from hangar._support.files import locked, make_private_directory
+from hangar._toolbox import catalog, conda, releases
+from hangar._toolbox.cache import Cache
+from hangar._toolbox.download import Progress, SourceUnreachable
+
+
+def offered(cache: Cache, tool: str, *, refresh: bool = False) -> dict[str, conda.Archive]:
+    source = catalog.TOOLS[tool]
+    with locked(cache.directory / "locks" / "index"):
+        archives = conda.index(cache, refresh=refresh).get(source.conda_package, {})
+    return {
+        version: archive
+        for version, archive in archives.items()
+        if catalog.is_supported(version, source.project)
+    }
+
+
+def available(cache: Cache, tools: Iterable[str]) -> dict[str, list[str]]:
+    """The versions of each tool that are cached or, if it answers, on conda-forge."""
+    versions = {tool: set(cache.versions(tool)) for tool in tools}
+    with suppress(SourceUnreachable):
+        for tool in versions:
+            versions[tool].update(offered(cache, tool))
+    return {tool: sorted(found, key=catalog.order) for tool, found in versions.items()}
+
+
+def _unknown(cache: Cache, tool: str, version: str, cause: str) -> BadInput:
+    versions = ", ".join(available(cache, [tool])[tool]) or "none"
+    return BadInput(
+        f"{catalog.TOOLS[tool].project.name} {version} is not available: {cause}. "
+        f"Choose from {versions}, or add your own binaries with `hangar tools add`."
+    )
+
+
+def _check_supported(cache: Cache, tool: str, version: str) -> None:
+    project = catalog.TOOLS[tool].project
+    if not catalog.is_supported(version, project):
+        oldest = ".".join(map(str, project.oldest))
+        raise _unknown(cache, tool, version, f"Hangar needs {oldest} or newer")
+
+
+@contextmanager
+def _from_releases(cache: Cache, tool: str, version: str) -> Iterator[None]:
+    """Around the use of the release downloads, which follows a miss on conda-forge."""
+    if catalog.TOOLS[tool].project != catalog.KUBERNETES:
+        raise _unknown(cache, tool, version, "conda-forge lacks it")
+    try:
+        yield
+    except SourceUnreachable as error:
+        raise _unknown(cache, tool, version, f"conda-forge lacks it, and {error}") from error
+
+
+def resolve(cache: Cache, tool: str, version: str) -> str:
+    """The full version that a parsed version stands for."""
+    _check_supported(cache, tool, version)
+    if not catalog.is_minor(version):
+        return version
+    if patches := [
+        full for full in available(cache, [tool])[tool] if full.startswith(version + ".")
+    ]:
+        return patches[-1]
+    offered(cache, tool)  # If the channel is down, say that, and not that it lacks the version.
+    with _from_releases(cache, tool, version):
+        return releases.newest_patch(version)
+
+
+def fetch(cache: Cache, wanted: Iterable[tuple[str, str]], progress: Progress) -> None:
+    """Make sure that each tool is cached in its full version. Safe to run in parallel."""
+    by_package: dict[tuple[str, str], list[str]] = {}
+    for tool, version in wanted:
+        by_package.setdefault((catalog.TOOLS[tool].conda_package, version), []).append(tool)
+    with ThreadPoolExecutor() as pool:
+        jobs = [
+            pool.submit(_fetch_package, cache, package, version, tools, progress)
+            for (package, version), tools in by_package.items()
+        ]
+    for job in jobs:
+        job.result()
+
+
+def _fetch_package(
+    cache: Cache, package: str, version: str, tools: list[str], progress: Progress
+) -> None:
+    with locked(cache.directory / "locks" / f"{package}-{version}"):
+        missing = [tool for tool in tools if not cache.has(tool, version)]
+        if not missing:
+            return
+        _check_supported(cache, missing[0], version)
+        archive = offered(cache, missing[0]).get(version)
+        archive = archive or offered(cache, missing[0], refresh=True).get(version)
+        with _scratch(cache.directory / "partial" / f"{package}-{version}") as scratch:
+            if archive:
+                binaries = conda.fetch(archive, f"{package} {version}", scratch, progress)
+                for tool, source in catalog.TOOLS.items():
+                    if source.conda_package == package and not cache.has(tool, version):
+                        cache.install(tool, version, binaries / tool)
+                return
+            for tool in missing:
+                with _from_releases(cache, tool, version):
+                    cache.install(tool, version, releases.fetch(tool, version, scratch, progress))
+
+
+@contextmanager
+def _scratch(path: Path) -> Iterator[Path]:
+    shutil.rmtree(path, ignore_errors=True)  # A killed fetch may have left it.
+    try:
+        yield make_private_directory(path)
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+_VERSION_ARGUMENTS = {
+    "kubectl": ["version", "--client"],
+    "kubeadm": ["version", "--output=short"],
+    "etcdctl": ["version"],
+}
+
+
+def version_of(binary: Path) -> str:
+    """Ask one of the catalog's tools for its version."""
+    command = [str(binary), *_VERSION_ARGUMENTS.get(binary.name, ["--version"])]
+    try:
+        answer = subprocess.run(command, capture_output=True, timeout=20, check=True)
+    except (OSError, subprocess.SubprocessError) as error:
+        raise HangarError(f"{binary} does not run: {error}. Check the file.") from error
+    if found := re.search(catalog.FULL_VERSION.encode(), answer.stdout):
+        return found.group().decode()
+    raise BadInput(f"{binary} prints no version. Name one with --version.")

@@ -1,0 +1,165 @@
+"""A Workload says what to run, and nothing about where. Runtimes report a WorkloadStatus.
+
+What only the runtime knows (a port, a path) stands in arguments as a placeholder. Placeholders
+are delimited by NUL, which no real argument can hold, so users' text needs no escaping.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from hangar._support.address import Address
+
+
+def port_of(name: str) -> str:
+    return f"\0port:{name}\0"
+
+
+def file_at(name: str) -> str:
+    return f"\0file:{name}\0"
+
+
+def volume_at(name: str) -> str:
+    return f"\0volume:{name}\0"
+
+
+SCRATCH_DIRECTORY = "\0scratch:\0"
+BIND_ADDRESS = "\0bind:\0"
+
+
+def expand(argument: str, value_of: Callable[[str, str], str]) -> str:
+    """Replace each placeholder by `value_of(kind, name)`."""
+    return re.sub("\0([a-z]+):([^\0]*)\0", lambda match: value_of(*match.groups()), argument)
+
+
+class _Value(Struct, frozen=True, omit_defaults=True):
+    """Defaults are left out, so that a field added later changes no revision."""
+
+
+class Tool(_Value, frozen=True):
+    name: str
+    version: str
+
+
+class File(_Value, frozen=True):
+    name: str
+    content: bytes
+    source: tuple[str, str] | None = None
+    """The Secret and key that hold the content, for a runtime that mounts them."""
+
+
+class Port(_Value, frozen=True):
+    name: str
+    number: int
+    fixed: bool = False
+    """Where replicas share a network, the runtime picks another number unless this is set."""
+
+
+class Probe(_Value, frozen=True):
+    """An HTTPS GET. The certificates are names of the Workload's files."""
+
+    port: str
+    path: str
+    ca: str
+    client_certificate: str
+    client_key: str
+
+
+class Component(_Value, frozen=True):
+    name: str
+    args: tuple[str, ...]
+    tool: Tool | None = None
+    executable: str | None = None
+    """The program itself. A runtime derives it from `tool`."""
+    env: dict[str, str] = {}
+    ports: tuple[Port, ...] = ()
+    readiness: Probe | None = None
+    liveness: Probe | None = None
+    after: str | None = None
+    """The component that should be ready before this one starts."""
+
+
+class Template(_Value, frozen=True):
+    """What each replica runs. Components are stopped in reverse order."""
+
+    components: tuple[Component, ...]
+    files: tuple[File, ...] = ()
+    serving_port: str | None = None
+    """The port to which the Workload's endpoint leads."""
+
+    @property
+    def revision(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:16]
+
+
+class Workload(_Value, frozen=True):
+    name: str
+    template: Template
+    replicas: int = 1
+    strategy: Literal["surge", "recreate"] = "surge"
+    """Volumes belong to the Workload and outlive it, so one that has any needs "recreate"."""
+    stop_order: int = 0
+    """When everything stops, lower numbers stop first."""
+    cluster_options: dict[str, Any] = {}
+    """Settings that mean something only on a cluster, by their path in the owner's spec."""
+
+
+class Exposure(_Value, frozen=True):
+    """Where a Workload is reached."""
+
+    address: Address
+    internal: Address
+    """The address for the hub's own neighbours, the Workload's components among them."""
+
+
+class ComponentStatus(_Value, frozen=True):
+    name: str
+    ready: bool
+    started_at: float | None = None
+    pid: int | None = None
+    failure: str | None = None
+    """The component's own last words, if it keeps exiting."""
+    failing_checks: str | None = None
+
+
+class ReplicaStatus(_Value, frozen=True):
+    index: int
+    updated: bool
+    retiring: bool
+    has_served: bool
+    components: tuple[ComponentStatus, ...]
+    address: Address | None = None
+    """Set while the replica serves."""
+
+    @property
+    def ready(self) -> bool:
+        return not self.retiring and all(component.ready for component in self.components)
+
+
+class WorkloadStatus(_Value, frozen=True):
+    desired: int = 0
+    replicas: tuple[ReplicaStatus, ...] = ()
+    endpoint: Address | None = None
+    endpoint_error: str | None = None
+
+    @property
+    def ready(self) -> int:
+        return sum(replica.ready for replica in self.replicas)
+
+    @property
+    def rolled_out(self) -> bool:
+        return len(self.replicas) == self.desired and all(
+            replica.ready and replica.updated for replica in self.replicas
+        )
+
+    @property
+    def failing(self) -> ComponentStatus | None:
+        for replica in self.replicas:
+            for component in replica.components:
+                if component.failure and replica.updated:
+                    return component
+        return None
