@@ -29,6 +29,9 @@ def volume_at(name: str) -> str:
 
 SCRATCH_DIRECTORY = "\0scratch:\0"
 BIND_ADDRESS = "\0bind:\0"
+GATE = "gate"
+"""A port on loopback that leads to the replica's own serving port. The runtime may hold
+connections there until that is ready, so that other components can start up meanwhile."""
 
 
 def expand(argument: str, value_of: Callable[[str, str], str]) -> str:
@@ -80,7 +83,7 @@ class Component(_Value, frozen=True):
     readiness: Probe | None = None
     liveness: Probe | None = None
     after: str | None = None
-    """The component that should be ready before this one starts."""
+    """The component to wait for: until it is ready or, behind a GATE, until it first answers."""
 
 
 class Template(_Value, frozen=True):

@@ -74,8 +74,8 @@ class _Planner:
             "enable-grpc-gateway": "false",
             "logger": "zap",
             # A lone member waits for one election, and can lose none.
-            "heartbeat-interval": "10",
-            "election-timeout": "100",
+            "heartbeat-interval": "50",
+            "election-timeout": "250",
             "auto-compaction-mode": "periodic",
             "auto-compaction-retention": "5m",
             "quota-backend-bytes": str(8 * 2**30),

@@ -10,6 +10,7 @@ from hangar._plan.tenant import Tenant, invalid
 from hangar._support.address import LOOPBACK
 from hangar._workload import (
     BIND_ADDRESS,
+    GATE,
     SCRATCH_DIRECTORY,
     Component,
     Exposure,
@@ -113,7 +114,7 @@ def _api_server(
 def _client_of_api_server(port: str, kubeconfig: str) -> dict[str, str]:
     return _serving(port) | {
         "kubeconfig": file_at(kubeconfig),
-        "master": f"https://{LOOPBACK}:{port_of(API_SERVER)}",
+        "master": f"https://{LOOPBACK}:{port_of(GATE)}",
         "authentication-kubeconfig": file_at(kubeconfig),
         "authorization-kubeconfig": file_at(kubeconfig),
     }

@@ -34,13 +34,14 @@ class ComponentRunner:
         launch: Callable[[], Process],
         readiness: Prober | None,
         liveness: Prober | None,
-        after: "ComponentRunner | None",
+        after: asyncio.Event | None,
         on_change: Callable[[], None],
     ) -> None:
         self.name = name
         self.log = log
         self.process: Process | None = None
         self.ready = asyncio.Event()
+        self.answering = asyncio.Event()
         self._launch = launch
         self._readiness = readiness
         self._liveness = liveness
@@ -65,8 +66,8 @@ class ComponentRunner:
 
     async def adopt(self, pid: int) -> None:
         self.process = Process.adopt(pid)
-        if self.process and (await self._check_readiness()).passed:
-            self.ready.set()
+        if self.process and (result := await self._check_readiness()).passed:
+            self._report(result)
 
     def start(self) -> None:
         self._task = self._task or asyncio.create_task(self._keep_running())
@@ -85,7 +86,7 @@ class ComponentRunner:
     async def _keep_running(self) -> None:
         while True:
             if self._after and not self.process:
-                await self._after.ready.wait()
+                await self._after.wait()
             await self._run_once()
             self._exits += 1
             self.process = None
@@ -105,6 +106,8 @@ class ComponentRunner:
             await process.exited.wait()
         finally:
             watcher.cancel()
+            for prober in filter(None, (self._readiness, self._liveness)):
+                prober.disconnect()
         logging.warning("%s exited with status %s", self.log, process.exit_status)
         if time.monotonic() - began > STABLE_SECONDS:
             self._exits = self._failures = 0
@@ -115,13 +118,13 @@ class ComponentRunner:
             )
 
     async def _check_readiness(self) -> Result:
-        return await self._readiness.check() if self._readiness else Result(True)
+        return await self._readiness.check() if self._readiness else Result(True, answered=True)
 
     async def _watch_health(self, process: Process) -> None:
         began = time.monotonic()
         while not self.ready.is_set():
             self._report(await self._check_readiness())
-            await asyncio.sleep(0.03 if time.monotonic() - began < 10 else 0.25)
+            await asyncio.sleep(0.05 if time.monotonic() - began < 10 else 0.25)
         misses, last_alive = 0, time.monotonic()
         while self._readiness:
             await asyncio.sleep(PROBE_SECONDS if not misses else PROBE_SECONDS / 4)
@@ -136,7 +139,8 @@ class ComponentRunner:
                 process.send(signal.SIGKILL)
 
     def _report(self, result: Result, force: bool = False) -> None:
-        if force or result != (self.ready.is_set(), self._failing_checks):
+        (self.answering.set if result.answered else self.answering.clear)()
+        if force or result[:2] != (self.ready.is_set(), self._failing_checks):
             self._failing_checks = result.failing_checks
             (self.ready.set if result.passed else self.ready.clear)()
             self._on_change()

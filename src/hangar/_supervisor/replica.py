@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
+from hangar._gateway.route import Route
 from hangar._supervisor import marker, records
 from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.probe import Prober
@@ -16,7 +17,7 @@ from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.files import make_private_directory
 from hangar._support.home import Home
-from hangar._workload import Component, Probe, ReplicaStatus, expand
+from hangar._workload import GATE, Component, Probe, ReplicaStatus, expand
 
 # Not the whole environment: etcd obeys ETCD_*, and the rest is none of a tenant's business.
 _INHERITED = re.compile(
@@ -50,19 +51,30 @@ class Replica:
                 launch=partial(self._launch, component, log),
                 readiness=self._prober(component.readiness),
                 liveness=self._prober(component.liveness),
-                after=self.runners[component.after] if component.after else None,
+                after=self._cue(component),
                 on_change=on_change,
             )
 
     @property
-    def address(self) -> Address | None:
-        """Where it serves, if it does."""
+    def backends(self) -> tuple[Address, ...]:
+        """Its serving port, while that is ready."""
         template = self.record.template
-        for component in template.components:
-            serves = any(port.name == template.serving_port for port in component.ports)
-            if serves and self.runners[component.name].ready.is_set() and not self.record.retiring:
-                return Address(LOOPBACK, self.record.ports[str(template.serving_port)])
-        return None
+        return tuple(
+            Address(LOOPBACK, self.record.ports[port.name])
+            for component in template.components
+            for port in component.ports
+            if port.name == template.serving_port and self.runners[component.name].ready.is_set()
+        )
+
+    @property
+    def address(self) -> Address | None:
+        """Where it serves the Workload's clients, if it does."""
+        return None if self.record.retiring else next(iter(self.backends), None)
+
+    @property
+    def gate(self) -> Route | None:
+        port = self.record.ports.get(GATE)
+        return Route(Address(LOOPBACK, port), self.backends, hold=True) if port else None
 
     def status(self, wanted_revision: str) -> ReplicaStatus:
         return ReplicaStatus(
@@ -99,6 +111,12 @@ class Replica:
 
     def _role(self, component: str) -> str:
         return f"{self._workload}/{self.index}/{component}"
+
+    def _cue(self, component: Component) -> asyncio.Event | None:
+        if not component.after:
+            return None
+        runner = self.runners[component.after]
+        return runner.answering if GATE in self.record.ports else runner.ready
 
     def _prober(self, probe: Probe | None) -> Prober | None:
         return Prober(probe, self.record.ports[probe.port], self._files) if probe else None

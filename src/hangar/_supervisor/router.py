@@ -21,12 +21,14 @@ class Router:
         self._on_change = on_change
         self._turn = asyncio.Lock()
 
-    async def set(self, name: str, route: Route | None) -> None:
-        """On return the gateway has the route, or is not running and so routes nothing."""
-        if route:
-            self.wanted[name] = route
-        else:
-            self.wanted.pop(name, None)
+    async def set(self, routes: dict[str, Route]) -> None:
+        """On return the gateway has the routes, or is not running and so routes nothing."""
+        self.wanted.update(routes)
+        for name in routes:
+            await self._push(name)
+
+    async def remove(self, name: str) -> None:
+        self.wanted.pop(name, None)
         await self._push(name)
 
     async def claim(self, name: str, route: Route) -> None:

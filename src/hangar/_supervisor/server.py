@@ -35,7 +35,7 @@ class Supervisor:
         self._home = home
         self._runners: dict[str, WorkloadRunner] = {}
         self._subscribers: set[_Subscriber] = set()
-        self._router = Router(home.gateway_socket, self._publish)
+        self._router = Router(home.gateway_socket, self._on_route)
         self._stopping = daemon.termination()
 
     async def run(self) -> None:
@@ -116,6 +116,10 @@ class Supervisor:
             subscriber.changed.add(name)
             subscriber.wake.set()
 
+    def _on_route(self, route: str) -> None:
+        if runner := self._runners.get(route.partition("/")[0]):
+            runner.notify()
+
     def _taken_ports(self) -> set[int]:
         return set().union(*(runner.ports for runner in self._runners.values()))
 
@@ -159,7 +163,7 @@ class Supervisor:
                 with suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
         for runner in self._runners.values():
-            runner.announce_route()
+            self._router.wanted.update(runner.routes())
             runner.start()
 
     async def _keep_house(self) -> None:

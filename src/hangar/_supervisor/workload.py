@@ -14,7 +14,7 @@ from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.errors import HangarError
 from hangar._support.home import Home
-from hangar._workload import Workload, WorkloadStatus
+from hangar._workload import GATE, Workload, WorkloadStatus
 
 
 class WorkloadRunner:
@@ -73,14 +73,14 @@ class WorkloadRunner:
 
     def start(self) -> None:
         self._spawn(asyncio.create_task(self._keep_converging()))
-        self._notify()
+        self.notify()
 
     async def halt(self) -> None:
         """Stop the processes, and keep everything that brings them back."""
         for task in self._tasks:
             task.cancel()
         if self.record.endpoint:
-            await self._router.set(self.name, Route(self.record.endpoint))
+            await self._router.set({self.name: Route(self.record.endpoint)})
         await asyncio.gather(*(replica.stop() for replica in self.replicas.values()))
 
     async def forget(self) -> None:
@@ -89,11 +89,16 @@ class WorkloadRunner:
             task.cancel()
         records.discard(self._directory)
         shutil.rmtree(self._home.logs / self.name, ignore_errors=True)
-        await self._router.set(self.name, None)
+        await self._router.remove(self.name)
 
-    def announce_route(self) -> None:
+    def routes(self) -> dict[str, Route]:
+        routes = {self._gate_name(r): r.gate for r in self.replicas.values() if r.gate}
         if self.record.endpoint:
-            self._router.wanted[self.name] = self._route(self.record.endpoint)
+            routes[self.name] = self._route(self.record.endpoint)
+        return routes
+
+    def _gate_name(self, replica: Replica) -> str:
+        return f"{self.name}/{replica.index}"
 
     def _use(self, record: records.WorkloadRecord) -> None:
         self.record = record
@@ -105,9 +110,9 @@ class WorkloadRunner:
         record = records.WorkloadRecord(workload, endpoint, port)
         records.save(self._directory, record)
         self._use(record)
-        self._notify()
+        self.notify()
 
-    def _notify(self) -> None:
+    def notify(self) -> None:
         self._changed.set()
         self._on_change(self.name)
 
@@ -116,7 +121,7 @@ class WorkloadRunner:
         task.add_done_callback(self._tasks.discard)
 
     def _add(self, index: int, record: records.ReplicaRecord) -> Replica:
-        self.replicas[index] = Replica(self._home, self.name, index, record, self._notify)
+        self.replicas[index] = Replica(self._home, self.name, index, record, self.notify)
         return self.replicas[index]
 
     def _route(self, endpoint: Address) -> Route:
@@ -144,7 +149,7 @@ class WorkloadRunner:
             for _ in range(steps.start):
                 self._create_replica(workload)
             if steps.start or steps.retire:
-                self._notify()
+                self.notify()
         leaving = [r for r in self.replicas.values() if r.record.retiring]
         for replica in self.replicas.values():
             if not replica.record.retiring:
@@ -153,8 +158,11 @@ class WorkloadRunner:
                 replica.record.has_served = True
                 replica.save()
         # Unroute before stopping, so that no new connection meets a server on its way out.
-        if self.record.endpoint:
-            await self._router.set(self.name, self._route(self.record.endpoint))
+        await self._router.set(self.routes())
+        for replica in self.replicas.values():
+            if self._gate_name(replica) in self._router.errors and not replica.lost_a_port:
+                replica.lost_a_port = True
+                self.notify()
         for replica in leaving:
             if replica.index in self.replicas and replica.index not in self._leaving:
                 self._leaving.add(replica.index)
@@ -166,6 +174,8 @@ class WorkloadRunner:
             for port in component.ports:
                 chosen[port.name] = port.number if port.fixed else ports.allocate(taken)
                 taken.add(chosen[port.name])
+        if workload.template.serving_port:
+            chosen[GATE] = ports.allocate(taken)
         index = next(i for i in itertools.count() if i not in self.replicas)
         record = records.ReplicaRecord(workload.template, chosen)
         records.save(self._directory / str(index), record)
@@ -178,4 +188,5 @@ class WorkloadRunner:
         del self.replicas[replica.index]
         self._leaving.remove(replica.index)
         logging.info("%s: retired replica %d", self.name, replica.index)
-        self._notify()
+        self.notify()
+        await self._router.remove(self._gate_name(replica))
