@@ -188,6 +188,16 @@ _NO_UPGRADE = (
 _MINOR_STEP = f"int(self.spec.kubernetes.version.split('.')[1]) - int({_INSTALLED}.split('.')[1])"
 
 
+def _matches_setup(field: str, part: str) -> tuple[str, str]:
+    in_use = f"oldSelf.status.storage.setup.{part}"
+    return (
+        f"!has(self.spec) || !has(self.spec.{field}) || !has(oldSelf.spec) || "
+        f"has(oldSelf.spec.{field}) || !has(oldSelf.status) || !has(oldSelf.status.storage) || "
+        f"!has(oldSelf.status.storage.setup) || !has({in_use}) || self.spec.{field} == {in_use}",
+        f"spec.{field} cannot be chosen once the tenant has one; create another tenant instead",
+    )
+
+
 class TenantControlPlane(Model):
     """A Kubernetes control plane: an API server, a controller-manager and a scheduler."""
 
@@ -208,6 +218,8 @@ class TenantControlPlane(Model):
                 "spec.kubernetes.version cannot go back a minor version: "
                 "create another tenant for the older one",
             ),
+            _matches_setup("dataStoreSchema", "schema"),
+            _matches_setup("dataStoreUsername", "user"),
         )
     )
 

@@ -99,7 +99,7 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
         _check(session, item, new_namespaces)
     if not dry_run:
         tenants = [item.resource for item in items if item.kind == names.TENANT]
-        versions = {dig(t, "spec.kubernetes.version") for t in tenants if "spec" in t}
+        versions = {dig(t, "spec.kubernetes.version") for t in tenants} - {None}
         session.prepare(*(catalog.parse_version(v, catalog.KUBERNETES) for v in versions))
     for item in items:
         if not dry_run:

@@ -13,6 +13,8 @@ from hangar._cli.session import Session
 from hangar._kube.objects import NAMESPACE, Object, annotations_of, dig, is_deleting
 from hangar._support.errors import BadInput
 
+# Not that of `hangar apply`, or a manifest would remove the fields that it does not mention.
+_FIELD_MANAGER = "hangar-create"
 _EXTRA_ARGS = "spec.controlPlane.deployment.extraArgs"
 _GATE = r"[A-Za-z][A-Za-z0-9:]*=(?i:true|false)"
 _API_SWITCH = r"[A-Za-z0-9./-]+(=(?i:true|false))?"
@@ -135,7 +137,7 @@ def create(key: str, fresh: bool, no_merge: bool, **given: Any) -> None:
         if not session.hub.get(NAMESPACE, namespace):
             session.hub.apply(NAMESPACE, NAMESPACE.new(namespace))
         # Not a POST, which the API server delays by two seconds while a CRD is new.
-        session.hub.apply(names.TENANT, _new_tenant(key, version, given))
+        session.hub.apply(names.TENANT, _new_tenant(key, version, given), manager=_FIELD_MANAGER)
     if not session.waits:
         output.say(f"Tenant {name} is on its way. Run this again without --no-wait to finish.")
         return

@@ -80,6 +80,8 @@ def start(home: Home, cache: Cache, deadline: float) -> None:
                     raise HangarError(
                         f"The supervisor of {home.root} does not start. See {home.supervisor_log}."
                     ) from error
+                if supervisor.returncode == 0:  # It gave way to one that has since stopped.
+                    supervisor = launch(home)
                 time.sleep(_POLL_SECONDS)
 
 
@@ -87,8 +89,15 @@ def wait_for(
     home: Home, names: Sequence[str], deadline: float, say: Callable[[str], None]
 ) -> None:
     """Until Hangar's own Workloads of these names are ready."""
+    last_heard = time.monotonic()
     while True:
         states = summary(home, [system_workload("hub"), *names])
+        if states:
+            last_heard = time.monotonic()
+        elif time.monotonic() - last_heard > 5:
+            raise HangarError(
+                f"The supervisor has gone; see {home.supervisor_log}. Run `hangar up`."
+            )
         for name, state in states.items():
             if state["failure"]:
                 short = name.partition(".")[2]

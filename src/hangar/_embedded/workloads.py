@@ -3,6 +3,8 @@
 import os
 import sys
 
+from msgspec.structs import replace
+
 from hangar import __version__
 from hangar._embedded.manifest import Manifest
 from hangar._plan import flags
@@ -22,7 +24,9 @@ from hangar._workload import (
     volume_at,
 )
 
-_SETTINGS = ("HANGAR_CONDA_CHANNEL", "HANGAR_KUBERNETES_RELEASES", "PYTHONPATH")
+
+def _inherit(*variables: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in variables if name in os.environ}
 
 
 class _Planner:
@@ -44,21 +48,16 @@ class _Planner:
     def _port(self, name: str) -> Port:
         return Port(name, self._manifest.ports[name], fixed=True)
 
-    def _python(self, name: str, *arguments: str, probe: Probe | None = None) -> Component:
-        settings = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
+    def _python(self, name: str, *arguments: str) -> Component:
         return Component(
             name=name,
             executable=sys.executable,
             args=(*PYTHON_MODULE, *arguments),
-            env=settings
+            env=_inherit("PYTHONPATH")
             | {
                 "HANGAR_HOME": str(self._home.root),
-                "HANGAR_CACHE": str(self._cache.root),
                 "HANGAR_VERSION": __version__,  # So that `up` restarts it after an upgrade.
             },
-            ports=(self._port(probe.port),) if probe else (),
-            readiness=probe,
-            liveness=probe and _probe(probe.port, "/healthz", "hub"),
         )
 
     def _etcd(self, name: str) -> Component:
@@ -158,8 +157,15 @@ class _Planner:
         return self._workload("gateway", 1, [self._python("gateway", "hangar._gateway")])
 
     def manager(self) -> Workload:
-        probe = _probe("manager", "/readyz", "hub")
-        component = self._python("manager", "hangar", "manager", probe=probe)
+        program = self._python("manager", "hangar", "manager")
+        sources = _inherit("HANGAR_CONDA_CHANNEL", "HANGAR_KUBERNETES_RELEASES")
+        component = replace(
+            program,
+            env=program.env | sources | {"HANGAR_CACHE": str(self._cache.root)},
+            ports=(self._port("manager"),),
+            readiness=_probe("manager", "/readyz", "hub"),
+            liveness=_probe("manager", "/healthz", "hub"),
+        )
         # First to stop, or it would report the others' stopping, and revive the supervisor.
         return self._workload("manager", -1, [component], *_files("hub", "client"))
 

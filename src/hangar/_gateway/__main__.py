@@ -50,16 +50,19 @@ class Gateway:
             listener.server.close()
             listener.forwarder.update([], hold=False)
 
-    async def attach(self) -> AsyncIterator[list[str]]:
+    async def ping(self) -> None:
+        """Shows that the event loop turns."""
+
+    async def attach(self) -> AsyncIterator[tuple[int, list[str]]]:
         """Names the routes, then stays silent: the end of this call announces our death."""
-        yield list(self._listeners)
+        yield os.getpid(), list(self._listeners)
         await asyncio.Future()
 
 
 async def main() -> None:
     daemon.prepare()
     gateway, stopping = Gateway(), daemon.termination()
-    methods: Any = {"route": gateway.route, "remove": gateway.remove, "attach": gateway.attach}
+    methods: Any = {name: getattr(gateway, name) for name in ("route", "remove", "ping", "attach")}
     await rpc.serve(Home.from_environment().gateway_socket, methods)
     await stopping.wait()
 

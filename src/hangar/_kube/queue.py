@@ -47,14 +47,16 @@ class WorkQueue:
     async def _work(self, key: str) -> None:
         await self._started.wait()
         structlog.contextvars.bind_contextvars(controller=self._name, object=key)
-        while key in self._pending:
-            self._pending.remove(key)
-            if timer := self._timers.pop(key, None):
-                timer.cancel()
-            delay = await self._run_pass(key)
-            if delay is not None:
-                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
-        del self._workers[key]
+        try:
+            while key in self._pending:
+                self._pending.remove(key)
+                if timer := self._timers.pop(key, None):
+                    timer.cancel()
+                delay = await self._run_pass(key)
+                if delay is not None:
+                    self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
+        finally:
+            del self._workers[key]
 
     async def _run_pass(self, key: str) -> float | None:
         began = time.monotonic()

@@ -104,11 +104,19 @@ class Verbs(ABC, Generic[Reply]):
         path = target(kind.path(namespace and namespace + "/"), fieldManager=self._field_manager)
         return self.send(Request("POST", path, json.dumps(resource).encode()))
 
-    def apply(self, kind: Kind, resource: Object, part: str = "", dry_run: bool = False) -> Reply:
+    def apply(
+        self,
+        kind: Kind,
+        resource: Object,
+        part: str = "",
+        *,
+        dry_run: bool = False,
+        manager: str = "",
+    ) -> Reply:
         """Server-side apply, to the object or a subresource such as "/status"."""
         path = target(
             kind.path(key_of(resource)) + part,
-            fieldManager=self._field_manager,
+            fieldManager=manager or self._field_manager,
             force="true",
             fieldValidation="Strict",
             dryRun=dry_run and "All",

@@ -65,8 +65,11 @@ def _front_proxy_keys(data: Data) -> Data:
 
 
 def _service_account_keys(data: Data) -> Data:
-    key = keys.load(data.get("sa.key", b""))
-    return {"sa.key": data["sa.key"], "sa.pub": data.get("sa.pub") or keys.public_pem(key)}
+    public, trusted = keys.public_pem(keys.load(data.get("sa.key", b""))), data.get("sa.pub", b"")
+    # After the key is replaced, tokens signed with the old one stay valid.
+    if b"".join(public.split()) not in b"".join(trusted.split()):
+        trusted = public + trusted
+    return {"sa.key": data["sa.key"], "sa.pub": trusted}
 
 
 class Root(NamedTuple):

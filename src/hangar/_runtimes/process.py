@@ -13,7 +13,7 @@ from hangar._runtimes.binaries import Binaries
 from hangar._supervisor.launch import launch
 from hangar._support import rpc
 from hangar._support.address import Address
-from hangar._support.errors import HangarError, Stalled
+from hangar._support.errors import HangarError, Stalled, Waiting
 from hangar._support.home import Home
 from hangar._toolbox.cache import Cache
 from hangar._workload import Exposure, Workload, WorkloadStatus
@@ -65,6 +65,8 @@ class ProcessRuntime:
             try:
                 await self._call("expose", name, name=name, address=requested)
             except Stalled as refusal:
+                if refusal.reason != "AddressUnavailable":
+                    raise
                 raise self._unavailable(requested, str(refusal)) from refusal
             self._requested[name] = requested
         status = self.status(name)
@@ -124,7 +126,19 @@ class ProcessRuntime:
             await asyncio.wait_for(self.connected.wait(), 10)
             report = await rpc.call(self._home.supervisor_socket, method, **arguments)
         except OSError as error:
-            raise HangarError("The supervisor does not answer. Run `hangar up`.") from error
+            raise Waiting(
+                "SupervisorAway",
+                "Waiting for the supervisor; see `hangar logs --system supervisor`.",
+                retry_after=0.5,
+            ) from error
+        except Stalled:
+            raise
+        except HangarError as error:
+            raise Stalled(
+                "SupervisorFailed",
+                f"The supervisor failed: {error}. See `hangar logs --system supervisor`.",
+                retry_after=2,
+            ) from error
         self._hear(workload_name, report)
 
     async def _supervisor_answers(self) -> bool:

@@ -18,6 +18,7 @@ PROBE_SECONDS = 2
 UNREADY_AFTER_FAILURES = 3
 # Long, because a busy machine is far more common than a frozen process.
 KILL_AFTER_SECONDS = 90
+KILL_STARTING_AFTER_SECONDS = 600
 
 
 def back_off(exits: int) -> float:
@@ -72,6 +73,13 @@ class ComponentRunner:
     def start(self) -> None:
         self._task = self._task or asyncio.create_task(self._keep_running())
 
+    def forgive(self) -> None:
+        """Try again at once: somebody may have removed the cause of the failures."""
+        self._exits = self._failures = 0
+        if self._task and not self._task.cancelling() and not self.process:
+            self._task.cancel()
+            self._task = asyncio.create_task(self._keep_running())
+
     def stop_restarting(self) -> None:
         if self._task:
             self._task.cancel()
@@ -94,7 +102,7 @@ class ComponentRunner:
             await asyncio.sleep(back_off(self._exits))
 
     async def _run_once(self) -> None:
-        log_offset, began = logs.size_of(self.log), time.monotonic()
+        log_offset = logs.size_of(self.log)
         try:
             self.process = process = self.process or self._launch()
         except (OSError, ValueError) as error:
@@ -109,34 +117,44 @@ class ComponentRunner:
             for prober in filter(None, (self._readiness, self._liveness)):
                 prober.disconnect()
         logging.warning("%s exited with status %s", self.log, process.exit_status)
-        if time.monotonic() - began > STABLE_SECONDS:
-            self._exits = self._failures = 0
-        if process.exit_status is not None and process.exit_status >= 0:
+        status = process.exit_status
+        # Somebody killing a healthy process says nothing about its configuration.
+        if status is not None and (status >= 0 or not self.ready.is_set()):
             self._failures += 1
             self._last_words = (
-                logs.last_words(self.log, log_offset) or f"exit status {process.exit_status}"
+                f"killed by signal {-status} ({signal.strsignal(-status)})"
+                if status < 0
+                else logs.last_words(self.log, log_offset) or f"exit status {status}"
             )
 
     async def _check_readiness(self) -> Result:
         return await self._readiness.check() if self._readiness else Result(True, answered=True)
 
     async def _watch_health(self, process: Process) -> None:
-        began = time.monotonic()
+        began = last_alive = time.monotonic()
         while not self.ready.is_set():
-            self._report(await self._check_readiness())
+            self._report(result := await self._check_readiness())
+            if result.answered:
+                last_alive = time.monotonic()
+            self._kill_if_silent(process, last_alive, KILL_STARTING_AFTER_SECONDS)
             await asyncio.sleep(0.05 if time.monotonic() - began < 10 else 0.25)
-        misses, last_alive = 0, time.monotonic()
-        while self._readiness:
+        misses, began = 0, time.monotonic()
+        while True:
             await asyncio.sleep(PROBE_SECONDS if not misses else PROBE_SECONDS / 4)
-            result = await self._readiness.check()
+            result = await self._check_readiness()
             misses = 0 if result.passed else misses + 1
             if result.passed or misses >= UNREADY_AFTER_FAILURES:
                 self._report(result)
+            if result.passed and time.monotonic() - began > STABLE_SECONDS:
+                self._exits = self._failures = 0
             if result.passed or not self._liveness or (await self._liveness.check()).passed:
                 last_alive = time.monotonic()
-            elif time.monotonic() - last_alive > KILL_AFTER_SECONDS:
-                logging.warning("%s has stopped answering; killing it", self.log)
-                process.send(signal.SIGKILL)
+            self._kill_if_silent(process, last_alive, KILL_AFTER_SECONDS)
+
+    def _kill_if_silent(self, process: Process, last_alive: float, patience: float) -> None:
+        if time.monotonic() - last_alive > patience:
+            logging.warning("%s has stopped answering; killing it", self.log)
+            process.send(signal.SIGKILL)
 
     def _report(self, result: Result, force: bool = False) -> None:
         (self.answering.set if result.answered else self.answering.clear)()

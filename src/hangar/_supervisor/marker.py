@@ -4,6 +4,8 @@ Each carries a marker in its environment from the moment it exists. Unlike a fil
 that cannot be stale after a reboot, nor missing after a kill between starting and recording.
 """
 
+import os
+
 from hangar._support.home import Home
 
 VARIABLE = "HANGAR_PROCESS"
@@ -11,6 +13,14 @@ VARIABLE = "HANGAR_PROCESS"
 
 def value(home: Home, role: str) -> str:
     return f"{role}@{home.root}"
+
+
+def supervises(home: Home) -> bool:
+    """False once the home has been deleted, even if another has been made in its place."""
+    try:
+        return home.supervisor_lock.read_text() == str(os.getpid())
+    except FileNotFoundError:
+        return False
 
 
 def find(home: Home) -> dict[int, str]:

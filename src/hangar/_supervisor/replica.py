@@ -148,6 +148,8 @@ class Replica:
         return inherited | component.env | {marker.VARIABLE: role}
 
     def _launch(self, component: Component, log: Path) -> Process:
+        if not marker.supervises(self._home):
+            raise OSError(f"{self._home.root} was deleted")
         for port in component.ports:
             number = self.record.ports[port.name]
             if not ports.is_free(number):

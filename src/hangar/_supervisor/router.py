@@ -1,13 +1,16 @@
 """Keeps the gateway's routes equal to the ones that the supervisor wants."""
 
 import asyncio
+import logging
+import os
+import signal
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 from hangar._gateway.route import Route
 from hangar._support import rpc
-from hangar._support.errors import Stalled
+from hangar._support.errors import HangarError, Stalled
 
 
 class Router:
@@ -20,6 +23,7 @@ class Router:
         self._socket = gateway_socket
         self._on_change = on_change
         self._turn = asyncio.Lock()
+        self._gateway_pid = 0
 
     async def set(self, routes: dict[str, Route]) -> None:
         """On return the gateway has the routes, or is not running and so routes nothing."""
@@ -33,7 +37,10 @@ class Router:
 
     async def claim(self, name: str, route: Route) -> None:
         """Like `set`, but nothing changes unless the gateway is listening there."""
-        await asyncio.wait_for(self.attached.wait(), 8)
+        try:
+            await asyncio.wait_for(self.attached.wait(), 8)
+        except TimeoutError:
+            raise HangarError("the gateway is not running") from None
         async with self._turn:
             await rpc.call(self._socket, "route", name=name, **route._asdict())
             self.wanted[name] = self._applied[name] = route
@@ -46,13 +53,29 @@ class Router:
     async def run(self) -> None:
         while True:
             with suppress(OSError):
-                async for names in rpc.stream(self._socket, "attach"):
+                async for pid, names in rpc.stream(self._socket, "attach"):
+                    self._gateway_pid = pid
                     async with self._turn:
                         self._applied = dict.fromkeys(names)
                     await self.catch_up()
                     self.attached.set()
             self.attached.clear()
             await asyncio.sleep(0.02)
+
+    async def end_frozen_gateways(self) -> None:
+        """One that has died is restarted anyway."""
+        misses = 0
+        while True:
+            await asyncio.sleep(2)
+            try:
+                await rpc.call(self._socket, "ping")
+                misses = 0
+            except OSError as error:
+                misses = misses + 1 if isinstance(error, TimeoutError) else 0
+            if misses >= 3 and self.attached.is_set():
+                logging.warning("the gateway has stopped answering; killing it")
+                with suppress(ProcessLookupError):
+                    os.kill(self._gateway_pid, signal.SIGKILL)
 
     async def _push(self, name: str) -> None:
         async with self._turn:

@@ -8,12 +8,12 @@ import signal
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from hangar._supervisor import logs, marker, records
+from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.router import Router
 from hangar._supervisor.workload import WorkloadRunner
 from hangar._support import daemon, rpc
@@ -50,7 +50,14 @@ class Supervisor:
             "shutdown": self.shutdown,
         }
         await rpc.serve(self._home.supervisor_socket, methods)
-        chores = [asyncio.create_task(self._router.run()), asyncio.create_task(self._keep_house())]
+        chores = [
+            asyncio.create_task(chore)
+            for chore in (
+                self._router.run(),
+                self._router.end_frozen_gateways(),
+                self._keep_house(),
+            )
+        ]
         await self._stopping.wait()
         for chore in chores:
             chore.cancel()
@@ -167,17 +174,21 @@ class Supervisor:
             runner.start()
 
     async def _keep_house(self) -> None:
-        while self._home.supervisor_lock.exists():
-            await asyncio.sleep(2)
+        while marker.supervises(self._home):
             await self._router.catch_up()
-            for log in [self._home.supervisor_log, *self._live_logs()]:
+            for log in [self._home.supervisor_log, *(c.log for c in self._components())]:
                 with suppress(OSError):  # A full disk must not end the supervisor.
                     logs.rotate(log)
-        self._stopping.set()  # The home was deleted, and nothing could stop our processes later.
+            await asyncio.sleep(2)
+        # With the home gone nothing could stop these later, and they have no data to save.
+        for component in self._components():
+            if component.process:
+                component.process.send(signal.SIGKILL)
+        os._exit(0)
 
-    def _live_logs(self) -> list[Path]:
+    def _components(self) -> list[ComponentRunner]:
         return [
-            component.log
+            component
             for runner in self._runners.values()
             for replica in runner.replicas.values()
             for component in replica.runners.values()

@@ -61,6 +61,10 @@ class WorkloadRunner:
     def apply(self, workload: Workload) -> None:
         if workload != self.record.workload:
             self._store(workload, self.record.endpoint, self.record.allocated_port)
+        for replica in self.replicas.values():
+            for runner in replica.runners.values():
+                runner.forgive()
+        self.notify()
 
     async def expose(self, requested: Address | None) -> None:
         allocated = self.record.allocated_port

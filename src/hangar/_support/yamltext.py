@@ -86,3 +86,11 @@ def dump(*documents: object) -> str:
 class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # Go reads more as booleans and numbers than PyYAML does: y, 1e3, 0o17, 089.
+        ambiguous = re.fullmatch(r"[yYnN]|[-+.]*\d[-+.\w]*", text)
+        return self.represent_scalar(_TAG + "str", text, style='"' if ambiguous else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

@@ -129,7 +129,7 @@ _VERSION_ARGUMENTS = {
 
 def version_of(binary: Path) -> str:
     """Ask one of the catalog's tools for its version."""
-    command = [str(binary), *_VERSION_ARGUMENTS.get(binary.name, ["--version"])]
+    command = [str(binary.absolute()), *_VERSION_ARGUMENTS.get(binary.name, ["--version"])]
     try:
         answer = subprocess.run(command, capture_output=True, timeout=20, check=True)
     except (OSError, subprocess.SubprocessError) as error:

@@ -48,10 +48,11 @@ class TenantController:
             self.queue.add(key_of(before or after))
 
     def _on_owned(self, before: Object, after: Object) -> None:
-        metadata = (before or after)["metadata"]
-        key = f"{metadata['namespace']}/{metadata['labels'].get(names.NAME_LABEL)}"
-        if self._context.tenants.get(key):
-            self.queue.add(key)
+        for owned in filter(None, (before, after)):
+            metadata = owned["metadata"]
+            key = f"{metadata['namespace']}/{metadata.get('labels', {}).get(names.NAME_LABEL)}"
+            if self._context.tenants.get(key):
+                self.queue.add(key)
 
     def _on_workload(self, name: str) -> None:
         if key := names.tenant_of(name):

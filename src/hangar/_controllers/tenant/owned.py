@@ -29,11 +29,6 @@ from hangar._workload import Exposure
 KUBEADM_CONFIG = "kubeadmconfig"
 
 
-def _owner_uids(resource: Object) -> list[str]:
-    references = dig(resource, "metadata.ownerReferences", [])
-    return [owner["uid"] for owner in references if owner["kind"] == names.TENANT.name]
-
-
 def _wants_rotation(secret: Object) -> bool:
     return annotations_of(secret).get(names.ROTATE_ANNOTATION) == ""
 
@@ -98,7 +93,7 @@ class Owned:
         await together(
             hub.delete(informer.kind, key_of(found), found["metadata"]["uid"])
             for informer, part in owned
-            if self._uid in _owner_uids(found := informer.get(f"{self._key}-{part}"))
+            if self._uid in self._owner_uids(found := informer.get(f"{self._key}-{part}"))
         )
 
     def _cached(self, part: str) -> Object:
@@ -107,8 +102,14 @@ class Owned:
 
     def _is_a_namesakes(self, secret: Object) -> bool:
         """Whether an earlier tenant of this name left it behind."""
-        owners = _owner_uids(secret)
+        owners = self._owner_uids(secret)
         return bool(owners) and self._uid not in owners
+
+    def _owner_uids(self, resource: Object) -> list[str]:
+        """Of tenants with this name. A copy of another tenant's Secret is the user's own."""
+        ours = (names.TENANT.name, self._resource["metadata"]["name"])
+        references = dig(resource, "metadata.ownerReferences", [])
+        return [owner["uid"] for owner in references if (owner["kind"], owner["name"]) == ours]
 
     def _new(self, informer: Informer, part: str, **fields: object) -> Object:
         name = self._resource["metadata"]["name"]
@@ -161,12 +162,12 @@ class Owned:
                 retry_after=2,
             ) from error
         wanted = self._new(self._context.secrets, part, data=encode_data(data))
-        if not _owner_uids(secret):
+        if not self._owner_uids(secret):
             # It stays the user's: deleting the tenant spares it, and no key of it changes.
             del wanted["metadata"]["ownerReferences"]
             supplied_as_tls = part == credentials.CA and "ca.key" not in held
-            absent = {} if supplied_as_tls or secret.get("immutable") else data.keys() - held
-            wanted["data"] = encode_data(held | {name: data[name] for name in absent})
+            untouchable = supplied_as_tls or secret.get("immutable")
+            wanted["data"] = encode_data(held if untouchable else data | held)
         if not includes(secret, wanted):
             wanted["metadata"]["resourceVersion"] = secret["metadata"]["resourceVersion"]
             self._context.secrets.remember(await hub.patch(SECRET, key, wanted))

@@ -12,7 +12,9 @@ from hangar._kube.objects import (
     is_deleting,
     is_true,
     key_of,
+    secret_data,
 )
+from hangar._plan import credentials
 from hangar._plan.tenant import Tenant, datastore_of
 from hangar._support.errors import NotReady, Stalled, Waiting
 
@@ -74,7 +76,18 @@ class TenantStorage:
             self._verified[tenant.key] = driver
         elif not trouble and self._verified.get(tenant.key) is not driver:
             await self._verify(resource, driver, account)
+        if self._verified.get(tenant.key) is not driver and self._has_moved(tenant, driver):
+            raise trouble or Waiting(
+                "DataStorePending",
+                f"Waiting to find the tenant's data at the new endpoints of DataStore {name}.",
+                retry_after=1,
+            )
         return Placement(datastore["spec"]["driver"], driver, account)
+
+    def _has_moved(self, tenant: Tenant, driver: Driver) -> bool:
+        config = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CONFIG}")
+        in_use = secret_data(config).get("DB_CONNECTION_STRING", b"").decode(errors="replace")
+        return in_use != ",".join(driver.settings.endpoints)
 
     async def _verify(self, resource: Object, driver: Driver, account: Account) -> None:
         try:
@@ -118,14 +131,9 @@ class TenantStorage:
             if keep and account:
                 message = f"Kept the data in DataStore {name}, schema {account.schema}."
                 await self._context.event(resource, "DataKept", message, warning=False)
-        elif account and not keep:
-            trouble = self.trouble(resource)
-            assert trouble
+        elif account and (trouble := self.trouble(resource)):
             raise type(trouble)(
                 trouble.reason,
-                f"Its data cannot be deleted yet. {trouble} To leave the data there, "
-                "delete it with --keep-data.",
+                f"It cannot be deleted yet. {trouble} If the datastore is gone for good, "
+                f"remove the tenant's finalizer {names.TENANT_FINALIZER}.",
             )
-        elif account:
-            message = f"Left schema {account.schema} and user {account.user} in DataStore {name}."
-            await self._context.event(resource, "AccountAbandoned", message, warning=True)

@@ -9,6 +9,7 @@ import grpc
 from aetcd import rpc
 
 from hangar._pki.certificates import KeyPair
+from hangar._support.errors import HangarError
 
 CALL_SECONDS = 10
 CONNECT_SECONDS = 3
@@ -65,6 +66,11 @@ class Member:
         service, name = method.split(".")
         try:
             return await getattr(self._stubs[service], name)(request, timeout=seconds)
+        except (asyncio.CancelledError, grpc.aio.UsageError) as error:
+            # This is how gRPC ends the calls on a channel that another task has closed.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise HangarError(f"The connection to {self.endpoint} was replaced.") from error
         except grpc.aio.AioRpcError as error:
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                 raise EtcdUnreachable(f"{self.endpoint}: {_cause(error)}") from error

@@ -1,0 +1,65 @@
+import http.client
+import itertools
+import json
+import threading
+from urllib.parse import urlsplit
+
+from hangar._kube.objects import CONFIG_MAP
+from hangar._support import tls
+
+from harness import eventually
+
+
+class Writer:
+    """Creates ConfigMaps without pause, on one kept-alive connection. It retries only on 429."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, access):
+        self.acknowledged = []
+        self.errors = []
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._write)
+        context = tls.client_context(access.ca, access.certificate, access.key)
+        self._connection = http.client.HTTPSConnection(
+            urlsplit(access.server).netloc, context=context, timeout=60
+        )
+
+    def __enter__(self):
+        self._thread.start()
+        self.wait_for_more()
+        return self
+
+    def __exit__(self, *_):
+        self._done.set()
+        self._thread.join()
+
+    def wait_for_more(self):
+        count = len(self.acknowledged)
+        eventually(lambda: len(self.acknowledged) > count + 5, 120)
+
+    def lost(self, client):
+        stored = {item["metadata"]["name"] for item in client.list(CONFIG_MAP, "default")["items"]}
+        return set(self.acknowledged) - stored
+
+    def _write(self):
+        while not self._done.is_set():
+            name = f"write-{next(self._numbers)}"
+            try:
+                while (answer := self._post(name))[0] == 429:
+                    pass
+            except (OSError, http.client.HTTPException) as error:
+                answer = (None, repr(error))
+                self._connection.close()
+            if answer[0] == 201:
+                self.acknowledged.append(name)
+            else:
+                self.errors.append(answer)
+                self._done.wait(0.05)
+
+    def _post(self, name):
+        body = json.dumps({"metadata": {"name": name}})
+        headers = {"Content-Type": "application/json"}
+        self._connection.request("POST", CONFIG_MAP.path("default/"), body, headers)
+        response = self._connection.getresponse()
+        return response.status, response.read()

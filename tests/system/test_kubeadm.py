@@ -1,0 +1,119 @@
+"""Hangar's certificates and in-tenant objects, beside those of the real kubeadm."""
+
+import subprocess
+
+import pytest
+import yaml
+from cryptography import x509
+
+from hangar._kube import kubeconfig, objects
+from hangar._kube.blocking import BlockingClient
+from hangar._kube.objects import CONFIG_MAP, includes, key_of
+
+UNUSED_ADDRESS = "192.0.2.1"
+
+
+@pytest.fixture(scope="module")
+def kubeadm(shared_home, tmp_path_factory):
+    """Runs phases of `kubeadm init`, configured as the tenant says that it is."""
+    directory = tmp_path_factory.mktemp("kubeadm")
+    published = shared_home.client("demo").get(CONFIG_MAP, "kube-system/kubeadm-config")
+    cluster = yaml.safe_load(published["data"]["ClusterConfiguration"])
+    cluster |= {"certificatesDir": str(directory), "encryptionAlgorithm": "ECDSA-P256"}
+    init = {
+        "apiVersion": cluster["apiVersion"],
+        "kind": "InitConfiguration",
+        # kubeadm refuses loopback here. These phases only write the address; none dials it.
+        "localAPIEndpoint": {"advertiseAddress": UNUSED_ADDRESS},
+        "nodeRegistration": {"name": "demo", "criSocket": f"unix://{directory}/none.sock"},
+    }
+    (directory / "config.yaml").write_text(yaml.dump_all([init, cluster]))
+    program = shared_home.tool("kubeadm")
+
+    def phase(*arguments):
+        command = [program, "init", "phase", *arguments, "--config", directory / "config.yaml"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return directory
+
+    return phase
+
+
+def essence(pem):
+    certificate = x509.load_pem_x509_certificate(pem)
+    usages = (x509.KeyUsage, x509.ExtendedKeyUsage, x509.BasicConstraints)
+    return (
+        set(certificate.subject),
+        certificate.issuer,
+        {e.value for e in certificate.extensions if isinstance(e.value, usages)},
+        (certificate.not_valid_after_utc - certificate.not_valid_before_utc).days,
+    )
+
+
+def test_certificates_match(hangar, kubeadm):
+    directory = kubeadm("certs", "all")
+    for secret, file in {
+        "ca": "ca.crt",
+        "api-server-certificate": "apiserver.crt",
+        "api-server-kubelet-client-certificate": "apiserver-kubelet-client.crt",
+        "front-proxy-ca-certificate": "front-proxy-ca.crt",
+        "front-proxy-client-certificate": "front-proxy-client.crt",
+    }.items():
+        ours = hangar.secret(f"demo-{secret}")[file]
+        assert essence(ours) == essence((directory / file).read_bytes()), file
+
+    def names(pem):
+        extensions = x509.load_pem_x509_certificate(pem).extensions
+        found = extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        return {str(name.value) for name in found} - {UNUSED_ADDRESS}
+
+    served = hangar.secret("demo-api-server-certificate")["apiserver.crt"]
+    assert names(served) >= names((directory / "apiserver.crt").read_bytes())
+
+    kubeadm("kubeconfig", "all", "--kubeconfig-dir", directory)
+    for name in ("admin", "super-admin", "controller-manager", "scheduler"):
+        ours = hangar.secret(f"demo-{name.removeprefix('super-')}-kubeconfig")[f"{name}.conf"]
+        theirs = kubeconfig.load(directory / f"{name}.conf")
+        assert essence(kubeconfig.parse(ours, name).certificate) == essence(theirs.certificate)
+
+
+def test_objects_for_joining_match(hangar, kubeadm):
+    # The hub is a cluster that has none of them yet.
+    target = ("--kubeconfig", hangar.home / "pki/hub.kubeconfig")
+    directory = kubeadm("certs", "ca")
+    kubeadm("upload-config", "all", *target)
+    kubeadm("bootstrap-token", *target)
+    tenant, compared = hangar.client("demo"), 0
+    for kind in (
+        objects.ROLE,
+        objects.ROLE_BINDING,
+        objects.CLUSTER_ROLE,
+        objects.CLUSTER_ROLE_BINDING,
+    ):
+        for theirs in hangar.hub.list(kind)["items"]:
+            if theirs["metadata"]["name"].startswith("kubeadm:"):
+                key, compared = key_of(theirs), compared + 1
+                del theirs["metadata"]
+                assert includes(tenant.get(kind, key), theirs), key
+    assert compared == 11
+
+    def both(key, field):
+        texts = (client.get(CONFIG_MAP, key)["data"][field] for client in (tenant, hangar.hub))
+        return [yaml.safe_load(t.replace(str(directory), "/etc/kubernetes/pki")) for t in texts]
+
+    for ours, theirs in (
+        both("kube-system/kubelet-config", "kubelet"),
+        both("kube-system/kubeadm-config", "ClusterConfiguration"),
+    ):
+        assert includes(theirs, ours)
+    ours, theirs = (info["clusters"][0] for info in both("kube-public/cluster-info", "kubeconfig"))
+    assert (ours["name"], set(ours["cluster"])) == (theirs["name"], set(theirs["cluster"]))
+
+
+def test_the_join_commands_token_reads_what_a_node_needs(hangar):
+    _, _, endpoint, _, token, _, _ = hangar("join-command", "demo").stdout.split()
+    access = kubeconfig.Access(f"https://{endpoint}", hangar.access("demo").ca)
+    info = BlockingClient(access, "test").get(CONFIG_MAP, "kube-public/cluster-info")
+    assert f"jws-kubeconfig-{token.partition('.')[0]}" in info["data"]
+    node = BlockingClient(access._replace(token=token), "test")
+    assert node.get(CONFIG_MAP, "kube-system/kubelet-config")["data"]

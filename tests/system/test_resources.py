@@ -1,0 +1,110 @@
+"""The CRDs, as a real API server reads them."""
+
+import json
+
+import pytest
+
+from hangar._api.names import DATASTORE, KUBECONFIG_GENERATOR, TENANT
+from hangar._kube.objects import condition_of, includes
+from hangar._kube.verbs import ApiError
+
+from harness import eventually, tenant_manifest
+
+
+def test_defaults(hangar):
+    manifest = tenant_manifest("defaults", networkProfile={}, addons={"konnectivity": {}})
+    del manifest["spec"]["controlPlane"]["deployment"]["replicas"]
+    spec = hangar.hub.apply(TENANT, manifest, dry_run=True)["spec"]
+    assert spec["networkProfile"] == {
+        "port": 6443,
+        "clusterDomain": "cluster.local",
+        "serviceCidr": "10.96.0.0/16",
+        "podCidr": "10.244.0.0/16",
+    }
+    assert len(spec["kubernetes"]["admissionControllers"]) == 17
+    assert includes(
+        spec,
+        {
+            "controlPlane": {
+                "deployment": {"replicas": 2, "registrySettings": {"registry": "registry.k8s.io"}}
+            },
+            "addons": {
+                "konnectivity": {"server": {"port": 8132}, "agent": {"hostNetwork": False}}
+            },
+        },
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"dataStore": None}, "dataStore cannot be removed"),
+        ({"networkProfile": {"clusterDomain": "other.local"}}, "cannot be changed"),
+        ({"kubernetes": {"version": "v1.36.0"}}, "cannot skip a minor"),
+        ({"kubernetes": {"version": "v1.33.4"}}, "cannot go back a minor"),
+        ({"kubernetes": {"version": "1.34"}}, "full Kubernetes version"),
+        ({"dataStoreSchema": "later"}, "cannot be chosen once"),
+        ({"dataStoreSchema": "a/b"}, "only letters, digits"),
+        ({"dataStoreUsername": 'x"; drop'}, "only letters, digits"),
+        ({"networkProfile": {"serviceCidr": "10.0.0.0"}}, "write a CIDR"),
+        ({"networkProfile": {"advertiseAddress": "name"}}, "write an IP"),
+        ({"networkProfile": {"certSANs": ["no spaces"]}}, "IP address or a DNS name"),
+        ({"networkProfile": {"loadBalancerClass": "x"}}, "needs the serviceType LoadBalancer"),
+        ({"controlPlane": {"ingress": {}, "gateway": {}}}, "either ingress or gateway"),
+        ({"controlPlane": {"deployment": {"replicas": -1}}}, "greater than or equal to 0"),
+        ({"addons": {"konnectivity": {"agent": {"replicas": 2}}}}, "0 for a DaemonSet"),
+    ],
+)
+def test_refused_changes(hangar, changes, complaint):
+    with pytest.raises(ApiError, match=complaint):
+        hangar.hub.patch(TENANT, "default/demo", {"spec": changes}, dry_run=True)
+
+
+@pytest.mark.parametrize("version", ["v1.35.0", "1.34.0", "v1.34.9"])
+def test_allowed_versions(hangar, version):
+    changes = {"spec": {"kubernetes": {"version": version}}}
+    assert includes(hangar.hub.patch(TENANT, "default/demo", changes, dry_run=True), changes)
+
+
+def test_schema_and_driver_are_immutable(hangar):
+    hangar.put(tenant_manifest("fixed", dataStoreSchema="fixed"))
+    for value in ("other", None):
+        with pytest.raises(ApiError, match="cannot be"):
+            hangar.hub.patch(TENANT, "default/fixed", {"spec": {"dataStoreSchema": value}})
+    with pytest.raises(ApiError, match="driver cannot be changed"):
+        hangar.hub.patch(DATASTORE, "default", {"spec": {"driver": "NATS"}}, dry_run=True)
+
+
+def test_kubectl_applies_lists_and_scales(hangar):
+    manifest = tenant_manifest("scaled", deployment={"tolerations": [{"operator": "Exists"}]})
+    manifest["spec"]["addons"] = {"coreDNS": {}}
+    assert hangar.hub_kubectl("apply", "-f", "-", input=json.dumps(manifest)).returncode == 0
+    hangar.until("scaled", "Stopped")
+    ignored = condition_of(hangar.tenant("scaled"), "FullyApplied")["message"]
+    assert "deployment.tolerations" in ignored and "spec.addons.coreDNS" in ignored
+
+    header, row = hangar.hub_kubectl("get", "tcp", "demo").stdout.splitlines()
+    columns = (
+        "NAME VERSION INSTALLED VERSION STATUS CONTROL-PLANE ENDPOINT KUBECONFIG DATASTORE AGE"
+    )
+    assert header.split() == columns.split()
+    assert row.split()[1:4] == ["v1.34.3", "v1.34.3", "Ready"]
+
+    assert hangar.hub_kubectl("scale", "tcp", "scaled", "--replicas=99").returncode == 0
+    assert "at most 16 replicas" in hangar.until("scaled", "InvalidSpec")
+
+
+def test_manifests_apply_and_a_generator_says_that_nothing_serves_it(hangar):
+    hangar("apply", "-f", "-", "--dry-run", input=hangar("manifests").stdout)
+    generator = KUBECONFIG_GENERATOR.new("all", spec={"user": {"stringValue": "me"}})
+    hangar.hub.apply(KUBECONFIG_GENERATOR, generator)
+    ready = eventually(lambda: condition_of(hangar.hub.get(KUBECONFIG_GENERATOR, "all"), "Ready"))
+    assert ready["reason"] == "NotSupported"
+
+
+def test_a_partial_manifest_keeps_what_create_has_set(hangar):
+    hangar("create", "partial", "--replicas=0", "--feature-gates=AllAlpha=false", "--no-merge")
+    changes = TENANT.new("default/partial", spec={"networkProfile": {"certSANs": ["a.test"]}})
+    hangar.apply(changes)
+    deployment = hangar.tenant("partial")["spec"]["controlPlane"]["deployment"]
+    assert deployment["extraArgs"]["scheduler"] == ["--feature-gates=AllAlpha=false"]

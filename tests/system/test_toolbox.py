@@ -1,0 +1,122 @@
+"""Fetching, against a conda channel and a release site of the test's own."""
+
+import hashlib
+import io
+import json
+import platform
+import subprocess
+import tarfile
+
+import pytest
+
+from harness.home import Hangar
+from harness.web import serving
+
+SUBDIRECTORY, ARCHITECTURE = {
+    "x86_64": ("linux-64", "amd64"),
+    "aarch64": ("linux-aarch64", "arm64"),
+}[platform.machine()]
+
+
+def script(version):
+    return f"#!/bin/sh\necho Client Version: v{version}\n".encode()
+
+
+def publish_channel(root, versions):
+    packages = {}
+    for subdirectory in ("noarch", SUBDIRECTORY):
+        (root / subdirectory).mkdir(parents=True)
+    for version in versions:
+        path = root / SUBDIRECTORY / f"kubernetes-client-{version}-0.tar.bz2"
+        with tarfile.open(path, "w:bz2") as archive:
+            member = tarfile.TarInfo("bin/kubectl")
+            member.size = len(script(version))
+            archive.addfile(member, io.BytesIO(script(version)))
+        packages[path.name] = {
+            "name": "kubernetes-client",
+            "version": version,
+            "build": "0",
+            "build_number": 0,
+            "subdir": SUBDIRECTORY,
+            "sha256": hashlib.sha256(path.read_bytes()).hexdigest(),
+        }
+    (root / "noarch/repodata.json").write_text('{"packages": {}}')
+    (root / SUBDIRECTORY / "repodata.json").write_text(json.dumps({"packages": packages}))
+
+
+def publish_release(root, version):
+    directory = root / f"v{version}/bin/linux/{ARCHITECTURE}"
+    directory.mkdir(parents=True)
+    (directory / "kubectl").write_bytes(script(version))
+    (directory / "kubectl.sha256").write_text(hashlib.sha256(script(version)).hexdigest())
+    (root / f"stable-{version.rpartition('.')[0]}.txt").write_text(f"v{version}\n")
+
+
+@pytest.fixture
+def site(tmp_path):
+    publish_channel(tmp_path / "site/channel", ["1.33.2", "1.33.10", "1.34.3"])
+    publish_release(tmp_path / "site/release", "1.40.1")
+    with serving(tmp_path / "site") as server:
+        yield server
+
+
+@pytest.fixture
+def box(site, tmp_path):
+    return Hangar(
+        tmp_path,
+        HANGAR_CACHE=str(tmp_path / "cache"),
+        HANGAR_CONDA_CHANNEL=f"{site.url}/channel",
+        HANGAR_KUBERNETES_RELEASES=f"{site.url}/release",
+    )
+
+
+def version_of(box, *flags):
+    return subprocess.check_output([box.tool("kubectl", *flags)], text=True).split()[-1]
+
+
+def test_a_minor_version_means_its_newest_patch_and_works_offline(box, site, tmp_path):
+    assert version_of(box, "--version=1.33") == "v1.33.10"
+    assert version_of(box) == "v1.34.3"
+    site.shutdown()
+    site.server_close()
+    (tmp_path / "cache/v1/conda-index.json").unlink()
+    assert version_of(box, "--version=v1.33") == "v1.33.10"
+    assert (
+        "does not answer" in box("tools", "fetch", "kubectl", "--version=1.33.2", status=1).stderr
+    )
+
+
+def test_parallel_first_runs_download_once(box, site):
+    runs = [box.start("tools", "fetch", "kubectl") for _ in range(4)]
+    assert len({run.communicate()[0] for run in runs}) == 1
+    assert [run.returncode for run in runs] == [0] * 4
+    assert sum(path.endswith("1.34.3-0.tar.bz2") for path in site.requests) == 1
+
+
+def test_what_conda_lacks_comes_from_the_release_downloads(box):
+    assert version_of(box, "--version=1.40") == "v1.40.1"
+    (entry,) = json.loads(box("tools", "list", "-o", "json").stdout)
+    assert entry["cached"] == ["1.40.1"]
+    assert entry["available"] == ["1.33.2", "1.33.10", "1.34.3", "1.40.1"]
+
+
+@pytest.mark.parametrize(
+    ("version", "file"),
+    [
+        ("1.34.3", f"channel/{SUBDIRECTORY}/kubernetes-client-1.34.3-0.tar.bz2"),
+        ("1.40.1", f"release/v1.40.1/bin/linux/{ARCHITECTURE}/kubectl"),
+    ],
+)
+def test_a_download_with_the_wrong_checksum_is_discarded(box, tmp_path, version, file):
+    with (tmp_path / "site" / file).open("ab") as published:
+        published.write(b"tampered")
+    assert "checksum" in box("tools", "fetch", "kubectl", "--version", version, status=1).stderr
+    assert not [path for path in (tmp_path / "cache").rglob("kubectl") if path.is_file()]
+
+
+def test_own_binaries(box, site, tmp_path):
+    (tmp_path / "kubectl").write_bytes(script("1.41.0-alpha.1"))
+    (tmp_path / "kubectl").chmod(0o755)
+    assert "kubectl 1.41.0-alpha.1" in box("tools", "add", ".").stdout
+    assert version_of(box, "--version=1.41.0-alpha.1") == "v1.41.0-alpha.1"
+    assert site.requests == []

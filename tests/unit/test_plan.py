@@ -1,0 +1,138 @@
+import pytest
+
+from hangar._api.manifests import crds
+from hangar._pki import keys
+from hangar._pki.certificates import Authority
+from hangar._plan import control_plane, credentials, kubeadm
+from hangar._plan.tenant import Tenant
+from hangar._support.address import Address
+from hangar._support.errors import Stalled
+from hangar._workload import Exposure, expand
+
+from harness import tenant_manifest
+
+ADDRESS = Address("127.0.0.1", 20001)
+EXPOSURE = Exposure(ADDRESS, ADDRESS)
+ROOTS = {name: root.complete(root.create(None)) for name, root in credentials.ROOTS.items()}
+DATASTORE_CA = Authority.create("datastore")
+
+
+def leaves(manifest, current, roots=ROOTS):
+    tenant = Tenant.of(manifest)
+    return credentials.plan_leaves(tenant, EXPOSURE, roots, current, DATASTORE_CA, "user")
+
+
+SECRETS = ROOTS | leaves(tenant_manifest("t"), {}).wanted
+
+
+def plan(manifest):
+    storage = control_plane.Storage(["127.0.0.1:2379"], "schema")
+    return control_plane.plan_control_plane(Tenant.of(manifest), EXPOSURE, storage, SECRETS)
+
+
+def test_planning_again_changes_nothing():
+    again = leaves(tenant_manifest("t"), SECRETS)
+    assert (ROOTS | again.wanted, again.reissued) == (SECRETS, {})
+
+
+def test_scaling_does_not_change_the_revision():
+    one, three = (plan(tenant_manifest("t", n)).workload for n in (1, 3))
+    assert one.template.revision == three.template.revision
+
+
+def test_only_what_a_change_touches_is_reissued():
+    manifest = tenant_manifest("t", networkProfile={"certSANs": ["*.example.test", "::1"]})
+    assert list(leaves(manifest, SECRETS).reissued) == [credentials.API_SERVER]
+    other_ca = credentials.ROOTS["ca"].create(None)
+    reissued = leaves(tenant_manifest("t"), SECRETS, ROOTS | {"ca": other_ca}).reissued
+    untouched = {credentials.FRONT_PROXY_CLIENT, credentials.DATASTORE_CERTIFICATE}
+    assert set(reissued) == set(credentials.LEAVES) - untouched
+
+
+@pytest.mark.parametrize("junk", [b"", b"\xff\x00", b"[1", b"- a", b"current-context: x"])
+def test_damaged_leaves_are_replaced(junk):
+    damaged = {name: dict.fromkeys(SECRETS[name], junk) for name in credentials.LEAVES}
+    assert set(leaves(tenant_manifest("t"), damaged).reissued) == set(credentials.LEAVES)
+
+
+def test_a_replaced_service_account_key_is_trusted_beside_the_old_one():
+    old, key = ROOTS[credentials.SERVICE_ACCOUNT_KEY], keys.generate()
+    complete = credentials.ROOTS[credentials.SERVICE_ACCOUNT_KEY].complete
+    data = complete(old | {"sa.key": keys.private_pem(key)})
+    assert data["sa.pub"] == keys.public_pem(key) + old["sa.pub"]
+    assert complete(data) == data
+
+
+@pytest.mark.parametrize("component", ["apiServer", "controllerManager", "scheduler"])
+def test_extra_args_follow_one_rule_and_stay_text(component):
+    mine = ["--x=$(PORT) ${a} {b}", "--x=2", "--requestheader-group-headers=G"]
+    arguments = {component: ["--secure-port=1", *mine]}
+    planned = plan(tenant_manifest("t", deployment={"extraArgs": arguments}))
+    (args,) = (c.args for c in planned.workload.template.components if "--x=2" in c.args)
+    assert [expand(arg, lambda *_: "?") for arg in args[-3:]] == mine
+    assert "--secure-port=1" not in args and "--secure-port" in planned.ignored_flags[0]
+    assert sum(arg.startswith("--requestheader-group-headers") for arg in args) == 1
+
+
+def test_an_authorization_file_displaces_the_default_mode():
+    arguments = {"apiServer": ["--authorization-config=/a"]}
+    server = plan(tenant_manifest("t", deployment={"extraArgs": arguments})).workload
+    assert not [a for a in server.template.components[0].args if "authorization-mode" in a]
+
+
+@pytest.mark.parametrize(
+    ("fields", "complaint"),
+    [
+        ({"networkProfile": {"address": "example.test"}}, "not one IP address"),
+        ({"networkProfile": {"address": "0.0.0.0"}}, "not one IP address"),
+        ({"networkProfile": {"serviceCidr": "10.0.0.0/30"}}, "fewer than 32"),
+        ({"networkProfile": {"dnsServiceIPs": ["10.1.0.10"]}}, "outside the service range"),
+        ({"annotations": {"kubehangar.io/key-algorithm": "DSA"}}, "Choose from ECDSA-P256"),
+        ({"deployment": {"extraArgs": {"scheduler": ["\0file:ca.key\0"]}}}, "NUL"),
+    ],
+)
+def test_invalid_specs(fields, complaint):
+    with pytest.raises(Stalled, match=complaint):
+        plan(tenant_manifest("t", **fields))
+
+
+def test_dual_stack():
+    profile = {"serviceCidrs": ["10.96.0.0/16", "fd00::/120"], "advertiseAddress": "fd00:1::1"}
+    tenant = Tenant.of(tenant_manifest("t", networkProfile=profile))
+    assert tenant.dns_addresses == ["10.96.0.10", "fd00::10"]
+    assert {"10.96.0.1", "fd00::1", "fd00:1::1"} <= credentials.serving_hosts(tenant, EXPOSURE)
+    assert "https://[fd00:1::1]:20001" in str(
+        kubeadm.plan_inside(tenant, tenant.advertised(EXPOSURE), b"ca")
+    )
+
+
+@pytest.mark.parametrize(("version", "api"), [("v1.30.3", "v1beta3"), ("v1.31.4", "v1beta4")])
+def test_kubeadm_gets_a_configuration_that_its_version_reads(version, api):
+    tenant = Tenant.of(tenant_manifest("t", kubernetes={"version": version, "kubelet": {}}))
+    assert (
+        f"kubeadm.k8s.io/{api}" in kubeadm.hub_config_map(tenant, ADDRESS)["ClusterConfiguration"]
+    )
+
+
+def example(schema):
+    """A value for a field that is not its default."""
+    if "enum" in schema:
+        return schema["enum"][-1]
+    if schema.get("type") == "array":
+        return [example(schema["items"])]
+    if schema.get("type") == "object":
+        fields = schema.get("properties") or {"key": {}}
+        return {name: example(field) for name, field in fields.items()}
+    return {"integer": 7, "boolean": True}.get(schema.get("type"), "text")
+
+
+def test_every_pod_and_service_setting_is_handed_to_the_runtime():
+    root = crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    sections = root["properties"]["spec"]["properties"]["controlPlane"]["properties"]
+    manifest = tenant_manifest("t")
+    manifest["spec"]["controlPlane"] = filled = {k: example(v) for k, v in sections.items()}
+    expected = {f"{name}.{field}" for name in ("deployment", "service") for field in filled[name]}
+    expected |= {"ingress", "gateway"}
+    expected -= {"deployment.replicas", "deployment.extraArgs"}
+    options = plan(manifest).workload.cluster_options
+    assert {path.removeprefix("spec.controlPlane.") for path in options} == expected
