@@ -108,3 +108,11 @@ def test_a_partial_manifest_keeps_what_create_has_set(hangar):
     hangar.apply(changes)
     deployment = hangar.tenant("partial")["spec"]["controlPlane"]["deployment"]
     assert deployment["extraArgs"]["scheduler"] == ["--feature-gates=AllAlpha=false"]
+
+
+def test_a_datastore_may_spell_out_null_but_needs_its_credentials(hangar):
+    spec = hangar.datastore()["spec"] | {"basicAuth": None}
+    hangar.hub.apply(DATASTORE, DATASTORE.new("copy", spec=spec), dry_run=True)
+    with pytest.raises(ApiError, match="etcd needs a tlsConfig"):
+        without = spec | {"tlsConfig": None}
+        hangar.hub.apply(DATASTORE, DATASTORE.new("copy", spec=without), dry_run=True)

@@ -35,9 +35,10 @@ def read(tmp_path, content):
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
         f"# a comment\n---\n---\n{CLEAN}---\n# nothing here\n...\n".encode(),
+        f"{CLEAN}binaryData:\n  # all commented out\n".encode(),
         yamltext.dump({"kind": "List", "items": [EXPECTED]}).encode(),
     ],
-    ids=["clean", "windows", "utf-16", "empty documents", "list"],
+    ids=["clean", "windows", "utf-16", "empty documents", "empty key", "list"],
 )
 def test_files_as_they_are_really_saved(tmp_path, content):
     assert read(tmp_path, content) == [EXPECTED]

@@ -71,8 +71,9 @@ class DataStoreSpec(Model):
         checked(("self == oldSelf", "the driver cannot be changed; create another DataStore")),
     ]
     endpoints: list[_Endpoint] = Field(min_length=1, max_length=32)
-    basic_auth: BasicAuth | None = None
-    tls_config: TlsConfig | None = None
+    # Manifests often spell out the unused one as null, which server-side apply does not drop.
+    basic_auth: BasicAuth | None = Field(default=None, json_schema_extra={"nullable": True})
+    tls_config: TlsConfig | None = Field(default=None, json_schema_extra={"nullable": True})
 
 
 class DataStoreStatus(Model):

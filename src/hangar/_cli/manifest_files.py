@@ -35,6 +35,11 @@ def _contents(argument: str) -> Iterator[tuple[str, bytes]]:
         raise BadInput(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
+def _without_nulls(mapping: Object) -> Object:
+    """As for `kubectl apply`, a key with nothing after it is no key, except in a JSON patch."""
+    return mapping if "op" in mapping else {k: v for k, v in mapping.items() if v is not None}
+
+
 def _objects(source: str, document: Any) -> Iterator[Document]:
     if str(dig(document, "kind")).endswith("List") and isinstance(document.get("items"), list):
         for number, item in enumerate(document["items"], 1):
@@ -46,7 +51,7 @@ def _objects(source: str, document: Any) -> Iterator[Document]:
     if not isinstance(dig(document, "metadata.namespace", ""), str):
         raise BadInput(f"{source} has a metadata.namespace that is not text. Put it in quotes.")
     try:
-        resource = json.loads(json.dumps(document, allow_nan=False))
+        resource = json.loads(json.dumps(document, allow_nan=False), object_hook=_without_nulls)
     except (TypeError, ValueError) as error:
         raise BadInput(
             f"{source} has a value that JSON cannot hold: {error}. Quote it."

@@ -38,6 +38,8 @@ async def serve(path: Path, methods: Mapping[str, Callable[..., Any]]) -> asynci
                 await send(error=str(error))
         except (ConnectionError, RuntimeError, asyncio.IncompleteReadError):
             pass  # The caller left.
+        except asyncio.CancelledError:
+            pass  # We are leaving, and Python 3.11 logs a cancelled handler as an error.
         finally:
             writer.close()
 
