@@ -1,6 +1,7 @@
 """hangar up, down, manager and manifests."""
 
 import os
+import sys
 
 import click
 
@@ -74,6 +75,8 @@ def manager() -> None:
         raise HangarError(f"There is no hub in {session.home.root}. Run `hangar up`.")
     # gRPC would log past our JSON, and prepare for forks that never happen.
     os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
+    # structlog loads Rich if it can, for a console renderer that the manager does not use.
+    sys.modules["rich"] = None  # type: ignore[assignment]
     try:
         with locked(session.home.run / "manager.lock", wait=False):
             import asyncio
