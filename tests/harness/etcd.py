@@ -10,8 +10,8 @@ from harness import eventually
 
 
 class ExternalEtcd:
-    def __init__(self, hangar, directory):
-        self._etcd, self._etcdctl = hangar.tool("etcd"), hangar.tool("etcdctl")
+    def __init__(self, hangar, directory, program=None):
+        self._etcd, self._etcdctl = program or hangar.tool("etcd"), hangar.tool("etcdctl")
         self.directory = directory
         self.endpoint = f"127.0.0.1:{ports.allocate(())}"
         self.ca = Authority.create("external")

@@ -32,6 +32,7 @@ class Hangar:
         self.env = os.environ | {
             "HANGAR_HOME": str(self.home),
             "HANGAR_HUB": "",
+            "KUBECACHEDIR": str(directory / "kubectl-cache"),
             "KUBECONFIG": str(self.kubeconfig),
             **settings,
         }
@@ -57,8 +58,9 @@ class Hangar:
 
     def hub_kubectl(self, *arguments, input=None):
         command = [self.tool("kubectl"), "--kubeconfig", self.home / "pki/hub.kubeconfig"]
-        command += ["--cache-dir", self.directory / "kubectl-cache", *arguments]
-        return subprocess.run(command, input=input, text=True, capture_output=True)
+        return subprocess.run(
+            [*command, *arguments], env=self.env, input=input, text=True, capture_output=True
+        )
 
     @cached_property
     def hub(self):

@@ -45,7 +45,9 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
-        sys.exit(128 + signal.SIGINT)
+        # Not sys.exit, which would wait for the threads that are downloading.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     except HangarError as error:
         output.say(f"Error: {error}")
         sys.exit(error.exit_status)

@@ -1,6 +1,7 @@
 """Runs Workloads as plain processes, by handing them to the home's supervisor."""
 
 import asyncio
+import os
 from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
@@ -10,6 +11,7 @@ import structlog
 from msgspec.structs import replace
 
 from hangar._runtimes.binaries import Binaries
+from hangar._supervisor import marker
 from hangar._supervisor.launch import launch
 from hangar._support import rpc
 from hangar._support.address import Address
@@ -45,12 +47,16 @@ class ProcessRuntime:
                             self._hear(name, report)
             except OSError:
                 self.connected.clear()
-            log.warning("the supervisor is gone; starting another")
-            supervisor = launch(self._home)
-            while supervisor.poll() is None and not await self._supervisor_answers():
-                await asyncio.sleep(0.05)
-            if supervisor.returncode is not None:
+            # A manager that somebody runs by hand must not undo `hangar down`.
+            if not (marker.VARIABLE in os.environ and await self._revive_supervisor()):
                 await asyncio.sleep(1)
+
+    async def _revive_supervisor(self) -> bool:
+        log.warning("the supervisor is gone; starting another")
+        supervisor = launch(self._home)
+        while supervisor.poll() is None and not await self._supervisor_answers():
+            await asyncio.sleep(0.05)
+        return supervisor.returncode is None
 
     def status(self, name: str) -> WorkloadStatus:
         return self._statuses.get(name, WorkloadStatus())
