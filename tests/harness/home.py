@@ -29,6 +29,7 @@ class Hangar:
         self.home = directory / "home"
         self.kubeconfig = directory / "kubeconfig"
         self.program = Path(sys.executable).with_name("hangar")
+        self._tools = {}
         self.env = os.environ | {
             "HANGAR_HOME": str(self.home),
             "HANGAR_HUB": "",
@@ -54,7 +55,9 @@ class Hangar:
         return self("apply", "-f", "-", "--timeout=90s", *flags, input=text, status=status)
 
     def tool(self, name, *flags):
-        return self("tools", "path", name, *flags).stdout.strip()
+        if (name, *flags) not in self._tools:
+            self._tools[name, *flags] = self("tools", "path", name, *flags).stdout.strip()
+        return self._tools[name, *flags]
 
     def hub_kubectl(self, *arguments, input=None):
         command = [self.tool("kubectl"), "--kubeconfig", self.home / "pki/hub.kubeconfig"]
@@ -126,13 +129,13 @@ class Hangar:
             certificate.write_bytes(data["server.crt"])
             key.write_bytes(data["server.key"])
         endpoint = self.datastore()["spec"]["endpoints"][0]
-        command = [self._etcdctl, f"--endpoints=https://{endpoint}", f"--cacert={pki}/ca.crt"]
+        command = [
+            self.tool("etcdctl"),
+            f"--endpoints=https://{endpoint}",
+            f"--cacert={pki}/ca.crt",
+        ]
         command += [f"--cert={certificate}", f"--key={key}", *arguments]
         return subprocess.run(command, capture_output=True, text=True, errors="replace")
-
-    @cached_property
-    def _etcdctl(self):
-        return self.tool("etcdctl")
 
     def keys(self, prefix):
         answer = self.etcdctl("get", "--prefix", "--keys-only", prefix)

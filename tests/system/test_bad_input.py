@@ -26,6 +26,8 @@ from harness.home import Hangar
         ("create x --datastore none", "Choose from default"),
         ("create x --feature-gates Foo", "Name=true"),
         ("create x --timeout soon", "not a duration"),
+        ("create demo --fresh --replicas 17", "at most 16"),
+        ("up --hub elsewhere", "only with the embedded hub"),
         ("start none", "no tenant none"),
         ("logs demo kubelet", "Choose from kube-apiserver"),
         ("apply -f none.yaml", "Cannot read none.yaml"),

@@ -81,6 +81,21 @@ def test_leaves_are_reissued_on_request_on_loss_and_when_the_spec_changes(hangar
     assert hangar.secret("leaves-ca") == ca
 
 
+def test_a_leaf_that_the_user_replaces_during_a_pass_is_kept(hangar):
+    hangar.put(tenant_manifest("busy"))
+    ca = Authority(pair_in(hangar.secret("busy-front-proxy-ca-certificate"), "front-proxy-ca"))
+    name = "default/busy-front-proxy-client-certificate"
+    for number in range(20):
+        pair = ca.issue(Identity("front-proxy-client"))
+        data = {"front-proxy-client.crt": pair.certificate, "front-proxy-client.key": pair.key}
+        hangar.hub.patch(
+            TENANT, "default/busy", {"spec": {"networkProfile": {"port": number + 1}}}
+        )
+        hangar.hub.patch(SECRET, name, {"data": encode_data(data)})
+        hangar.until("busy", "Stopped")
+        assert hangar.secret(name) == data
+
+
 def test_a_leaf_is_renewed_before_it_expires(hangar):
     hangar.put(tenant_manifest("ageing"))
     ca = Authority(pair_in(hangar.secret("ageing-front-proxy-ca-certificate"), "front-proxy-ca"))

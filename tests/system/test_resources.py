@@ -116,3 +116,19 @@ def test_a_datastore_may_spell_out_null_but_needs_its_credentials(hangar):
     with pytest.raises(ApiError, match="etcd needs a tlsConfig"):
         without = spec | {"tlsConfig": None}
         hangar.hub.apply(DATASTORE, DATASTORE.new("copy", spec=without), dry_run=True)
+
+
+def test_hangar_and_kubectl_take_turns_applying(hangar):
+    def manifest(**arguments):
+        return tenant_manifest("shared", deployment={"extraArgs": arguments})
+
+    def stored():
+        return hangar.tenant("shared")["spec"]["controlPlane"]["deployment"]["extraArgs"]
+
+    hangar.apply(manifest(apiServer=["--v=1"]))
+    hangar.hub_kubectl("apply", "-f", "-", input=json.dumps(manifest(scheduler=["--v=2"])))
+    assert stored() == {"scheduler": ["--v=2"]}
+    hangar.apply(manifest())
+    assert stored() == {}
+    complaint = hangar.apply(manifest(sheduler=["--v=3"]), status=2).stderr
+    assert "sheduler" in complaint and "--v=3" not in complaint

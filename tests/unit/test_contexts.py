@@ -22,9 +22,9 @@ def path(tmp_path, monkeypatch):
     return tmp_path / "config"
 
 
-def merge(name, uid, namespace="default"):
+def merge(name, uid, namespace="default", hub="hub"):
     tenant = {"metadata": {"name": name, "namespace": namespace, "uid": uid}}
-    contexts.merge(contexts.target(), tenant, ACCESS, "hub")
+    return contexts.merge(contexts.target(), tenant, ACCESS, hub)
 
 
 def names(path):
@@ -44,8 +44,8 @@ def test_other_entries_and_a_symlink_survive(path):
 
 
 def test_a_namesake_from_another_home_is_not_removed(path):
-    merge("a", "first")
-    merge("a", "second")
+    assert not merge("a", "first")
+    assert merge("a", "second", hub="another")
     contexts.remove(lambda origin: origin["uid"] == "first")
     assert names(path) == (["hangar-a"], "hangar-a")
 

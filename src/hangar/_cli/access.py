@@ -11,7 +11,7 @@ from datetime import timedelta
 import click
 
 from hangar._api import names
-from hangar._cli import contexts, options, waiting
+from hangar._cli import contexts, options, output, waiting
 from hangar._cli.session import FIELD_MANAGER, Session
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import CONFIG_MAP, SECRET, Object, dig, key_of
@@ -116,6 +116,11 @@ def join_command(key: str, ttl: float) -> None:
     client.create(SECRET, token)
     _await_signature(session, client, token_id)
     endpoint = session.admin_access(tenant, for_nodes=True).server.removeprefix("https://")
+    if endpoint.startswith(("127.", "[::1]")):
+        output.say(
+            f"Warning: only this machine reaches {endpoint}. For other machines, set "
+            "spec.networkProfile.address."
+        )
     arguments = ["--token", f"{token_id}.{token_secret}"]
     arguments += ["--discovery-token-ca-cert-hash", public_key_hash(access.ca)]
     click.echo(shlex.join(["kubeadm", "join", endpoint, *arguments]))

@@ -9,6 +9,7 @@ from hangar._api import names
 from hangar._cli import manifest_files, options, output, waiting
 from hangar._cli.manifest_files import Document
 from hangar._cli.session import Session
+from hangar._kube import merge
 from hangar._kube.objects import NAMESPACE, Kind, Object, dig, group_path, key_of
 from hangar._kube.verbs import ApiError, Request
 from hangar._support.errors import BadInput, HangarError
@@ -55,6 +56,16 @@ def _identify(session: Session, documents: list[Document]) -> list[_Item]:
     return sorted(items, key=lambda item: item.order)
 
 
+def _send(session: Session, kind: Kind, resource: Object, *, dry_run: bool) -> None:
+    if kind in _AWAITED:
+        current = session.hub.get(kind, key_of(resource))
+        resource = merge.patch_for(current, resource)
+        if current:
+            session.hub.patch(kind, key_of(current), resource, dry_run=dry_run)
+            return
+    session.hub.apply(kind, resource, dry_run=dry_run)
+
+
 def _check(session: Session, item: _Item, new_namespaces: set[str]) -> None:
     resource = item.resource
     if resource["metadata"].get("namespace") in new_namespaces:
@@ -62,14 +73,17 @@ def _check(session: Session, item: _Item, new_namespaces: set[str]) -> None:
         if session.hub.get(item.kind, key_of(resource)):
             return  # That would judge it as a change to a stranger.
     try:
-        session.hub.apply(item.kind, resource, dry_run=True)
+        _send(session, item.kind, resource, dry_run=True)
     except ApiError as error:
         # A value of the wrong type gets a 500.
         if error.code not in (400, 404, 413, 422) and "typed patch" not in str(error):
             raise
         cause = re.sub(r"^failed to create typed patch object \(.*?\): ", "", error.causes)
-        if item.kind.name == "Secret":
-            cause = re.sub(r", got .*", "", cause)  # It would quote the value.
+        # The value comes in Go's notation, and may be a Secret's.
+        cause = re.sub(r", got .*", "", cause).replace(
+            "expected string", "expected text in quotes"
+        )
+        cause = re.sub(r'^patch: ".*": (?=strict decoding)', "", cause, flags=re.DOTALL)
         raise BadInput(
             f"{item.source}: {item} is refused: {cause}. Nothing was applied; correct it."
         ) from error
@@ -103,7 +117,7 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
         session.prepare(*(catalog.parse_version(v, catalog.KUBERNETES) for v in versions))
     for item in items:
         if not dry_run:
-            session.hub.apply(item.kind, item.resource)
+            _send(session, item.kind, item.resource, dry_run=False)
         output.show(f"{item} {'is valid' if dry_run else 'applied'}")
     if dry_run or not session.waits:
         return

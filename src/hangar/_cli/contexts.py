@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hangar._cli import options
 from hangar._kube import kubeconfig
-from hangar._kube.objects import Object, key_of
+from hangar._kube.objects import Object, dig, key_of
 from hangar._support import yamltext
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import make_private_directory, write_private
@@ -88,28 +88,37 @@ def target() -> Path:
     return path
 
 
-def merge(path: Path, tenant: Object, access: kubeconfig.Access, hub: str) -> None:
+def merge(path: Path, tenant: Object, access: kubeconfig.Access, hub: str) -> bool:
+    """Returns whether it replaced a context that came from somewhere else."""
     entries = tenant_config(tenant, access)
     # Another home may have a tenant of the same name, and must not remove this entry.
     origin = {"hub": hub, "uid": tenant["metadata"]["uid"]}
     entries["contexts"][0]["context"]["extensions"] = [{"name": _EXTENSION, "extension": origin}]
     with _locked_as_kubectl_does(path):
-        config = _without(_read(path), {entries["current-context"]})
+        config, name = _read(path), entries["current-context"]
+        displaced = _origins(config).get(name, origin).get("hub") != hub
+        config = _without(config, {name})
         for section in _SECTIONS:
             config[section] += entries[section]
-        _write(path, config | {"current-context": entries["current-context"]})
+        _write(path, config | {"current-context": name})
+    return bool(displaced)
+
+
+def _origins(config: Object) -> dict[str, Object]:
+    """Each context's hub and tenant UID. Empty for a context that is not ours."""
+    origins: dict[str, Object] = {}
+    for entry in config.get("contexts") or []:
+        extensions = dig(entry, "context.extensions", [])
+        ours = [dig(e, "extension", {}) for e in extensions if dig(e, "name") == _EXTENSION]
+        origins[entry.get("name")] = ours[0] if ours else {}
+    return origins
 
 
 def remove(is_gone: Callable[[Object], bool]) -> None:
-    """Drop the entries whose origin, a hub and a tenant's UID, `is_gone`."""
+    """Drop the entries whose origin `is_gone`."""
 
     def gone(config: Object) -> set[str]:
-        return {
-            entry["name"]
-            for entry in config.get("contexts") or []
-            for extension in (entry.get("context") or {}).get("extensions") or []
-            if extension.get("name") == _EXTENSION and is_gone(extension["extension"])
-        }
+        return {name for name, origin in _origins(config).items() if origin and is_gone(origin)}
 
     for path in _chain():
         if path.is_file() and gone(_read(path)):

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,11 +11,10 @@ import click
 from hangar._api import names
 from hangar._cli import contexts, lifecycle, options, output, waiting
 from hangar._cli.session import Session
-from hangar._kube.objects import NAMESPACE, Object, annotations_of, dig, is_deleting
-from hangar._support.errors import BadInput
+from hangar._kube.objects import NAMESPACE, Object, annotations_of, dig, is_deleting, key_of
+from hangar._support.errors import BadInput, HangarError
+from hangar._toolbox import catalog
 
-# Not that of `hangar apply`, or a manifest would remove the fields that it does not mention.
-_FIELD_MANAGER = "hangar-create"
 _EXTRA_ARGS = "spec.controlPlane.deployment.extraArgs"
 _GATE = r"[A-Za-z][A-Za-z0-9:]*=(?i:true|false)"
 _API_SWITCH = r"[A-Za-z0-9./-]+(=(?i:true|false))?"
@@ -63,7 +63,9 @@ def _differences(tenant: Object, given: Object) -> Iterator[str]:
         "kubernetes_version": given["kubernetes_version"]
         if f"{version}.".startswith(f"{asked_version}.")
         else version,
-        "replicas": lifecycle.running_replicas(tenant),
+        "replicas": lifecycle.running_replicas(tenant)
+        if given["replicas"]
+        else waiting.wanted_replicas(tenant),
         "datastore": dig(tenant, "spec.dataStore", names.DEFAULT_DATASTORE),
         "feature_gates": flag("feature-gates"),
         "runtime_config": flag("runtime-config"),
@@ -83,9 +85,44 @@ def _check_datastore(session: Session, name: str) -> None:
         )
 
 
+def _resume(session: Session, tenant: Object, given: Object) -> None:
+    if differences := "; ".join(_differences(tenant, given)):
+        output.say(
+            f"Warning: tenant {options.short(key_of(tenant))} exists, and keeps its settings: "
+            f"{differences}. Change them with `hangar upgrade`, `scale` or `apply`, or use "
+            "--fresh to delete and recreate it."
+        )
+    if given["replicas"] != 0:
+        lifecycle.resume(session, tenant)
+
+
+def _replace(session: Session, existing: Object, tenant: Object) -> None:
+    namespace = tenant["metadata"]["namespace"]
+    if existing:
+        # Before the old one goes, know that the hub takes the new one.
+        trial = tenant | {"metadata": tenant["metadata"] | {"name": "hangar-dry-run"}}
+        session.hub.apply(names.TENANT, trial, dry_run=True)
+        lifecycle.delete_and_wait(session, existing)
+    elif not session.hub.get(NAMESPACE, namespace):
+        session.hub.apply(NAMESPACE, NAMESPACE.new(namespace))
+    # Not a POST, which the API server delays by two seconds while a CRD is new.
+    session.hub.apply(names.TENANT, tenant)
+
+
+def _merge(session: Session, tenant: Object, path: Path) -> None:
+    context = contexts.context_name(key_of(tenant))
+    if contexts.merge(path, tenant, session.admin_access(tenant), session.hub.server):
+        output.say(f"Warning: replaced the context {context}, which was not from this hub.")
+    output.say(f"The current context in {path} is {context}.")
+
+
 @click.command()
 @options.tenant()
-@click.option("--kubernetes-version", metavar="V", help="Such as 1.33 or 1.33.4.")
+@click.option(
+    "--kubernetes-version",
+    metavar="V",
+    help=f"Such as 1.33 or 1.33.4. The default is {catalog.KUBERNETES.default_version}.",
+)
 @click.option("--replicas", type=click.IntRange(0), metavar="N", help="The default is 1.")
 @click.option("--datastore", metavar="DS", help="The DataStore for its data.")
 @click.option(
@@ -114,45 +151,40 @@ def create(key: str, fresh: bool, no_merge: bool, **given: Any) -> None:
     """Create a cluster, or resume the one of that name."""
     began, session, name = time.monotonic(), Session.of(), options.short(key)
     kubeconfig_path = None if no_merge or not session.waits else contexts.target()
+    lifecycle.check_replicas(session, given["replicas"] or 0)
     version = session.resolve("kube-apiserver", given["kubernetes_version"])
-    session.prepare(version)
+    # Without a home there is nothing to resume, and all the downloads can run together.
+    session.prepare(*([] if session.home.manifest.exists() else [version]))
     if given["datastore"]:
         _check_datastore(session, given["datastore"])
 
     existing = session.hub.get(names.TENANT, key)
-    if existing and (fresh or is_deleting(existing)):
-        # Before the old one goes, know that the hub takes the new one.
-        trial = _new_tenant(f"{key.partition('/')[0]}/hangar-dry-run", version, given)
-        session.hub.apply(names.TENANT, trial, dry_run=True)
-        lifecycle.delete_and_wait(session, existing)
-    elif existing and "spec" in existing:
-        if differences := "; ".join(_differences(existing, given)):
-            output.say(
-                f"Warning: tenant {name} exists, and keeps its settings: {differences}. Use "
-                "`hangar upgrade` or `hangar scale`, or --fresh to delete and recreate it."
-            )
-        lifecycle.resume(session, existing)
-    if fresh or "spec" not in existing or is_deleting(existing):
-        namespace = key.partition("/")[0]
-        if not session.hub.get(NAMESPACE, namespace):
-            session.hub.apply(NAMESPACE, NAMESPACE.new(namespace))
-        # Not a POST, which the API server delays by two seconds while a CRD is new.
-        session.hub.apply(names.TENANT, _new_tenant(key, version, given), manager=_FIELD_MANAGER)
+    if "spec" in existing and not (fresh or is_deleting(existing)):
+        _resume(session, existing, given)
+    else:
+        session.prepare(version)
+        _replace(session, existing, _new_tenant(key, version, given))
     if not session.waits:
         output.say(f"Tenant {name} is on its way. Run this again without --no-wait to finish.")
         return
 
-    tenant = waiting.until_settled(session, names.TENANT, key)
-    state = "ready" if waiting.wanted_replicas(tenant) else "stopped"
+    try:
+        tenant = waiting.until_settled(session, names.TENANT, key)
+    except HangarError:
+        tenant = session.hub.get(names.TENANT, key)
+        if kubeconfig_path and dig(tenant, "status.kubernetesResources.deployment.readyReplicas"):
+            _merge(session, tenant, kubeconfig_path)  # Its old replicas still serve.
+        raise
+    running = waiting.wanted_replicas(tenant)
     output.say(
-        f"Tenant {name} is {state} after {time.monotonic() - began:.1f} s: Kubernetes "
-        f"{tenant['spec']['kubernetes']['version']} at "
-        f"https://{tenant['status']['controlPlaneEndpoint']}."
+        f"Tenant {name} is {'ready' if running else 'stopped'} after "
+        f"{time.monotonic() - began:.1f} s: Kubernetes {tenant['spec']['kubernetes']['version']} "
+        f"at https://{tenant['status']['controlPlaneEndpoint']}."
     )
     if kubeconfig_path:
-        contexts.merge(kubeconfig_path, tenant, session.admin_access(tenant), session.hub.server)
-        output.say(f"The current context in {kubeconfig_path} is {contexts.context_name(key)}.")
-    output.say(f"Try: hangar kubectl {name} -- get namespaces")
+        _merge(session, tenant, kubeconfig_path)
+    next_command = f"kubectl {name} -- get namespaces" if running else f"start {name}"
+    output.say(f"Try: hangar {next_command}")
 
 
 COMMANDS = [create]

@@ -26,7 +26,9 @@ def _await_or_warn(session: Session, kind: Kind, key: str) -> None:
 
 
 @click.command()
-@options.waiting
+@options.embedded_only
+@options.timeout
+@options.no_wait
 def up() -> None:
     """Start the hub, and every tenant that was running."""
     session = Session.of()
@@ -35,7 +37,10 @@ def up() -> None:
     if session.waits:
         with output.progress() as progress:
             lifecycle.wait_for(session.home, [system_workload("hub")], session.deadline, progress)
-        _await_or_warn(session, names.DATASTORE, names.DEFAULT_DATASTORE)
+        if session.hub.get(names.DATASTORE, names.DEFAULT_DATASTORE):
+            _await_or_warn(session, names.DATASTORE, names.DEFAULT_DATASTORE)
+        else:
+            output.say("Warning: DataStore default is gone. `hangar down` and `up` restore it.")
         for tenant in session.tenants():
             if not is_deleting(tenant):
                 _await_or_warn(session, names.TENANT, key_of(tenant))
@@ -46,7 +51,7 @@ def up() -> None:
 
 @click.command()
 @click.option("--purge", is_flag=True, help="Also erase the home, with every tenant's data in it.")
-@options.hub
+@options.embedded_only
 @options.timeout
 def down(purge: bool) -> None:
     """Stop the hub and all tenants. `hangar up` brings them back."""
@@ -65,7 +70,7 @@ def down(purge: bool) -> None:
 
 
 @click.command()
-@options.hub
+@options.embedded_only
 def manager() -> None:
     """Run the controllers in the foreground. `hangar up` does this for you."""
     session = Session.of()

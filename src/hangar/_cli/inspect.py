@@ -98,7 +98,8 @@ def describe(key: str, form: str | None) -> None:
 def _log_files(directory: Path, label: str, component: str | None) -> list[Path]:
     files = sorted(directory.glob("*.log"), key=lambda path: path.stat().st_mtime)
     if not files:
-        raise BadInput(f"{label} has no logs: it has never run here. See `hangar list`.")
+        advice = "Add --system for Hangar's own" if label in _SYSTEM else "See `hangar list`"
+        raise BadInput(f"No tenant {label} has run here, so there are no logs. {advice}.")
     if component is None:
         return files
     components = {path: path.name.partition(".")[0] for path in files}
@@ -114,7 +115,7 @@ def _log_files(directory: Path, label: str, component: str | None) -> list[Path]
 @click.option("--system", is_flag=True, help=f"NAME is one of {', '.join(_SYSTEM)}.")
 @click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last lines of each.")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing what is added.")
-@options.hub
+@options.embedded_only
 def logs(name: str, component: str | None, system: bool, tail: int | None, follow: bool) -> None:
     """Print the logs of a tenant's components. This works with the hub down."""
     session = Session.of()

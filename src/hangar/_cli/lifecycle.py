@@ -8,12 +8,18 @@ from hangar._cli.session import Session
 from hangar._kube.objects import Object, annotations_of, dig, key_of
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import BadInput
+from hangar._support.home import MAX_REPLICAS
 
 
 def running_replicas(tenant: Object) -> int:
     """How many it has, or had before it was stopped."""
     remembered = annotations_of(tenant).get(names.RESUME_REPLICAS_ANNOTATION, "")
     return waiting.wanted_replicas(tenant) or (remembered.isdecimal() and int(remembered)) or 1
+
+
+def check_replicas(session: Session, replicas: int) -> None:
+    if replicas > MAX_REPLICAS and not session.external_hub:
+        raise BadInput(f"--replicas is {replicas}. Ask for at most {MAX_REPLICAS} on one machine.")
 
 
 def _set_replicas(session: Session, tenant: Object, replicas: int) -> None:
@@ -78,6 +84,7 @@ def stop(key: str) -> None:
 def scale(key: str, replicas: int) -> None:
     """Change the number of a tenant's replicas."""
     session = Session.of()
+    check_replicas(session, replicas)
     _set_replicas(session, session.tenant(key), replicas)
     _finish(session, key, replicas, f"has {replicas} replica{'s' * (replicas != 1)}")
 

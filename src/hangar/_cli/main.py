@@ -45,6 +45,7 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
+        output.say("Interrupted. What the hub was already asked for goes on.")
         # Not sys.exit, which would wait for the threads that are downloading.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.raise_signal(signal.SIGINT)

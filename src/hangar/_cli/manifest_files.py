@@ -50,6 +50,8 @@ def _objects(source: str, document: Any) -> Iterator[Document]:
             raise BadInput(f"{source} needs {field}, as text, to be a Kubernetes object. Add it.")
     if not isinstance(dig(document, "metadata.namespace", ""), str):
         raise BadInput(f"{source} has a metadata.namespace that is not text. Put it in quotes.")
+    if not isinstance(dig(document, "metadata.annotations", {}), dict):
+        raise BadInput(f"{source} has metadata.annotations that are not a mapping. Correct them.")
     try:
         resource = json.loads(json.dumps(document, allow_nan=False), object_hook=_without_nulls)
     except (TypeError, ValueError) as error:

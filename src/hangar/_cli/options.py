@@ -69,7 +69,7 @@ def _remember(context: click.Context, parameter: click.Parameter, value: object)
         context.meta[str(parameter.name)] = value
 
 
-def hub(command: Command) -> Command:
+def hub(command: Command, hidden: bool = False) -> Command:
     return click.option(
         "--hub",
         type=click.Path(path_type=Path),
@@ -77,8 +77,14 @@ def hub(command: Command) -> Command:
         metavar="KUBECONFIG",
         expose_value=False,
         callback=_remember,
+        hidden=hidden,
         help="Use this cluster as the hub, not the embedded one. Also HANGAR_HUB.",
     )(command)
+
+
+def embedded_only(command: Command) -> Command:
+    """Takes --hub only so that the command can say why it refuses it."""
+    return hub(command, hidden=True)
 
 
 def timeout(command: Command) -> Command:
@@ -94,14 +100,17 @@ def timeout(command: Command) -> Command:
     )(command)
 
 
-def waiting(command: Command) -> Command:
-    no_wait = click.option(
+def no_wait(command: Command) -> Command:
+    return click.option(
         "--no-wait",
         is_flag=True,
         expose_value=False,
         callback=_remember,
         help="Return once the hub has the change.",
-    )
+    )(command)
+
+
+def waiting(command: Command) -> Command:
     return hub(timeout(no_wait(command)))
 
 

@@ -111,12 +111,11 @@ class Verbs(ABC, Generic[Reply]):
         part: str = "",
         *,
         dry_run: bool = False,
-        manager: str = "",
     ) -> Reply:
         """Server-side apply, to the object or a subresource such as "/status"."""
         path = target(
             kind.path(key_of(resource)) + part,
-            fieldManager=manager or self._field_manager,
+            fieldManager=self._field_manager,
             force="true",
             fieldValidation="Strict",
             dryRun=dry_run and "All",
@@ -125,7 +124,12 @@ class Verbs(ABC, Generic[Reply]):
         return self.send(Request("PATCH", path, body, "application/apply-patch+yaml"))
 
     def patch(self, kind: Kind, key: str, changes: Object, dry_run: bool = False) -> Reply:
-        path = target(kind.path(key), fieldManager=self._field_manager, dryRun=dry_run and "All")
+        path = target(
+            kind.path(key),
+            fieldManager=self._field_manager,
+            fieldValidation="Strict",
+            dryRun=dry_run and "All",
+        )
         body = json.dumps(changes).encode()
         return self.send(Request("PATCH", path, body, "application/merge-patch+json"))
 

@@ -37,7 +37,7 @@ def rollout_obstacle(key: str, workload: WorkloadStatus) -> NotReady | None:
         return Stalled(
             "ComponentFailing",
             f"{failing.name} keeps exiting: {failing.failure} "
-            f"(correct the spec; `hangar logs {key} {failing.name}` has more).",
+            f"(correct its flags; `hangar logs {key} {failing.name}` has more).",
         )
     if workload.rolled_out:
         return None if workload.desired else Waiting(names.STOPPED, "Stopped, with its data kept.")

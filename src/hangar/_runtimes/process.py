@@ -16,13 +16,11 @@ from hangar._supervisor.launch import launch
 from hangar._support import rpc
 from hangar._support.address import Address
 from hangar._support.errors import HangarError, Stalled, Waiting
-from hangar._support.home import Home
+from hangar._support.home import MAX_REPLICAS, Home
 from hangar._toolbox.cache import Cache
 from hangar._workload import Exposure, Workload, WorkloadStatus
 
 log = structlog.get_logger()
-
-MAX_REPLICAS = 16
 
 
 class ProcessRuntime:

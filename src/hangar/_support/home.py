@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 FORMAT = 1
+MAX_REPLICAS = 16
+"""Of one Workload in one home."""
 
 
 def directory_setting(variable: str, platform_default: str) -> Path:

@@ -54,8 +54,11 @@ class Owned:
         self, tenant: Tenant, exposure: Exposure, driver: Driver, account: Account
     ) -> datetime:
         """Returns when the first of them is due for renewal."""
-        cached = {part: self._cached(part) for part in credentials.LEAVES}
-        rotating = [part for part, secret in cached.items() if _wants_rotation(secret)]
+        cached = {
+            part: self._cached(part)
+            for part in (*credentials.LEAVES, credentials.DATASTORE_CONFIG)
+        }
+        rotating = [part for part in credentials.LEAVES if _wants_rotation(cached[part])]
         current = {part: secret_data(cached[part]) for part in cached if part not in rotating}
         # In a thread, as RSA keys take long enough to hold up other tenants.
         leaves = await asyncio.to_thread(
@@ -69,8 +72,7 @@ class Owned:
             "DB_PASSWORD": b"",
         }
         await together(
-            self._write_secret(part, data, rotated=part in rotating)
-            for part, data in leaves.wanted.items()
+            self._write_secret(part, cached[part], data) for part, data in leaves.wanted.items()
         )
         for part, why in (leaves.reissued | dict.fromkeys(rotating, "it was asked for")).items():
             message = f"Issued the certificate in Secret {self._key}-{part} again: {why}."
@@ -80,7 +82,7 @@ class Owned:
     async def ensure_kubeadm_config(self, data: Mapping[str, str]) -> str:
         informer = self._context.config_maps
         wanted = self._new(informer, KUBEADM_CONFIG, data=data)
-        await self._write(informer, wanted)
+        await self._write(informer, informer.get(key_of(wanted)), wanted)
         return str(wanted["metadata"]["name"])
 
     async def delete_all(self) -> None:
@@ -130,17 +132,20 @@ class Owned:
         metadata = {"labels": labels, "ownerReferences": [owner]}
         return informer.kind.new(f"{self._key}-{part}", metadata, **fields)
 
-    async def _write(self, informer: Informer, wanted: Object) -> None:
-        if not includes(informer.get(key_of(wanted)), wanted):
+    async def _write(self, informer: Informer, seen: Object, wanted: Object) -> None:
+        """`wanted` was planned from `seen`, and must not overwrite a change made since."""
+        if not includes(seen, wanted):
+            if seen:
+                wanted["metadata"]["resourceVersion"] = seen["metadata"]["resourceVersion"]
             informer.remember(await self._context.hub.apply(informer.kind, wanted))
 
-    async def _write_secret(self, part: str, data: Data, *, rotated: bool) -> None:
+    async def _write_secret(self, part: str, seen: Object, data: Data) -> None:
         wanted = self._new(self._context.secrets, part, data=encode_data(data))
-        stamp = annotations_of(self._cached(part)).get(names.ROTATE_ANNOTATION)
-        if rotated or stamp:
-            stamp = clock.timestamp(clock.now()) if rotated else stamp
+        stamp = annotations_of(seen).get(names.ROTATE_ANNOTATION)
+        if stamp is not None:
+            stamp = stamp or clock.timestamp(clock.now())
             wanted["metadata"]["annotations"] = {names.ROTATE_ANNOTATION: stamp}
-        await self._write(self._context.secrets, wanted)
+        await self._write(self._context.secrets, seen, wanted)
         self.secrets[part] = data
 
     async def _ensure_root(self, tenant: Tenant, part: str) -> None:

@@ -1,0 +1,36 @@
+"""The three-way merge of `kubectl apply`, so that it and `hangar apply` can take turns.
+
+Server-side apply would leave what the other has set, and turns an object into null when its last
+field is removed.
+"""
+
+import json
+
+from hangar._kube.objects import Object, annotations_of
+
+LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def _with_annotations(resource: Object, annotations: dict[str, str]) -> Object:
+    return resource | {"metadata": resource["metadata"] | {"annotations": annotations}}
+
+
+def _with_removals(last: object, wanted: Object) -> Object:
+    if not isinstance(last, dict):
+        return wanted
+    return dict.fromkeys(last) | {
+        name: _with_removals(last.get(name), value) if isinstance(value, dict) else value
+        for name, value in wanted.items()
+    }
+
+
+def patch_for(current: Object, wanted: Object) -> Object:
+    """A merge patch that sets `wanted`, and removes what only the last applied manifest had."""
+    annotations = annotations_of(wanted)
+    annotations.pop(LAST_APPLIED, None)
+    record = json.dumps(_with_annotations(wanted, annotations), sort_keys=True)
+    try:
+        last = json.loads(annotations_of(current).get(LAST_APPLIED, "{}"))
+    except ValueError:
+        last = {}
+    return _with_removals(last, _with_annotations(wanted, annotations | {LAST_APPLIED: record}))
