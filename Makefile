@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e lint bench constraints
+.PHONY: demo test e2e test-nodes lint bench constraints
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -21,6 +22,11 @@ test: $(INSTALLED)
 e2e: $(INSTALLED)
 	tests/e2e/install-packages
 	$(BIN)/pytest tests/e2e $(ARGS)
+
+# As root, which must leave no files of its own in the checkout.
+test-nodes: $(INSTALLED)
+	tests/e2e/install-packages
+	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider tests/nodes $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -105,6 +105,8 @@ class Workload(_Value, frozen=True):
     replicas: int = 1
     strategy: Literal["surge", "recreate"] = "surge"
     """Volumes belong to the Workload and outlive it, so one that has any needs "recreate"."""
+    also_at: str | None = None
+    """Another address of this machine for the endpoint's port. It may come and go."""
     stop_order: int = 0
     """When everything stops, lower numbers stop first."""
     cluster_options: dict[str, Any] = {}

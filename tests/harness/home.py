@@ -29,6 +29,7 @@ class Hangar:
         self.home = directory / "home"
         self.kubeconfig = directory / "kubeconfig"
         self.program = Path(sys.executable).with_name("hangar")
+        self.prefix = []
         self._tools = {}
         self.env = os.environ | {
             "HANGAR_HOME": str(self.home),
@@ -40,7 +41,7 @@ class Hangar:
 
     def start(self, *arguments):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = [self.program, *map(str, arguments)]
+        command = [*self.prefix, self.program, *map(str, arguments)]
         return subprocess.Popen(command, env=self.env, cwd=self.directory, text=True, **pipes)
 
     def __call__(self, *arguments, status=0, input=None):

@@ -77,11 +77,11 @@ def test_schema_and_driver_are_immutable(hangar):
 
 def test_kubectl_applies_lists_and_scales(hangar):
     manifest = tenant_manifest("scaled", deployment={"tolerations": [{"operator": "Exists"}]})
-    manifest["spec"]["addons"] = {"coreDNS": {}}
+    manifest["spec"]["addons"] = {"konnectivity": {}}
     assert hangar.hub_kubectl("apply", "-f", "-", input=json.dumps(manifest)).returncode == 0
     hangar.until("scaled", "Stopped")
     ignored = condition_of(hangar.tenant("scaled"), "FullyApplied")["message"]
-    assert "deployment.tolerations" in ignored and "spec.addons.coreDNS" in ignored
+    assert "deployment.tolerations" in ignored and "spec.addons.konnectivity" in ignored
 
     header, row = hangar.hub_kubectl("get", "tcp", "demo").stdout.splitlines()
     columns = (

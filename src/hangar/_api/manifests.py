@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from hangar._api import names
 from hangar._api.datastore import DataStore
 from hangar._api.kubeconfig_generator import KubeconfigGenerator
+from hangar._api.node_set import NodeSet
 from hangar._api.schema import Model, openapi
 from hangar._api.tenant import TenantControlPlane
 from hangar._kube import objects
@@ -47,7 +48,7 @@ def _crd(
             "kind": kind.name,
             "plural": kind.plural,
             "singular": kind.name.lower(),
-            "categories": ["kamaji"],
+            "categories": ["kamaji" if group == names.KAMAJI else "hangar"],
             **({"shortNames": list(short_names)} if short_names else {}),
         },
         "versions": [served],
@@ -84,6 +85,22 @@ def crds() -> list[Object]:
             columns={"Driver": ("string", ".spec.driver"), "Ready": ("boolean", ".status.ready")},
         ),
         _crd(names.KUBECONFIG_GENERATOR, KubeconfigGenerator, short_names=["kc"]),
+        _crd(
+            names.NODE_SET,
+            NodeSet,
+            columns={
+                "Desired": ("integer", ".spec.replicas"),
+                "Ready": ("integer", ".status.readyReplicas"),
+                "Status": ("string", '.status.conditions[?(@.type=="Ready")].reason'),
+                "Subnet": ("string", ".status.subnet"),
+            },
+            subresources={
+                "scale": {
+                    "specReplicasPath": ".spec.replicas",
+                    "statusReplicasPath": ".status.replicas",
+                }
+            },
+        ),
     ]
 
 
@@ -96,6 +113,8 @@ def rbac() -> list[Object]:
     rules = [
         rule(names.KAMAJI, kinds, *read, "patch"),
         rule(names.KAMAJI, [f"{kind}/status" for kind in kinds], "patch"),
+        rule(names.HANGAR, [names.NODE_SET.plural], *read, "patch", "delete"),
+        rule(names.HANGAR, [f"{names.NODE_SET.plural}/status"], "patch"),
         rule("", ["secrets", "configmaps"], *read, "create", "patch", "delete"),
         rule("", ["events"], "create"),
     ]

@@ -9,6 +9,10 @@ KUBECONFIG_GENERATOR = Kind(
     f"{KAMAJI}/v1alpha1", "KubeconfigGenerator", "kubeconfiggenerators", namespaced=False
 )
 
+HANGAR = "kubehangar.io"
+NODE_SET = Kind(f"{HANGAR}/v1alpha1", "NodeSet", "nodesets")
+MAX_NODES = 32
+
 SYSTEM_NAMESPACE = "hangar-system"
 DEFAULT_DATASTORE = "default"
 TENANT_NAME = "[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
@@ -20,6 +24,7 @@ LIFECYCLE_LABEL = f"{KAMAJI}/certificate_lifecycle_controller"
 
 TENANT_FINALIZER = f"finalizer.{KAMAJI}"
 DATASTORE_FINALIZER = f"{KAMAJI}/TenantControlPlane"
+NODE_SET_FINALIZER = f"{HANGAR}/nodes"
 
 ROTATE_ANNOTATION = f"certs.{KAMAJI}/rotate"
 KEEP_DATA_ANNOTATION = "kubehangar.io/keep-data"
@@ -31,8 +36,6 @@ STALLED = "Stalled"
 FULLY_APPLIED = "FullyApplied"
 ISOLATED = "Isolated"
 STOPPED = "Stopped"
-
-BOOTSTRAP_GROUP = "system:bootstrappers:kubeadm:default-node-token"
 
 
 def keeps_data(tenant: Object) -> bool:

@@ -30,7 +30,8 @@ _DefaultAdmission = Literal[
     "TaintNodesByCondition",
     "ValidatingAdmissionWebhook",
 ]
-_OptionalAdmission = Literal[
+DEFAULT_ADMISSION = get_args(_DefaultAdmission)
+OptionalAdmission = Literal[
     "AlwaysAdmit",
     "AlwaysDeny",
     "AlwaysPullImages",
@@ -89,8 +90,8 @@ class Kubernetes(Model):
         ),
     )
     kubelet: Kubelet
-    admission_controllers: list[Literal[_DefaultAdmission, _OptionalAdmission]] = Field(
-        list(get_args(_DefaultAdmission)), description="NodeRestriction is always added."
+    admission_controllers: list[Literal[_DefaultAdmission, OptionalAdmission]] = Field(
+        list(DEFAULT_ADMISSION), description="NodeRestriction is always added."
     )
 
 

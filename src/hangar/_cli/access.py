@@ -1,21 +1,19 @@
 """hangar kubeconfig, kubectl and join-command."""
 
 import os
-import secrets
 import shlex
 import signal
-import string
 import time
 from datetime import timedelta
 
 import click
 
-from hangar._api import names
 from hangar._cli import contexts, options, output, waiting
 from hangar._cli.session import FIELD_MANAGER, Session
+from hangar._kube import bootstrap_token
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import CONFIG_MAP, SECRET, Object, dig, key_of
-from hangar._support import clock, yamltext
+from hangar._kube.objects import CONFIG_MAP, SECRET, Object, dig
+from hangar._support import yamltext
 from hangar._support.errors import HangarError, TimedOut
 from hangar._support.files import memory_file
 
@@ -61,15 +59,10 @@ def kubectl(key: str, arguments: tuple[str, ...]) -> None:
         os.execve(program, [str(program), *arguments], os.environ | {"KUBECONFIG": path})
 
 
-def _random(length: int) -> str:
-    return "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(length))
-
-
-def _await_signature(session: Session, client: BlockingClient, token_id: str) -> None:
-    """kubeadm trusts cluster-info only once the controller-manager has signed it for the token."""
+def _await_signature(session: Session, client: BlockingClient, token: str) -> None:
     while time.monotonic() < session.deadline:
         for info in client.follow(CONFIG_MAP, "kube-public/cluster-info"):
-            if dig(info, f"data.jws-kubeconfig-{token_id}"):
+            if bootstrap_token.has_signed(info, token):
                 return
     raise TimedOut(
         "The tenant's controller-manager has not signed cluster-info. "
@@ -99,29 +92,19 @@ def join_command(key: str, ttl: float) -> None:
     tenant = _running_tenant(session, key)
     access = session.admin_access(tenant)
     client = BlockingClient(access, FIELD_MANAGER)
-    token_id, token_secret = _random(6), _random(16)
-    token = SECRET.new(
-        f"kube-system/bootstrap-token-{token_id}",
-        type="bootstrap.kubernetes.io/token",
-        stringData={
-            "description": f"Made by `hangar join-command {options.short(key_of(tenant))}`.",
-            "token-id": token_id,
-            "token-secret": token_secret,
-            "expiration": clock.timestamp(clock.now() + timedelta(seconds=ttl)),
-            "usage-bootstrap-authentication": "true",
-            "usage-bootstrap-signing": "true",
-            "auth-extra-groups": names.BOOTSTRAP_GROUP,
-        },
+    token, description = (
+        bootstrap_token.generate(),
+        f"Made by `hangar join-command {options.short(key)}`.",
     )
-    client.create(SECRET, token)
-    _await_signature(session, client, token_id)
+    client.create(SECRET, bootstrap_token.secret(token, timedelta(seconds=ttl), description))
+    _await_signature(session, client, token)
     endpoint = session.admin_access(tenant, for_nodes=True).server.removeprefix("https://")
     if endpoint.startswith(("127.", "[::1]")):
         output.say(
             f"Warning: only this machine reaches {endpoint}. For other machines, set "
             "spec.networkProfile.address."
         )
-    arguments = ["--token", f"{token_id}.{token_secret}"]
+    arguments = ["--token", token]
     arguments += ["--discovery-token-ca-cert-hash", public_key_hash(access.ca)]
     click.echo(shlex.join(["kubeadm", "join", endpoint, *arguments]))
 

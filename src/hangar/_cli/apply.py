@@ -15,7 +15,7 @@ from hangar._kube.verbs import ApiError, Request
 from hangar._support.errors import BadInput, HangarError
 from hangar._toolbox import catalog
 
-_AWAITED = (names.DATASTORE, names.TENANT, names.KUBECONFIG_GENERATOR)
+_AWAITED = (names.DATASTORE, names.NODE_SET, names.TENANT, names.KUBECONFIG_GENERATOR)
 
 
 class _Item(NamedTuple):
@@ -75,8 +75,7 @@ def _check(session: Session, item: _Item, new_namespaces: set[str]) -> None:
     try:
         _send(session, item.kind, resource, dry_run=True)
     except ApiError as error:
-        # A value of the wrong type gets a 500.
-        if error.code not in (400, 404, 413, 422) and "typed patch" not in str(error):
+        if not (error.is_refusal or error.code == 404):
             raise
         cause = re.sub(r"^failed to create typed patch object \(.*?\): ", "", error.causes)
         # The value comes in Go's notation, and may be a Secret's.
@@ -87,6 +86,15 @@ def _check(session: Session, item: _Item, new_namespaces: set[str]) -> None:
         raise BadInput(
             f"{item.source}: {item} is refused: {cause}. Nothing was applied; correct it."
         ) from error
+
+
+def _await(session: Session, item: _Item) -> Object:
+    key = key_of(item.resource)
+    if item.kind != names.NODE_SET:
+        return waiting.until_settled(session, item.kind, key)
+    if not session.hub.get(names.TENANT, key):
+        raise HangarError(f"{item} has no TenantControlPlane of that name. Apply one.")
+    return waiting.until_settled(session, names.TENANT, key)
 
 
 @click.command()
@@ -115,6 +123,10 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
         tenants = [item.resource for item in items if item.kind == names.TENANT]
         versions = {dig(t, "spec.kubernetes.version") for t in tenants} - {None}
         session.prepare(*(catalog.parse_version(v, catalog.KUBERNETES) for v in versions))
+        applied = {key_of(tenant): tenant for tenant in tenants if "spec" in tenant}
+        for item in items:
+            if item.kind == names.NODE_SET and not session.external_hub:
+                session.prepare_nodes(applied.get(key_of(item.resource)))
     for item in items:
         if not dry_run:
             _send(session, item.kind, item.resource, dry_run=False)
@@ -126,8 +138,10 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
     for item in items:
         if item.kind in _AWAITED:
             try:
-                settled = waiting.until_settled(session, item.kind, key_of(item.resource))
-                stopped = item.kind == names.TENANT and not waiting.wanted_replicas(settled)
+                settled = _await(session, item)
+                stopped = settled["kind"] == names.TENANT.name and not waiting.wanted_replicas(
+                    settled
+                )
                 output.say(f"{item} is {'stopped' if stopped else 'ready'}.")
             except HangarError as error:
                 failures.append(error)

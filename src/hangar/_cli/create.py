@@ -9,13 +9,24 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._cli import contexts, lifecycle, options, output, waiting
+from hangar._cli import contexts, lifecycle, nodes, options, output, waiting
+from hangar._cli.blueprint import EXTRA_ARGS, Blueprint
 from hangar._cli.session import Session
-from hangar._kube.objects import NAMESPACE, Object, annotations_of, dig, is_deleting, key_of
+from hangar._helper import needs
+from hangar._kube.objects import (
+    NAMESPACE,
+    Kind,
+    Object,
+    annotations_of,
+    dig,
+    includes,
+    is_deleting,
+    key_of,
+)
+from hangar._kube.verbs import ApiError
 from hangar._support.errors import BadInput, HangarError
 from hangar._toolbox import catalog
 
-_EXTRA_ARGS = "spec.controlPlane.deployment.extraArgs"
 _GATE = r"[A-Za-z][A-Za-z0-9:]*=(?i:true|false)"
 _API_SWITCH = r"[A-Za-z0-9./-]+(=(?i:true|false))?"
 
@@ -31,30 +42,11 @@ def _pairs(pattern: str, example: str) -> Any:
     return check
 
 
-def _new_tenant(key: str, version: str, given: Object) -> Object:
-    extra_args: dict[str, list[str]] = {}
-    if gates := given["feature_gates"]:
-        for component in ("apiServer", "controllerManager", "scheduler"):
-            extra_args[component] = [f"--feature-gates={gates}"]
-    if apis := given["runtime_config"]:
-        extra_args.setdefault("apiServer", []).append(f"--runtime-config={apis}")
-    deployment: Object = {"replicas": 1 if given["replicas"] is None else given["replicas"]}
-    spec: Object = {
-        "controlPlane": {
-            "deployment": deployment | ({"extraArgs": extra_args} if extra_args else {}),
-            "service": {"serviceType": "ClusterIP"},
-        },
-        "kubernetes": {"version": f"v{version}", "kubelet": {}},
-        "dataStore": given["datastore"] or names.DEFAULT_DATASTORE,
-    }
-    algorithm = given["key_algorithm"]
-    metadata = {"annotations": {names.KEY_ALGORITHM_ANNOTATION: algorithm}} if algorithm else {}
-    return names.TENANT.new(key, metadata, spec=spec)
+def _differences(tenant: Object, node_set: Object, blueprint: Blueprint) -> Iterator[str]:
+    given = blueprint.given
 
-
-def _differences(tenant: Object, given: Object) -> Iterator[str]:
     def flag(name: str) -> str:
-        prefix, args = f"--{name}=", dig(tenant, f"{_EXTRA_ARGS}.apiServer", [])
+        prefix, args = f"--{name}=", dig(tenant, f"spec.{EXTRA_ARGS}.apiServer", [])
         return ",".join(arg.removeprefix(prefix) for arg in args if arg.startswith(prefix))
 
     version = tenant["spec"]["kubernetes"]["version"].removeprefix("v")
@@ -66,6 +58,7 @@ def _differences(tenant: Object, given: Object) -> Iterator[str]:
         "replicas": lifecycle.running_replicas(tenant)
         if given["replicas"]
         else waiting.wanted_replicas(tenant),
+        "nodes": nodes.count(node_set),
         "datastore": dig(tenant, "spec.dataStore", names.DEFAULT_DATASTORE),
         "feature_gates": flag("feature-gates"),
         "runtime_config": flag("runtime-config"),
@@ -75,6 +68,15 @@ def _differences(tenant: Object, given: Object) -> Iterator[str]:
         asked = given[name]
         if asked is not None and set(str(asked).split(",")) != set(str(value).split(",")):
             yield f"--{name.replace('_', '-')} is {value or 'not set'}, not {asked}"
+    if blueprint.tenant_settings:
+        wanted = blueprint.tenant(key_of(tenant), version)["spec"]
+        settings = {path: dig(wanted, path) for path in (EXTRA_ARGS, "networkProfile", "addons")}
+        for path, value in settings.items():
+            if value and not includes(dig(tenant["spec"], path), value):
+                yield f"spec.{path} is not as in the file"
+        for name, value in blueprint.node_settings.items():
+            if not includes(dig(node_set, f"spec.{name}"), value):
+                yield f"the NodeSet's spec.{name} is not as in the file"
 
 
 def _check_datastore(session: Session, name: str) -> None:
@@ -85,28 +87,71 @@ def _check_datastore(session: Session, name: str) -> None:
         )
 
 
-def _resume(session: Session, tenant: Object, given: Object) -> None:
-    if differences := "; ".join(_differences(tenant, given)):
+def _resume(session: Session, tenant: Object, blueprint: Blueprint) -> None:
+    node_set = session.node_set(key_of(tenant))
+    if differences := "; ".join(_differences(tenant, node_set, blueprint)):
         output.say(
             f"Warning: tenant {options.short(key_of(tenant))} exists, and keeps its settings: "
             f"{differences}. Change them with `hangar upgrade`, `scale` or `apply`, or use "
             "--fresh to delete and recreate it."
         )
-    if given["replicas"] != 0:
+    if node_set or not blueprint.given["nodes"]:
+        nodes.update(session, tenant, blueprint.given | {"nodes": None})
+    if blueprint.given["replicas"] != 0:
         lifecycle.resume(session, tenant)
 
 
-def _replace(session: Session, existing: Object, tenant: Object) -> None:
-    namespace = tenant["metadata"]["namespace"]
-    if existing:
-        # Before the old one goes, know that the hub takes the new one.
-        trial = tenant | {"metadata": tenant["metadata"] | {"name": "hangar-dry-run"}}
-        session.hub.apply(names.TENANT, trial, dry_run=True)
-        lifecycle.delete_and_wait(session, existing)
+def _try_out(session: Session, kind: Kind, spec: Object) -> None:
+    try:
+        session.hub.apply(kind, kind.new("default/hangar-dry-run", spec=spec), dry_run=True)
+    except ApiError as error:
+        if not error.is_refusal:
+            raise
+        raise BadInput(
+            f"The {kind.name} for these settings is refused: {error.causes}. Correct them."
+        ) from error
+
+
+def _replace(
+    session: Session, existing: Object, tenant: Object, node_spec: Object, fresh: bool
+) -> None:
+    key, namespace = key_of(tenant), tenant["metadata"]["namespace"]
+    old_nodes = session.node_set(key)
+    if dig(old_nodes, "status.subnet") and not (existing or fresh or is_deleting(old_nodes)):
+        raise BadInput(
+            f"An earlier tenant {options.short(key)} left its nodes' disks. To use them, apply a "
+            "TenantControlPlane of that name; to erase them, add --fresh."
+        )
+    # Before anything is deleted or made, know that the rest will work.
+    if existing or node_spec:
+        _try_out(session, names.TENANT, tenant["spec"])
+    if node_spec:
+        _try_out(session, names.NODE_SET, node_spec)
+        session.prepare_nodes(tenant)
+    if existing or old_nodes:
+        lifecycle.remove(session, existing, old_nodes)
+        if node_spec:
+            session.prepare_nodes(tenant)  # The helper leaves with the last cluster.
     elif not session.hub.get(NAMESPACE, namespace):
         session.hub.apply(NAMESPACE, NAMESPACE.new(namespace))
+    if node_spec:
+        nodes.create(session, key, node_spec)  # First, or the control plane would start twice.
     # Not a POST, which the API server delays by two seconds while a CRD is new.
     session.hub.apply(names.TENANT, tenant)
+
+
+def _read(config: str | None, key: str | None, given: Object) -> tuple[str, Blueprint]:
+    file = None
+    if config is not None:
+        from hangar._cli.kind.translation import Translation
+
+        file = Translation(config)
+        for field in file.unhonoured:
+            output.say(f"Warning: {file.source}: not honoured: {field}.")
+        key = key or (file.name and options.tenant_key(file.name))
+    if not key:
+        raise click.UsageError("Missing argument 'NAME'.")
+    return key, Blueprint(given, file)
 
 
 def _merge(session: Session, tenant: Object, path: Path) -> None:
@@ -117,7 +162,7 @@ def _merge(session: Session, tenant: Object, path: Path) -> None:
 
 
 @click.command()
-@options.tenant()
+@options.tenant(required=False)
 @click.option(
     "--kubernetes-version",
     metavar="V",
@@ -144,12 +189,23 @@ def _merge(session: Session, tenant: Object, path: Path) -> None:
     type=click.Choice(["ECDSA-P256", "RSA-2048", "RSA-3072", "RSA-4096"]),
     help="For its certificates. The default is ECDSA-P256.",
 )
+@nodes.node_options
+@click.option(
+    "--config",
+    type=click.Path(allow_dash=True),
+    metavar="KIND.yaml",
+    help="One of kind's cluster files. It may give the NAME.",
+)
 @click.option("--fresh", is_flag=True, help="First delete the tenant and its data, if it exists.")
 @click.option("--no-merge", is_flag=True, help="Leave your kubeconfig alone.")
 @options.waiting
-def create(key: str, fresh: bool, no_merge: bool, **given: Any) -> None:
+def create(key: str | None, config: str | None, fresh: bool, no_merge: bool, **given: Any) -> None:
     """Create a cluster, or resume the one of that name."""
-    began, session, name = time.monotonic(), Session.of(), options.short(key)
+    began, session = time.monotonic(), Session.of()
+    key, blueprint = _read(config, key, given)
+    name, given = options.short(key), blueprint.given
+    if given["nodes"] and not session.external_hub:
+        needs.check()
     kubeconfig_path = None if no_merge or not session.waits else contexts.target()
     lifecycle.check_replicas(session, given["replicas"] or 0)
     version = session.resolve("kube-apiserver", given["kubernetes_version"])
@@ -160,10 +216,11 @@ def create(key: str, fresh: bool, no_merge: bool, **given: Any) -> None:
 
     existing = session.hub.get(names.TENANT, key)
     if "spec" in existing and not (fresh or is_deleting(existing)):
-        _resume(session, existing, given)
+        _resume(session, existing, blueprint)
     else:
+        node_spec = blueprint.node_set_spec()
         session.prepare(version)
-        _replace(session, existing, _new_tenant(key, version, given))
+        _replace(session, existing, blueprint.tenant(key, version), node_spec, fresh)
     if not session.waits:
         output.say(f"Tenant {name} is on its way. Run this again without --no-wait to finish.")
         return
@@ -183,7 +240,8 @@ def create(key: str, fresh: bool, no_merge: bool, **given: Any) -> None:
     )
     if kubeconfig_path:
         _merge(session, tenant, kubeconfig_path)
-    next_command = f"kubectl {name} -- get namespaces" if running else f"start {name}"
+    listing = "nodes" if given["nodes"] else "namespaces"
+    next_command = f"kubectl {name} -- get {listing}" if running else f"start {name}"
     output.say(f"Try: hangar {next_command}")
 
 

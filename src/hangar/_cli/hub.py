@@ -2,23 +2,27 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import click
 
 from hangar._api import names
-from hangar._cli import contexts, options, output, waiting
+from hangar._cli import contexts, nodes, options, output, waiting
 from hangar._cli.session import Session
 from hangar._embedded import lifecycle, manifest
-from hangar._kube.objects import Kind, is_deleting, key_of
+from hangar._helper import launch as helper
+from hangar._kube.objects import is_deleting, key_of
 from hangar._support import yamltext
 from hangar._support.errors import HangarError, TimedOut
 from hangar._support.files import locked
 from hangar._support.home import system_workload
 
 
-def _await_or_warn(session: Session, kind: Kind, key: str) -> None:
+@contextmanager
+def _only_warning() -> Iterator[None]:
     try:
-        waiting.until_settled(session, kind, key)
+        yield
     except TimedOut:
         raise
     except HangarError as error:
@@ -34,16 +38,22 @@ def up() -> None:
     session = Session.of()
     session.require_embedded("up")
     session.prepare(force=True)
+    with_nodes = {key for key, node_set in session.node_sets().items() if nodes.count(node_set)}
+    if any(key_of(t) in with_nodes and waiting.wanted_replicas(t) for t in session.tenants()):
+        with _only_warning():
+            session.prepare_nodes()
     if session.waits:
         with output.progress() as progress:
             lifecycle.wait_for(session.home, [system_workload("hub")], session.deadline, progress)
         if session.hub.get(names.DATASTORE, names.DEFAULT_DATASTORE):
-            _await_or_warn(session, names.DATASTORE, names.DEFAULT_DATASTORE)
+            with _only_warning():
+                waiting.until_settled(session, names.DATASTORE, names.DEFAULT_DATASTORE)
         else:
             output.say("Warning: DataStore default is gone. `hangar down` and `up` restore it.")
         for tenant in session.tenants():
             if not is_deleting(tenant):
-                _await_or_warn(session, names.TENANT, key_of(tenant))
+                with _only_warning():
+                    waiting.until_settled(session, names.TENANT, key_of(tenant))
     output.say(
         f"The hub is up at {session.hub.server}. `hangar kubeconfig` prints its kubeconfig."
     )
@@ -61,6 +71,7 @@ def down(purge: bool) -> None:
     if stored is None:
         output.say(f"There is no hub in {session.home.root}.")
         return
+    helper.prepare_to_shut_down(session.home, purge=purge)
     with output.progress() as progress:
         progress("Stopping the tenants and the hub.")
         lifecycle.stop(session.home, session.deadline, purge=purge)

@@ -8,32 +8,36 @@ from pathlib import Path
 import click
 
 from hangar._api import names
-from hangar._cli import options, output, waiting
+from hangar._cli import nodes, options, output, waiting
 from hangar._cli.session import Session
 from hangar._kube.objects import EVENT, Object, condition_of, dig, is_deleting, is_true, key_of
 from hangar._support.errors import BadInput
 from hangar._support.home import system_workload
 
 _OBSERVED = "status.kubernetesResources"
-_SYSTEM = ["hub", "manager", "gateway", "datastore", "supervisor"]
+_SYSTEM = ["hub", "manager", "gateway", "datastore", "supervisor", "nodes"]
 
 
-def _state(tenant: Object) -> str:
+def _state(tenant: Object, node_set: Object) -> str:
     phase = dig(tenant, f"{_OBSERVED}.version.status", "Provisioning")
     if is_deleting(tenant):
         return "Deleting"
     if phase == "Sleeping":
         return names.STOPPED
-    return str(condition_of(tenant, names.STALLED).get("reason", phase))
+    stalled = condition_of(tenant, names.STALLED) or condition_of(node_set, names.STALLED)
+    return str(stalled.get("reason", phase))
 
 
-def _overview(tenant: Object) -> dict[str, str]:
+def _overview(tenant: Object, node_set: Object) -> dict[str, str]:
     ready = dig(tenant, f"{_OBSERVED}.deployment.readyReplicas", 0)
     return {
         "Name": options.short(key_of(tenant)),
         "Version": dig(tenant, "spec.kubernetes.version", "-"),
-        "Status": _state(tenant),
+        "Status": _state(tenant, node_set),
         "Replicas": f"{ready}/{waiting.wanted_replicas(tenant)}",
+        "Nodes": f"{dig(node_set, 'status.readyReplicas', 0)}/{nodes.count(node_set)}"
+        if node_set
+        else "-",
         "Endpoint": dig(tenant, "status.controlPlaneEndpoint", "-"),
         "Datastore": dig(tenant, "status.storage.dataStoreName", "-"),
         "Age": output.age(tenant["metadata"]["creationTimestamp"]),
@@ -50,14 +54,32 @@ def _for_printing(resource: Object) -> Object:
 @options.hub
 def list_tenants(form: str | None) -> None:
     """List the tenants."""
-    tenants = Session.of().tenants()
+    session = Session.of()
+    tenants = session.tenants()
     if form:
         items = [_for_printing(tenant) for tenant in tenants]
         output.show_data({"apiVersion": "v1", "kind": "List", "items": items}, form)
-    elif rows := [_overview(tenant) for tenant in tenants]:
+    elif tenants:
+        node_sets = session.node_sets()
+        rows = [_overview(tenant, node_sets.get(key_of(tenant), {})) for tenant in tenants]
         output.show_table([[name.upper() for name in rows[0]], *(list(r.values()) for r in rows)])
     else:
         output.say("There are no tenants. Make one with `hangar create NAME`.")
+
+
+def _show_nodes(node_set: Object) -> None:
+    output.show(f"\nNodes: {condition_of(node_set, names.READY).get('message', '')}")
+    settings: list[Object] = [*dig(node_set, "spec.nodes", []), *[{}] * names.MAX_NODES]
+    mapping = "{hostAddress}:{hostPort}->{nodePort}/{protocol}"
+    rows = [
+        (
+            *(node["name"], "Ready" if node["ready"] else "NotReady"),
+            *(node.get("version", "-"), node["address"]),
+            " ".join(mapping.format_map(port) for port in own.get("ports", [])),
+        )
+        for node, own in zip(dig(node_set, "status.nodes", []), settings, strict=False)
+    ]
+    output.show_table(rows, "  ")
 
 
 @click.command()
@@ -71,7 +93,8 @@ def describe(key: str, form: str | None) -> None:
     if form:
         output.show_data(_for_printing(tenant), form)
         return
-    facts = _overview(tenant) | {
+    node_set = session.node_set(key)
+    facts = _overview(tenant, node_set) | {
         "Installed version": dig(tenant, f"{_OBSERVED}.version.version", "-"),
         "Schema": dig(tenant, "status.storage.setup.schema", "-"),
     }
@@ -83,6 +106,9 @@ def describe(key: str, form: str | None) -> None:
     output.show("\nConditions:")
     conditions = dig(tenant, "status.conditions", [])
     output.show_table([[c[f] for f in ("type", "status", "message")] for c in conditions], "  ")
+
+    if node_set:
+        _show_nodes(node_set)
 
     output.show("\nEvents:")
     selector = f"involvedObject.uid={tenant['metadata']['uid']}"

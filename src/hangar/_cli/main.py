@@ -5,7 +5,18 @@ import sys
 import click
 
 from hangar import __version__
-from hangar._cli import access, apply, create, hub, inspect, lifecycle, options, output, tools
+from hangar._cli import (
+    access,
+    apply,
+    create,
+    hub,
+    inspect,
+    lifecycle,
+    load,
+    options,
+    output,
+    tools,
+)
 from hangar._support.errors import HangarError
 
 
@@ -33,7 +44,7 @@ def completion(shell: str) -> None:
     click.echo(completer(hangar, {}, "hangar", "_HANGAR_COMPLETE").source())
 
 
-for _module in (access, apply, create, hub, inspect, lifecycle, tools):
+for _module in (access, apply, create, hub, inspect, lifecycle, load, tools):
     for _command in _module.COMMANDS:
         hangar.add_command(_command)
 

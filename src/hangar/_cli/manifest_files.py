@@ -18,7 +18,7 @@ class Document(NamedTuple):
     resource: Object
 
 
-def _contents(argument: str) -> Iterator[tuple[str, bytes]]:
+def contents(argument: str) -> Iterator[tuple[str, bytes]]:
     limit = yamltext.MAX_BYTES + 1
     if argument == "-":
         yield "standard input", sys.stdin.buffer.read(limit)
@@ -40,6 +40,15 @@ def _without_nulls(mapping: Object) -> Object:
     return mapping if "op" in mapping else {k: v for k, v in mapping.items() if v is not None}
 
 
+def as_json(source: str, document: object) -> Any:
+    try:
+        return json.loads(json.dumps(document, allow_nan=False), object_hook=_without_nulls)
+    except (TypeError, ValueError) as error:
+        raise BadInput(
+            f"{source} has a value that JSON cannot hold: {error}. Quote it."
+        ) from error
+
+
 def _objects(source: str, document: Any) -> Iterator[Document]:
     if str(dig(document, "kind")).endswith("List") and isinstance(document.get("items"), list):
         for number, item in enumerate(document["items"], 1):
@@ -52,12 +61,7 @@ def _objects(source: str, document: Any) -> Iterator[Document]:
         raise BadInput(f"{source} has a metadata.namespace that is not text. Put it in quotes.")
     if not isinstance(dig(document, "metadata.annotations", {}), dict):
         raise BadInput(f"{source} has metadata.annotations that are not a mapping. Correct them.")
-    try:
-        resource = json.loads(json.dumps(document, allow_nan=False), object_hook=_without_nulls)
-    except (TypeError, ValueError) as error:
-        raise BadInput(
-            f"{source} has a value that JSON cannot hold: {error}. Quote it."
-        ) from error
+    resource = as_json(source, document)
     # An export from a cluster has these, and they would make applying it elsewhere fail.
     for field in ("managedFields", "resourceVersion", "uid", "creationTimestamp"):
         resource["metadata"].pop(field, None)
@@ -68,7 +72,7 @@ def read(arguments: Sequence[str]) -> list[Document]:
     """Each argument is a file, a directory of them, or - for standard input."""
     documents: list[Document] = []
     for argument in arguments:
-        for name, content in _contents(argument):
+        for name, content in contents(argument):
             for number, document in enumerate(yamltext.load_all(content, name), 1):
                 documents += _objects(f"{name}, document {number}", document)
     if not documents:

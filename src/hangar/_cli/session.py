@@ -14,7 +14,7 @@ from hangar._cli import options, output
 from hangar._embedded import lifecycle, manifest
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import SECRET, Object, dig, secret_data
+from hangar._kube.objects import SECRET, Object, dig, key_of, secret_data
 from hangar._kube.verbs import ApiError, Request, Unreachable
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.home import Home
@@ -106,6 +106,32 @@ class Session:
         lifecycle.start(self.home, self.cache, self.deadline)
         with output.progress() as progress:
             lifecycle.wait_for(self.home, lifecycle.ESSENTIAL, self.deadline, progress)
+
+    def prepare_nodes(self, tenant: Object | None = None) -> None:
+        """Have the node helper running, and the binaries for the tenant's nodes."""
+        from hangar._helper import launch, needs
+
+        if self.external_hub:
+            raise BadInput(
+                "Nodes run only beside the embedded hub. Leave out --hub and unset HANGAR_HUB."
+            )
+        needs.check()
+        if tenant:
+            version = catalog.parse_version(
+                tenant["spec"]["kubernetes"]["version"], catalog.KUBERNETES
+            )
+            dns = ("coredns", catalog.COREDNS.default_version)
+            self.fetch([*((tool, version) for tool in catalog.NODE), dns])
+        began = time.monotonic()
+        launch.ensure(self.home, may_ask=True)
+        self.deadline += time.monotonic() - began
+
+    def node_set(self, key: str) -> Object:
+        return self.hub.get(names.NODE_SET, key)
+
+    def node_sets(self) -> dict[str, Object]:
+        listing = self.hub.send(Request("GET", names.NODE_SET.path(), missing_ok=True))
+        return {key_of(node_set): node_set for node_set in listing.get("items", [])}
 
     def tenants(self) -> list[Object]:
         try:

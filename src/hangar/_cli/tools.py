@@ -58,7 +58,7 @@ def fetch(wanted: tuple[str, ...], version: str | None, quiet: bool) -> None:
     """Download tools or, without a name, what `hangar create` needs."""
     session = Session.of()
     if len({catalog.TOOLS[tool].project for tool in wanted}) > 1 and version:
-        raise BadInput("Kubernetes and etcd have different versions. Fetch them separately.")
+        raise BadInput("These tools do not share their versions. Fetch them separately.")
     needed = [
         (t, session.resolve(t, version)) for t in wanted or (*catalog.CONTROL_PLANE, "kubectl")
     ]

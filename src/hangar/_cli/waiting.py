@@ -7,7 +7,8 @@ from hangar._api import names
 from hangar._cli import options, output
 from hangar._cli.session import Session
 from hangar._embedded import lifecycle
-from hangar._kube.objects import Kind, Object, condition_of, dig, is_true
+from hangar._helper import launch
+from hangar._kube.objects import Kind, Object, condition_of, dig, is_true, key_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._support.errors import HangarError, TimedOut
 
@@ -62,9 +63,9 @@ def _watch(
                 )
 
 
-def until_deleted(session: Session, tenant: Object, key: str) -> None:
-    uid = tenant["metadata"]["uid"]
-    _watch(session, names.TENANT, key, lambda current: dig(current, "metadata.uid") != uid)
+def until_deleted(session: Session, kind: Kind, resource: Object) -> None:
+    uid = resource["metadata"]["uid"]
+    _watch(session, kind, key_of(resource), lambda current: dig(current, "metadata.uid") != uid)
 
 
 def until_stopped(session: Session, key: str) -> Object:
@@ -72,11 +73,34 @@ def until_stopped(session: Session, key: str) -> Object:
         phase = dig(tenant, "status.kubernetesResources.version.status")
         return phase == "Sleeping" and bool(condition_of(tenant, names.READY))
 
-    return _watch(session, names.TENANT, key, stopped, heed_stalls=False)
+    tenant = _watch(session, names.TENANT, key, stopped, heed_stalls=False)
+    _until_nodes_follow(session, tenant)
+    return tenant
+
+
+def _until_nodes_follow(session: Session, tenant: Object) -> None:
+    def is_current(node_set: Object) -> bool:
+        return bool(
+            dig(node_set, "status.tenantGeneration", 0) >= tenant["metadata"]["generation"]
+        )
+
+    def settled(node_set: Object) -> bool:
+        if not node_set or condition_of(node_set, names.READY).get("reason") == names.STOPPED:
+            return not node_set or is_current(node_set)
+        nodes = dig(node_set, "status.nodes", [])
+        return (
+            is_current(node_set)
+            and is_true(node_set, names.READY)
+            # Just after `up`, the status can be from before `down`.
+            and {node.get("bootID") for node in nodes} <= launch.running_boots(session.home)
+        )
+
+    if not session.external_hub and session.node_set(key_of(tenant)):
+        _watch(session, names.NODE_SET, key_of(tenant), settled)
 
 
 def until_settled(session: Session, kind: Kind, key: str) -> Object:
-    """Until it is Ready or, if that is what it asks for, stopped."""
+    """Until it is Ready or, if that is what it asks for, stopped. A tenant's nodes count."""
 
     def settled(resource: Object) -> bool:
         if condition_of(resource, names.READY).get("reason") == names.STOPPED:
@@ -93,4 +117,6 @@ def until_settled(session: Session, kind: Kind, key: str) -> Object:
     applied = condition_of(resource, names.FULLY_APPLIED)
     if applied.get("status") == "False":
         output.say(f"Warning: {_label(kind, key)}: {applied['message']}")
+    if kind == names.TENANT:
+        _until_nodes_follow(session, resource)
     return resource

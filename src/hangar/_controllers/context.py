@@ -7,12 +7,12 @@ import structlog
 from hangar._api import names
 from hangar._controllers.connections import Connections
 from hangar._kube import objects
-from hangar._kube.client import FIELD_MANAGER, Client
+from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.objects import Object, condition_of, key_of
 from hangar._kube.verbs import ApiError, Unreachable
+from hangar._plan import events
 from hangar._runtimes.base import Runtime
-from hangar._support import clock
 
 log = structlog.get_logger()
 
@@ -32,12 +32,13 @@ class Context:
         self.tenants = Informer(hub, names.TENANT)
         self.datastores = Informer(hub, names.DATASTORE)
         self.generators = Informer(hub, names.KUBECONFIG_GENERATOR)
+        self.node_sets = Informer(hub, names.NODE_SET)
         self.secrets = Informer(hub, objects.SECRET, ours)
         self.config_maps = Informer(hub, objects.CONFIG_MAP, ours)
 
     @property
     def informers(self) -> list[Informer]:
-        return [self.tenants, self.datastores, self.generators, self.secrets, self.config_maps]
+        return [value for value in vars(self).values() if isinstance(value, Informer)]
 
     async def set_finalizer(
         self, informer: Informer, resource: Object, finalizer: str, *, present: bool
@@ -72,23 +73,6 @@ class Context:
 
     async def event(self, resource: Object, reason: str, message: str, *, warning: bool) -> None:
         (log.warning if warning else log.info)(message, reason=reason)
-        metadata, now = resource["metadata"], clock.timestamp(clock.now())
-        subject = {
-            name: metadata[name] for name in ("name", "namespace", "uid") if name in metadata
-        }
-        event = {
-            "metadata": {
-                "generateName": f"{metadata['name']}.hangar-",
-                "namespace": metadata.get("namespace", "default"),
-            },
-            "involvedObject": subject | {name: resource[name] for name in ("apiVersion", "kind")},
-            "type": "Warning" if warning else "Normal",
-            "reason": reason,
-            "message": message,
-            "source": {"component": FIELD_MANAGER},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
+        event = events.about(resource, reason, message, warning=warning)
         with suppress(ApiError, Unreachable):  # The log has it, and the pass matters more.
             await self.hub.create(objects.EVENT, event)

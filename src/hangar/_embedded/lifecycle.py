@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from hangar._embedded import manifest as manifests
+from hangar._helper import launch as helper
 from hangar._supervisor import marker
 from hangar._support import sockets
 from hangar._support.errors import HangarError, TimedOut
@@ -122,6 +123,7 @@ def stop(home: Home, deadline: float, *, purge: bool) -> None:
                 # With this lock held, a manager on its way out cannot start another supervisor.
                 with locked(home.supervisor_lock, wait=False):
                     _end_leftovers(home)
+                    helper.shut_down(home, purge=purge)
                     if purge:
                         _erase(home)
                     return
@@ -151,7 +153,7 @@ def _end_leftovers(home: Home) -> None:
 
 def _erase(home: Home) -> None:
     """Only what Hangar made, and the manifest after the data, so that this can be run again."""
-    for directory in (home.workloads, home.volumes, home.pki, home.logs):
+    for directory in (home.workloads, home.volumes, home.images, home.pki, home.logs):
         if directory.exists():
             shutil.rmtree(directory)
     home.manifest.unlink(missing_ok=True)

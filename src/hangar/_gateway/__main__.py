@@ -26,13 +26,15 @@ class Gateway:
     def __init__(self) -> None:
         self._listeners: dict[str, _Listener] = {}
 
-    async def route(self, name: str, listen: Any, backends: Any, hold: bool) -> None:
+    async def route(
+        self, name: str, listen: Any, backends: Any, hold: bool, transient: bool
+    ) -> None:
         """If the address is new and cannot be had, the old one stays."""
         address = Address(*listen)
         listener = self._listeners.get(name)
         if listener is None or listener.address != address:
             try:
-                listening = bind(address)
+                listening = bind(address, transient)
             except OSError as error:
                 cause = os.strerror(error.errno or 0).lower()
                 raise Stalled("AddressUnavailable", cause) from error

@@ -8,3 +8,5 @@ class Route(NamedTuple):
     backends: tuple[Address, ...] = ()
     hold: bool = False
     """Whether connections wait when no backend answers."""
+    transient: bool = False
+    """Whether this machine may lack the address for now."""

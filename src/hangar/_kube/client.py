@@ -1,7 +1,7 @@
 """The manager's client."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, Self
 
 import aiohttp
@@ -34,6 +34,9 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
         await self._session.close()
 
     @asynccontextmanager
@@ -56,6 +59,18 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
     async def send(self, request: Request) -> Object:
         async with self._open(request, REQUEST_SECONDS) as response:
             return request.interpret(response.status, await response.read())
+
+    async def wait_for(
+        self, kind: Kind, key: str, holds: Callable[[Object], object], seconds: int
+    ) -> Object:
+        """The object as soon as `holds` for it, or after so long an empty dictionary."""
+        namespace, _, name = key.rpartition("/")
+        query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": "0"}
+        async with aclosing(self.watch(kind, namespace, seconds=seconds, **query)) as changes:
+            async for change, resource in changes:
+                if change != "DELETED" and holds(resource):
+                    return resource
+        return {}
 
     async def watch(
         self, kind: Kind, namespace: str = "", *, seconds: int, **query: object

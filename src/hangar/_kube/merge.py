@@ -1,4 +1,4 @@
-"""The three-way merge of `kubectl apply`, so that it and `hangar apply` can take turns.
+"""Merging, and the three-way merge that lets `hangar apply` take turns with `kubectl apply`.
 
 Server-side apply would leave what the other has set, and turns an object into null when its last
 field is removed.
@@ -9,6 +9,15 @@ import json
 from hangar._kube.objects import Object, annotations_of
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+def merged(base: Object, patch: Object) -> Object:
+    return base | {
+        name: merged(base[name], value)
+        if isinstance(value, dict) and isinstance(base.get(name), dict)
+        else value
+        for name, value in patch.items()
+    }
 
 
 def _with_annotations(resource: Object, annotations: dict[str, str]) -> Object:

@@ -46,14 +46,22 @@ CRD = Kind(
     "customresourcedefinitions",
     namespaced=False,
 )
+DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
+DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENT = Kind("v1", "Event", "events")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+NODE = Kind("v1", "Node", "nodes", namespaced=False)
+POD = Kind("v1", "Pod", "pods")
 ROLE = Kind(_RBAC, "Role", "roles")
 ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
 SECRET = Kind("v1", "Secret", "secrets")
+SERVICE = Kind("v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
+VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
+VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
 
 def dig(value: Any, path: str, default: Any = None) -> Any:
@@ -99,7 +107,10 @@ def includes(actual: Any, wanted: Any) -> bool:
         return isinstance(actual, dict) and all(
             includes(actual.get(name), value) for name, value in wanted.items()
         )
-    return bool(actual == wanted or (actual is None and wanted == []))
+    if isinstance(wanted, list):
+        items = actual or []
+        return len(items) == len(wanted) and all(map(includes, items, wanted))
+    return bool(actual == wanted)
 
 
 def secret_data(secret: Object) -> dict[str, bytes]:

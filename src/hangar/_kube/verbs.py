@@ -32,6 +32,11 @@ class ApiError(HangarError):
         self.details: Object = status.get("details") or {}
 
     @property
+    def is_refusal(self) -> bool:
+        """Whether the object is at fault. A value of the wrong type gets a 500."""
+        return self.code in (400, 413, 422) or "typed patch" in str(self)
+
+    @property
     def causes(self) -> str:
         """The message, without what the server says about its own validation machinery."""
         causes = []
@@ -133,6 +138,7 @@ class Verbs(ABC, Generic[Reply]):
         body = json.dumps(changes).encode()
         return self.send(Request("PATCH", path, body, "application/merge-patch+json"))
 
-    def delete(self, kind: Kind, key: str, uid: str | None = None) -> Reply:
-        body = json.dumps({"preconditions": {"uid": uid}}).encode() if uid else None
+    def delete(self, kind: Kind, key: str, uid: str | None = None, **options: object) -> Reply:
+        options |= {"preconditions": {"uid": uid}} if uid else {}
+        body = json.dumps(options).encode() if options else None
         return self.send(Request("DELETE", kind.path(key), body, missing_ok=True))

@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import sys
+from contextlib import AsyncExitStack
 
 import prometheus_client
 import structlog
@@ -9,12 +10,14 @@ from hangar import __version__
 from hangar._controllers.context import Context
 from hangar._controllers.datastore import DataStoreController
 from hangar._controllers.kubeconfig_generator import KubeconfigGeneratorController
+from hangar._controllers.nodes.controller import NodeSetController
 from hangar._controllers.tenant.controller import TenantController
 from hangar._embedded.manifest import Manifest
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
 from hangar._manager import endpoints
 from hangar._manager.bootstrap import bootstrap
+from hangar._runtimes.local_nodes import LocalNodeHost
 from hangar._runtimes.process import ProcessRuntime
 from hangar._support import daemon
 from hangar._support.home import Home
@@ -45,12 +48,15 @@ async def run(home: Home, cache: Cache, manifest: Manifest) -> None:
         home, manifest.address("manager"), lambda: working.is_set() and runtime.connected.is_set()
     )
     log.info("starting", version=__version__)
-    async with Client(kubeconfig.load(home.hub_kubeconfig)) as hub:
+    async with Client(kubeconfig.load(home.hub_kubeconfig)) as hub, AsyncExitStack() as stack:
 
         async def manage() -> None:
             context = Context(hub, runtime)
             tenants = TenantController(context)
+            nodes = NodeSetController(context, LocalNodeHost(home, cache))
+            stack.push_async_callback(nodes.close)
             queues = [
+                nodes.queue,
                 tenants.queue,
                 DataStoreController(context, tenants.queue.add).queue,
                 KubeconfigGeneratorController(context).queue,

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from hangar._api import names
 from hangar._kube.objects import Object
+from hangar._local_cluster import egress_socket
 from hangar._plan import credentials, flags
 from hangar._plan.tenant import Tenant, invalid
+from hangar._support import yamltext
 from hangar._support.address import LOOPBACK
 from hangar._workload import (
     BIND_ADDRESS,
@@ -40,6 +42,7 @@ _MOUNTED = {
     credentials.DATASTORE_CERTIFICATE: "etcd/",
 }
 _NEVER_MOUNTED = ("tls.crt", "tls.key", "front-proxy-ca.key")
+_EGRESS = "egress-selector.yaml"
 
 
 class Storage(NamedTuple):
@@ -106,6 +109,8 @@ def _api_server(
         **_REQUEST_HEADERS,
         **flags.QUICK_SHUTDOWN,
     }
+    if tenant.local_nodes:
+        defaults["egress-selector-config-file"] = file_at(_EGRESS)
     if "authorization-config" in map(flags.flag_name, extra):
         del defaults["authorization-mode"]  # The server refuses the two together.
     return flags.merge(wiring, defaults, extra)
@@ -161,12 +166,26 @@ def _component(tenant: Tenant, name: str, args: tuple[str, ...], port: int) -> C
         name=name,
         tool=Tool(name, tenant.version),
         args=args,
+        env={"NO_PROXY": ",".join(tenant.unproxied)} if is_server and tenant.local_nodes else {},
         ports=(Port(name, port),),
         readiness=probe("/readyz" if is_server else "/healthz"),
         # A restart does not bring a datastore back.
         liveness=probe("/livez?exclude=etcd" if is_server else "/healthz"),
         after=None if is_server else API_SERVER,
     )
+
+
+def _egress_files(tenant: Tenant) -> list[File]:
+    if not tenant.local_nodes:
+        return []
+    transport = {"uds": {"udsName": str(egress_socket(tenant.local_nodes.cluster_id))}}
+    connection = {"proxyProtocol": "HTTPConnect", "transport": transport}
+    configuration = {
+        "apiVersion": "apiserver.k8s.io/v1beta1",
+        "kind": "EgressSelectorConfiguration",
+        "egressSelections": [{"name": "cluster", "connection": connection}],
+    }
+    return [File(_EGRESS, yamltext.dump(configuration).encode())]
 
 
 def _cluster_options(tenant: Tenant) -> Object:
@@ -191,8 +210,6 @@ def not_yet_supported(tenant: Tenant) -> list[str]:
     """The fields in use that no runtime honours in this release."""
     spec, extra_args = tenant.spec, tenant.spec.control_plane.deployment.extra_args
     used = {
-        "spec.addons.coreDNS": spec.addons.core_dns,
-        "spec.addons.kubeProxy": spec.addons.kube_proxy,
         "spec.addons.konnectivity": spec.addons.konnectivity,
         "spec.controlPlane.deployment.extraArgs.kine": extra_args.kine,
         "spec.dataStoreOverrides": spec.data_store_overrides,
@@ -219,22 +236,26 @@ def plan_control_plane(
         SCHEDULER: flags.merge(scheduler_wiring, _CLIENT_DEFAULTS, extra.scheduler or []),
     }
     ports = {API_SERVER: exposure.internal.port, CONTROLLER_MANAGER: 10257, SCHEDULER: 10259}
+    mounted = [
+        File(directory + key, content, source=(f"{tenant.name}-{secret}", key))
+        for secret, directory in _MOUNTED.items()
+        for key, content in sorted(secrets[secret].items())
+        if key not in _NEVER_MOUNTED
+    ]
     template = Template(
         components=tuple(
             _component(tenant, name, merged[name].args, ports[name]) for name in merged
         ),
-        files=tuple(
-            File(directory + key, content, source=(f"{tenant.name}-{secret}", key))
-            for secret, directory in _MOUNTED.items()
-            for key, content in sorted(secrets[secret].items())
-            if key not in _NEVER_MOUNTED
-        ),
+        files=(*mounted, *_egress_files(tenant)),
         serving_port=API_SERVER,
     )
+    advertised = tenant.advertised(exposure)
+    for_nodes = tenant.for_nodes(advertised)
     workload = Workload(
         name=names.tenant_workload(tenant.key),
         template=template,
         replicas=tenant.replicas,
+        also_at=None if for_nodes == advertised else for_nodes.host,
         cluster_options=_cluster_options(tenant),
     )
     ignored = [f"{flag} for {name}" for name in merged for flag in merged[name].ignored]

@@ -120,6 +120,7 @@ def serving_hosts(tenant: Tenant, exposure: Exposure) -> frozenset[str]:
             exposure.address.host,
             exposure.internal.host,
             tenant.advertised(exposure).host,
+            tenant.for_nodes(tenant.advertised(exposure)).host,
             *(profile.cert_sans or []),
         ]
     )

@@ -42,3 +42,18 @@ def merge(wiring: Mapping[str, str], defaults: Mapping[str, str], extra: Sequenc
     given = {flag_name(argument) for argument in kept}
     remaining = {name: value for name, value in defaults.items() if name not in given}
     return Merged((*render(wiring), *render(remaining), *kept), list(dict.fromkeys(ignored)))
+
+
+def feature_gates(arguments: Sequence[str] | None) -> dict[str, bool]:
+    """Those that `--feature-gates=..` arguments set for Kubernetes itself."""
+    lists = [
+        text.partition("=")[2] for text in arguments or [] if flag_name(text) == "feature-gates"
+    ]
+    pairs = [
+        pair.strip().removeprefix("kube:").partition("=")
+        for text in lists
+        for pair in text.split(",")
+    ]
+    return {
+        name: value.lower() in ("1", "t", "true") for name, _, value in pairs if name.isalnum()
+    }

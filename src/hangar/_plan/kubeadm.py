@@ -3,18 +3,19 @@
 import ipaddress
 import json
 
-from hangar._api.names import BOOTSTRAP_GROUP
-from hangar._kube import kubeconfig, objects
-from hangar._kube.objects import Kind, Object
+from hangar._kube import bootstrap_token, kubeconfig, objects
+from hangar._kube.objects import Object
 from hangar._plan.credentials import ADMINS_GROUP
+from hangar._plan.planned import Planned, binding, get_rule, group, make, readable, user
 from hangar._plan.tenant import Tenant, minor_of
 from hangar._support import yamltext
 from hangar._support.address import Address
 
-Planned = list[tuple[Kind, Object]]
+CRI_SOCKET = "unix:///run/containerd/containerd.sock"
+CLUSTER_INFO = "kube-public/cluster-info"
 
-_RBAC = "rbac.authorization.k8s.io"
-_NODES = "system:nodes"
+_NODES = group("system:nodes")
+_JOINING = group(bootstrap_token.GROUP)
 _PKI = "/etc/kubernetes/pki"
 _CSR_ROLES = "system:certificates.k8s.io:certificatesigningrequests"
 
@@ -40,7 +41,7 @@ def _cluster_configuration(tenant: Tenant, endpoint: Address) -> Object:
     }
 
 
-def _kubelet_configuration(tenant: Tenant) -> Object:
+def kubelet_configuration(tenant: Tenant) -> Object:
     # Only what must be said: a kubelet refuses defaults that come from a newer version.
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -74,47 +75,31 @@ def hub_config_map(tenant: Tenant, endpoint: Address) -> dict[str, str]:
     }
 
 
-def _make(kind: Kind, key: str, metadata: Object | None = None, **fields: object) -> Planned:
-    return [(kind, kind.new(key, metadata, **fields))]
-
-
-def _binding(key: str, role: str, *subjects: str) -> Planned:
-    namespaced = "/" in key
-    return _make(
-        objects.ROLE_BINDING if namespaced else objects.CLUSTER_ROLE_BINDING,
-        key,
-        roleRef={"apiGroup": _RBAC, "kind": "Role" if namespaced else "ClusterRole", "name": role},
-        subjects=[
-            {
-                "apiGroup": _RBAC,
-                "kind": "User" if name == "system:anonymous" else "Group",
-                "name": name,
-            }
-            for name in subjects
-        ],
+def join_configuration(
+    tenant: Tenant, endpoint: Address, node: str, token: str, ca_hash: str
+) -> str:
+    discovery = {"apiServerEndpoint": str(endpoint), "token": token, "caCertHashes": [ca_hash]}
+    return yamltext.dump(
+        {
+            "apiVersion": _api_version(tenant),
+            "kind": "JoinConfiguration",
+            "discovery": {"bootstrapToken": discovery},
+            "nodeRegistration": {"name": node, "criSocket": CRI_SOCKET},
+        }
     )
 
 
-def _get_rule(resource: str, **more: object) -> list[Object]:
-    return [{"apiGroups": [""], "resources": [resource], "verbs": ["get"], **more}]
-
-
-def _published(key: str, field: str, content: Object, role: str, *readers: str) -> Planned:
+def _published(key: str, field: str, content: Object, role: str, *readers: Object) -> Planned:
     """A ConfigMap, and the right to read it."""
-    namespace, name = key.split("/")
-    role_key = f"{namespace}/{role}"
-    return [
-        *_make(objects.CONFIG_MAP, key, data={field: yamltext.dump(content)}),
-        *_make(objects.ROLE, role_key, rules=_get_rule("configmaps", resourceNames=[name])),
-        *_binding(role_key, role, *readers),
-    ]
+    config_map = make(objects.CONFIG_MAP, key, data={field: yamltext.dump(content)})
+    return [*config_map, *readable(key, role, *readers)]
 
 
 def _kubernetes_endpoint(endpoint: Address) -> Planned:
     """What the `kubernetes` Service leads to. It may not lead to loopback."""
     address = ipaddress.ip_address(endpoint.host)
     reachable = not (address.is_loopback or address.is_link_local)
-    return _make(
+    return make(
         objects.ENDPOINT_SLICE,
         "default/kubernetes",
         {"labels": {"kubernetes.io/service-name": "kubernetes"}},
@@ -131,37 +116,35 @@ def plan_inside(tenant: Tenant, endpoint: Address, ca: bytes) -> Planned:
         "clusters": [kubeconfig.cluster_entry("", kubeconfig.Access(endpoint.url, ca))],
     }
     return [
-        *_binding(ADMINS_GROUP, "cluster-admin", ADMINS_GROUP),
+        *binding(ADMINS_GROUP, "cluster-admin", group(ADMINS_GROUP)),
         *_published(
-            "kube-public/cluster-info",
+            CLUSTER_INFO,
             "kubeconfig",
             cluster_info,
             "kubeadm:bootstrap-signer-clusterinfo",
-            "system:anonymous",
+            user("system:anonymous"),
         ),
         *_published(
             "kube-system/kubeadm-config",
             "ClusterConfiguration",
             _cluster_configuration(tenant, endpoint),
             "kubeadm:nodes-kubeadm-config",
-            BOOTSTRAP_GROUP,
+            _JOINING,
             _NODES,
         ),
         *_published(
             "kube-system/kubelet-config",
             "kubelet",
-            _kubelet_configuration(tenant),
+            kubelet_configuration(tenant),
             "kubeadm:kubelet-config",
             _NODES,
-            BOOTSTRAP_GROUP,
+            _JOINING,
         ),
-        *_make(objects.CLUSTER_ROLE, "kubeadm:get-nodes", rules=_get_rule("nodes")),
-        *_binding("kubeadm:get-nodes", "kubeadm:get-nodes", BOOTSTRAP_GROUP),
-        *_binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", BOOTSTRAP_GROUP),
-        *_binding(
-            "kubeadm:node-autoapprove-bootstrap", f"{_CSR_ROLES}:nodeclient", BOOTSTRAP_GROUP
-        ),
-        *_binding(
+        *make(objects.CLUSTER_ROLE, "kubeadm:get-nodes", rules=get_rule("nodes")),
+        *binding("kubeadm:get-nodes", "kubeadm:get-nodes", _JOINING),
+        *binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", _JOINING),
+        *binding("kubeadm:node-autoapprove-bootstrap", f"{_CSR_ROLES}:nodeclient", _JOINING),
+        *binding(
             "kubeadm:node-autoapprove-certificate-rotation", f"{_CSR_ROLES}:selfnodeclient", _NODES
         ),
         *_kubernetes_endpoint(endpoint),

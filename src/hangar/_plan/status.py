@@ -97,6 +97,10 @@ class StatusDraft:
     def joinable(self, digest: str) -> None:
         self._stamped("kubeadmPhase.bootstrapToken", checksum=digest)
 
+    def addons(self, enabled: Mapping[str, bool]) -> None:
+        for addon, state in enabled.items():
+            self._stamped(f"addons.{addon}", enabled=state)
+
     def ignored(self, remarks: Mapping[str, list[str]]) -> None:
         """`remarks` has, for each explanation, what it applies to."""
         message = " ".join(f"{why}: {', '.join(what)}." for why, what in remarks.items() if what)

@@ -2,12 +2,13 @@
 
 import ipaddress
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from hangar._api import names
 from hangar._api.network import NetworkProfile
 from hangar._api.tenant import TenantSpec
 from hangar._kube.objects import Object, annotations_of, dig, key_of
+from hangar._local_cluster import Subnet
 from hangar._pki import keys
 from hangar._support.address import Address
 from hangar._support.errors import Stalled
@@ -32,6 +33,24 @@ def datastore_of(resource: Object) -> str:
     return str(dig(resource, "status.storage.dataStoreName", chosen))
 
 
+class LocalNodes(NamedTuple):
+    """What a tenant's NodeSet means for its control plane."""
+
+    cluster_id: str
+    subnet: Subnet
+    replicas: int
+    kube_proxy_mode: str
+
+    @classmethod
+    def of(cls, node_set: Object) -> Self | None:
+        subnet, count = dig(node_set, "status.subnet"), dig(node_set, "spec.replicas")
+        # Nodes that are being removed still have to be reached.
+        if not (subnet and (count or dig(node_set, "status.nodes"))):
+            return None
+        mode = dig(node_set, "spec.network.kubeProxyMode", "iptables")
+        return cls(node_set["metadata"]["uid"], Subnet(subnet), count, mode)
+
+
 @dataclass(frozen=True)
 class Tenant:
     key: str
@@ -39,9 +58,12 @@ class Tenant:
     key_algorithm: str | None
     service_networks: list[Network]
     pod_networks: list[Network]
+    settled_version: str
+    """What nodes and kube-proxy run: they follow once the control plane has been upgraded."""
+    local_nodes: LocalNodes | None
 
     @classmethod
-    def of(cls, resource: Object) -> Self:
+    def of(cls, resource: Object, node_set: Object | None = None) -> Self:
         if "spec" not in resource:
             raise invalid("It has no spec. Add spec.controlPlane and spec.kubernetes.")
         spec = TenantSpec.model_validate(resource["spec"])
@@ -54,6 +76,8 @@ class Tenant:
             key_algorithm=annotations_of(resource).get(names.KEY_ALGORITHM_ANNOTATION),
             service_networks=[ipaddress.ip_network(cidr, strict=False) for cidr in services],
             pod_networks=[ipaddress.ip_network(cidr, strict=False) for cidr in pods],
+            settled_version=dig(resource, INSTALLED_VERSION, spec.kubernetes.version).lstrip("v"),
+            local_nodes=LocalNodes.of(node_set or {}),
         )
         tenant._check_network()
         tenant._check_upgrade(dig(resource, INSTALLED_VERSION))
@@ -105,6 +129,20 @@ class Tenant:
         """The address that nodes and admin.conf use."""
         host = self.spec.network_profile.advertise_address or exposure.address.host
         return Address(host, exposure.address.port)
+
+    def for_nodes(self, advertised: Address) -> Address:
+        """Local nodes have a loopback of their own, so they get our address on their subnet."""
+        if not (self.local_nodes and ipaddress.ip_address(advertised.host).is_loopback):
+            return advertised
+        host = self.local_nodes.subnet.address(0, self.service_networks[0].version)
+        return Address(host, advertised.port)
+
+    @property
+    def unproxied(self) -> list[str]:
+        """What must not be asked of an HTTP proxy, for NO_PROXY."""
+        subnets = [self.local_nodes.subnet.network(f) for f in (4, 6)] if self.local_nodes else []
+        networks = [*subnets, *self.service_networks, *self.pod_networks]
+        return [*map(str, networks), ".svc", f".{self.spec.network_profile.cluster_domain}"]
 
     def _check_network(self) -> None:
         profile = self.spec.network_profile

@@ -1,8 +1,9 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
+from hangar._local_cluster import Cluster, ClusterStatus
 from hangar._support.address import Address
-from hangar._workload import Exposure, Workload, WorkloadStatus
+from hangar._workload import Exposure, Tool, Workload, WorkloadStatus
 
 
 class Runtime(Protocol):
@@ -30,3 +31,43 @@ class Runtime(Protocol):
     async def remove(self, name: str) -> bool:
         """Take a step towards removal, and say whether nothing is left."""
         ...
+
+
+class NodeHost(Protocol):
+    """Runs the nodes of NodeSets. A cluster's ID is its NodeSet's UID, and its owner the key."""
+
+    listeners: list[Callable[[str], None]]
+    """Called with the owner of a cluster whose status has changed."""
+    clusters: dict[str, ClusterStatus]
+
+    async def connect(self, *, start: bool = True) -> bool:
+        """Comes before the rest. Without `start`, says whether there is anybody to talk to."""
+        ...
+
+    def log_directory(self, owner: str) -> str: ...
+
+    def programs(self, owner: str, tools: Sequence[Tool]) -> dict[str, str]: ...
+
+    async def images(self, owner: str, tools: Sequence[Tool]) -> list[str]:
+        """The archives of the pause image and of one image for each tool."""
+        ...
+
+    async def reserve(
+        self, cluster_id: str, owner: str, subnet: str | None, ranges: list[str]
+    ) -> str:
+        """The cluster's subnet, which stays clear of `ranges`."""
+        ...
+
+    async def apply(self, cluster_id: str, cluster: Cluster) -> None:
+        """A node that is left out runs on, and keeps its disk until it is erased."""
+        ...
+
+    async def stop(self, cluster_id: str) -> bool: ...
+
+    async def erase(self, cluster_id: str, owner: str) -> None: ...
+
+    async def erase_node(self, cluster_id: str, node: str) -> None: ...
+
+    async def make_volume(self, cluster_id: str, node: str, name: str) -> None: ...
+
+    async def erase_volume(self, cluster_id: str, node: str, name: str) -> None: ...

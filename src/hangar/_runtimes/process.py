@@ -31,7 +31,7 @@ class ProcessRuntime:
         self._binaries = Binaries(cache)
         self._statuses: dict[str, WorkloadStatus] = {}
         self._heard_at: dict[str, int] = {}
-        self._applied: dict[str, tuple[str, int]] = {}
+        self._applied: dict[str, tuple[str, int, str | None]] = {}
         self._requested: dict[str, Address | None] = {}
 
     async def run(self) -> None:
@@ -89,7 +89,7 @@ class ProcessRuntime:
         if workload.replicas:
             tools = [component.tool for component in template.components if component.tool]
             self._binaries.require(tools, lambda: self._announce(name))
-        wanted = (template.revision, workload.replicas)
+        wanted = (template.revision, workload.replicas, workload.also_at)
         if self._applied.get(name) != wanted:
             components = tuple(
                 replace(c, executable=self._binaries.path(c.tool)) if c.tool else c

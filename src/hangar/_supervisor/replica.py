@@ -145,7 +145,11 @@ class Replica:
     def _environment(self, component: Component) -> Mapping[str, str]:
         inherited = {key: value for key, value in os.environ.items() if _INHERITED.fullmatch(key)}
         role = marker.value(self._home, self._role(component.name))
-        return inherited | component.env | {marker.VARIABLE: role}
+        if more := component.env.get("NO_PROXY"):
+            usual = inherited.get("NO_PROXY") or inherited.get("no_proxy")
+            inherited["NO_PROXY"] = f"{usual},{more}" if usual else more
+        own = {key: value for key, value in component.env.items() if key != "NO_PROXY"}
+        return inherited | own | {marker.VARIABLE: role}
 
     def _launch(self, component: Component, log: Path) -> Process:
         if not marker.supervises(self._home):

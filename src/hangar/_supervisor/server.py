@@ -176,7 +176,7 @@ class Supervisor:
     async def _keep_house(self) -> None:
         while marker.supervises(self._home):
             await self._router.catch_up()
-            for log in [self._home.supervisor_log, *(c.log for c in self._components())]:
+            for log in self._home.logs.glob("*/*.log"):
                 with suppress(OSError):  # A full disk must not end the supervisor.
                     logs.rotate(log)
             await asyncio.sleep(2)

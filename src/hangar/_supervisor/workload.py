@@ -85,6 +85,7 @@ class WorkloadRunner:
             task.cancel()
         if self.record.endpoint:
             await self._router.set({self.name: Route(self.record.endpoint)})
+            await self._router.remove(self._alias_name)
         await asyncio.gather(*(replica.stop() for replica in self.replicas.values()))
 
     async def forget(self) -> None:
@@ -94,12 +95,20 @@ class WorkloadRunner:
         records.discard(self._directory)
         shutil.rmtree(self._home.logs / self.name, ignore_errors=True)
         await self._router.remove(self.name)
+        await self._router.remove(self._alias_name)
 
     def routes(self) -> dict[str, Route]:
         routes = {self._gate_name(r): r.gate for r in self.replicas.values() if r.gate}
         if self.record.endpoint:
-            routes[self.name] = self._route(self.record.endpoint)
+            routes[self.name] = route = self._route(self.record.endpoint)
+            if self.record.workload and (host := self.record.workload.also_at):
+                listen = Address(host, route.listen.port)
+                routes[self._alias_name] = route._replace(listen=listen, transient=True)
         return routes
+
+    @property
+    def _alias_name(self) -> str:
+        return f"{self.name}/also"
 
     def _gate_name(self, replica: Replica) -> str:
         return f"{self.name}/{replica.index}"
@@ -163,6 +172,8 @@ class WorkloadRunner:
                 replica.save()
         # Unroute before stopping, so that no new connection meets a server on its way out.
         await self._router.set(self.routes())
+        if self._alias_name not in self.routes():
+            await self._router.remove(self._alias_name)
         for replica in self.replicas.values():
             if self._gate_name(replica) in self._router.errors and not replica.lost_a_port:
                 replica.lost_a_port = True

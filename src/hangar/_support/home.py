@@ -65,6 +65,14 @@ class Home(NamedTuple):
     def gateway_socket(self) -> Path:
         return self.run / "gateway.sock"
 
+    @property
+    def helper_socket(self) -> Path:
+        return self.run / "helper.sock"
+
+    @property
+    def images(self) -> Path:
+        return self.root / "images"
+
     def log(self, workload: str, component: str, replica: int) -> Path:
         return self.logs / workload / f"{component}.{replica}.log"
 

@@ -8,11 +8,16 @@ from hangar._support.errors import HangarError
 # Below the kernel's range for outgoing connections, which would otherwise take a port while its
 # owner is down, and below Kubernetes' NodePorts.
 _RANGE = range(20000, 30000)
+_IP_FREEBIND = 15
 
 
-def bind(address: Address) -> socket.socket:
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    return socket.create_server(address, family=family)
+def bind(address: Address, even_if_absent: bool = False) -> socket.socket:
+    with socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET) as listening:
+        listening.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listening.setsockopt(socket.SOL_IP, _IP_FREEBIND, even_if_absent)
+        listening.bind(address)
+        listening.listen()
+        return listening.dup()
 
 
 def is_free(port: int) -> bool:

@@ -14,6 +14,7 @@ class Project(NamedTuple):
 
 KUBERNETES = Project("Kubernetes", "1.34.3", oldest=(1, 29))
 ETCD = Project("etcd", "3.4.16", oldest=(3, 4))
+COREDNS = Project("CoreDNS", "1.8.4", oldest=(1, 8))
 
 
 class Source(NamedTuple):
@@ -31,9 +32,11 @@ TOOLS = {
     "kube-proxy": Source(KUBERNETES, "kubernetes-node"),
     "etcd": Source(ETCD, "etcd"),
     "etcdctl": Source(ETCD, "etcd"),
+    "coredns": Source(COREDNS, "coredns"),
 }
 
 CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+NODE = ("kubelet", "kubeadm", "kube-proxy")
 
 FULL_VERSION = r"\d{1,4}\.\d{1,4}\.\d{1,4}(?:-[0-9A-Za-z.-]{1,40})?"
 

@@ -32,6 +32,10 @@ def _channel() -> str:
     return os.environ.get("HANGAR_CONDA_CHANNEL") or "conda-forge"
 
 
+def _packages() -> set[str]:
+    return {source.conda_package for source in catalog.TOOLS.values()}
+
+
 def _unreachable(error: Exception) -> SourceUnreachable:
     cause = re.sub(r"://[^/@\s]*@", "://", str(error)).partition("\n")[0]
     return SourceUnreachable(
@@ -45,7 +49,7 @@ def index(cache: Cache, *, refresh: bool = False) -> Index:
     path = cache.directory / "conda-index.json"
     if not refresh and path.exists() and time.time() - path.stat().st_mtime < _INDEX_SECONDS:
         channel, stored = json.loads(path.read_bytes())
-        if channel == _channel():
+        if channel == _channel() and stored.keys() >= _packages():
             return {
                 package: {version: Archive(*fields) for version, fields in versions.items()}
                 for package, versions in stored.items()
@@ -58,7 +62,7 @@ def index(cache: Cache, *, refresh: bool = False) -> Index:
 async def _query(cache: Cache) -> Index:
     import rattler
 
-    packages: Index = {source.conda_package: {} for source in catalog.TOOLS.values()}
+    packages: Index = {package: {} for package in _packages()}
     machine = platform.machine()
     subdirectory = _SUBDIRECTORIES.get(machine, f"linux-{machine}")
     gateway = rattler.Gateway(cache_dir=cache.directory / "repodata")

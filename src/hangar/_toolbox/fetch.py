@@ -124,6 +124,7 @@ _VERSION_ARGUMENTS = {
     "kubectl": ["version", "--client"],
     "kubeadm": ["version", "--output=short"],
     "etcdctl": ["version"],
+    "coredns": ["-version"],
 }
 
 

@@ -1,6 +1,7 @@
 """One pass over a tenant, from its spec to its status."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
@@ -8,18 +9,27 @@ from hangar._controllers.tenant.inside import REPAIR_SECONDS, Inside
 from hangar._controllers.tenant.owned import Owned
 from hangar._controllers.tenant.storage import TenantStorage
 from hangar._kube import kubeconfig
-from hangar._kube.objects import Object, dig, is_deleting, key_of
+from hangar._kube.objects import Object, condition_of, dig, is_deleting, is_true, key_of
 from hangar._kube.queue import WorkQueue
 from hangar._kube.verbs import ApiError
 from hangar._plan import control_plane, credentials, kubeadm
+from hangar._plan.addons import plan_addons
 from hangar._plan.status import StatusDraft, checksum, rollout_obstacle
-from hangar._plan.tenant import Tenant, datastore_of
+from hangar._plan.tenant import LocalNodes, Tenant, datastore_of
 from hangar._support import clock
 from hangar._support.errors import NotReady, Stalled, Waiting
 from hangar._workload import Exposure
 
 # Timers stand still while a laptop sleeps, so none is trusted for longer.
 RESYNC_SECONDS = 3600
+
+
+def _awaits_subnet(node_set: Object) -> bool:
+    """A control plane that started without it would at once have to start again."""
+    wanted = dig(node_set, "spec.replicas") and not is_deleting(node_set)
+    return bool(
+        wanted and not dig(node_set, "status.subnet") and not is_true(node_set, names.STALLED)
+    )
 
 
 class _Pass:
@@ -39,13 +49,23 @@ class TenantController:
         self._storage = TenantStorage(context)
         self._inside: defaultdict[str, Inside] = defaultdict(Inside)
         context.tenants.listeners.append(self._on_tenant)
+        context.node_sets.listeners.append(self._on_node_set)
         context.secrets.listeners.append(self._on_owned)
         context.config_maps.listeners.append(self._on_owned)
         context.runtime.listeners.append(self._on_workload)
 
     def _on_tenant(self, before: Object, after: Object) -> None:
         if intent_of(before) != intent_of(after):
-            self.queue.add(key_of(before or after))
+            self.queue.add(key := key_of(before or after))
+            if key in self._inside:
+                self._inside[key].repair_soon()
+
+    def _on_node_set(self, before: Object, after: Object) -> None:
+        bearings = [(bool(r), LocalNodes.of(r), _awaits_subnet(r)) for r in (before, after)]
+        if bearings[0] != bearings[1] and self._context.tenants.get(
+            key := key_of(before or after)
+        ):
+            self.queue.add(key)
 
     def _on_owned(self, before: Object, after: Object) -> None:
         for owned in filter(None, (before, after)):
@@ -96,7 +116,8 @@ class TenantController:
         resource, status = run.resource, run.status
         if dig(resource, "spec.controlPlane.deployment.replicas") == 0:
             await self._runtime.stop(run.workload_name)
-        tenant = Tenant.of(resource)
+        node_set = self._context.node_sets.get(run.key)
+        tenant = Tenant.of(resource, node_set)
 
         driver_name, driver, account = await self._storage.ensure(resource, tenant)
         status.storage(datastore_of(resource), driver_name, *account)
@@ -106,6 +127,8 @@ class TenantController:
 
         owned = Owned(self._context, resource)
         await owned.ensure_roots(tenant)
+        if tenant.replicas and _awaits_subnet(node_set):
+            raise Waiting("Starting", "Waiting for the NodeSet's subnet.")
         renewal = await owned.ensure_leaves(tenant, exposure, driver, account)
         run.again_within.append((renewal - clock.now()).total_seconds())
         status.secrets(owned.secrets)
@@ -126,6 +149,8 @@ class TenantController:
 
         workload = self._runtime.status(run.workload_name)
         status.planned(tenant.version, workload)
+        if workload.desired and workload.rolled_out:
+            tenant = replace(tenant, settled_version=tenant.version)
         obstacle = rollout_obstacle(run.key, workload)
         trouble = self._storage.trouble(resource)
         if isinstance(trouble, Stalled) and tenant.replicas:
@@ -144,14 +169,26 @@ class TenantController:
         run.again_within.append(REPAIR_SECONDS)
         admin = owned.secrets[credentials.ADMIN]
         access = kubeconfig.parse(admin["super-admin.svc"], credentials.ADMIN)
-        planned = kubeadm.plan_inside(tenant, tenant.advertised(exposure), access.ca)
-        await self._inside[run.key].ensure(access, planned, workload)
+        endpoint = tenant.for_nodes(tenant.advertised(exposure))
+        planned, addons = (
+            kubeadm.plan_inside(tenant, endpoint, access.ca),
+            plan_addons(tenant, endpoint),
+        )
+        await self._inside[run.key].ensure(access, planned, addons, workload)
+        run.status.addons({name: bool(objects) for name, objects in addons.items()})
         run.status.joinable(checksum({"objects": repr(planned).encode()}))
 
     async def _finalize(self, run: _Pass) -> None:
+        node_set = not names.keeps_data(run.resource) and self._context.node_sets.get(run.key)
+        if node_set and not is_deleting(node_set):
+            await self._context.hub.delete(names.NODE_SET, run.key, node_set["metadata"]["uid"])
         # In this order: a running API server would write its data again.
         if not await self._runtime.remove(run.workload_name):
             raise Waiting("Deleting", "Waiting for the replicas to stop.")
+        if node_set:
+            if stalled := condition_of(node_set, names.STALLED):
+                raise Stalled("NodesRemain", stalled["message"], retry_after=1)
+            raise Waiting("Deleting", "Waiting for the nodes to go.", retry_after=1)
         await self._storage.release(run.resource)
         await Owned(self._context, run.resource).delete_all()
         await self._context.set_finalizer(

@@ -1,7 +1,6 @@
 """What the manager does through a tenant's own API."""
 
 import time
-from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -11,25 +10,36 @@ from hangar._kube.kubeconfig import Access
 from hangar._kube.objects import Kind, Object, dig, includes, key_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import control_plane
-from hangar._plan.kubeadm import Planned
-from hangar._support.errors import Waiting
+from hangar._plan.addons import MANAGED, OBJECTS
+from hangar._plan.planned import Planned
+from hangar._support.errors import Stalled, Waiting
 from hangar._support.tasks import together
 from hangar._workload import WorkloadStatus
 
 REPAIR_SECONDS = 60
+_UNCHANGEABLE = ("roleRef", "addressType", "spec.clusterIP", "spec.selector.matchLabels")
 
 
 @dataclass
 class Inside:
     """Remembers what has been done, so that most passes do not call the tenant at all."""
 
-    _planned: Planned | None = None
+    _planned: object = None
     _repair_due: float = 0
     _leaders_checked_for: object = None
     _has_service_account: bool = False
 
-    async def ensure(self, access: Access, planned: Planned, workload: WorkloadStatus) -> None:
-        repair = planned != self._planned or time.monotonic() >= self._repair_due
+    def repair_soon(self) -> None:
+        self._repair_due = 0
+
+    async def ensure(
+        self,
+        access: Access,
+        planned: Planned,
+        addons: dict[str, Planned],
+        workload: WorkloadStatus,
+    ) -> None:
+        repair = (planned, addons) != self._planned or time.monotonic() >= self._repair_due
         processes = [c.started_at for r in workload.replicas for c in r.components]
         check_leaders = processes != self._leaders_checked_for
         await_account = workload.rolled_out and not self._has_service_account
@@ -45,7 +55,8 @@ class Inside:
                     self._leaders_checked_for = processes
                 if repair:
                     await together(_ensure_object(client, *item) for item in planned)
-                    self._planned = planned
+                    await together(_ensure_addon(client, *addon) for addon in addons.items())
+                    self._planned = (planned, addons)
                     self._repair_due = time.monotonic() + REPAIR_SECONDS - 1
                 if await_account:
                     await _await_default_service_account(client)
@@ -57,12 +68,34 @@ class Inside:
 
 
 async def _ensure_object(client: Client, kind: Kind, wanted: Object) -> None:
-    current = await client.get(kind, key_of(wanted))
+    key = key_of(wanted)
+    current = await client.get(kind, key)
     if includes(current, wanted):
         return
-    if any(current.get(f) != wanted.get(f) for f in ("roleRef", "addressType") if f in current):
-        await client.delete(kind, key_of(wanted))  # Those fields cannot be changed.
-    await client.apply(kind, wanted)
+    if any(dig(current, path) not in (None, dig(wanted, path)) for path in _UNCHANGEABLE):
+        await client.delete(kind, key)
+    if not includes(await client.apply(kind, wanted), wanted):
+        await client.patch(kind, key, wanted)  # Applying leaves what others added to a list.
+
+
+async def _ensure_addon(client: Client, name: str, planned: Planned) -> None:
+    try:
+        if planned:
+            await _ensure_object(client, *planned[0])
+            await together(_ensure_object(client, *item) for item in planned[1:])
+        elif _is_ours(await client.get(*OBJECTS[name][0])):
+            for kind, key in reversed(OBJECTS[name]):
+                if _is_ours(await client.get(kind, key)):
+                    await client.delete(kind, key)
+    except ApiError as error:
+        if error.code != 422:
+            raise
+        message = f"The tenant refuses spec.addons.{name}: {error}. Correct that."
+        raise Stalled("AddonRefused", message, retry_after=5) from error
+
+
+def _is_ours(resource: Object) -> bool:
+    return includes(dig(resource, "metadata.labels"), MANAGED)
 
 
 async def _unseat_dead_leader(client: Client, component: str, workload: WorkloadStatus) -> None:
@@ -88,16 +121,8 @@ async def _unseat_dead_leader(client: Client, component: str, workload: Workload
 
 async def _await_default_service_account(client: Client) -> None:
     """Its arrival shows that the controller-manager works."""
-    changes = client.watch(
-        objects.SERVICE_ACCOUNT,
-        "default",
-        seconds=2,
-        fieldSelector="metadata.name=default",
-        resourceVersion="0",
-    )
-    async with aclosing(changes):
-        async for _ in changes:
-            return
+    if await client.wait_for(objects.SERVICE_ACCOUNT, "default/default", bool, 2):
+        return
     raise Waiting(
         "Bootstrapping",
         "Waiting for kube-controller-manager to make the default ServiceAccount.",

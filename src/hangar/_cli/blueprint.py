@@ -1,0 +1,59 @@
+"""The resources that `hangar create` makes of its options and of a kind file."""
+
+from typing import TYPE_CHECKING
+
+from hangar._api import names
+from hangar._cli import nodes
+from hangar._kube.merge import merged
+from hangar._kube.objects import Object, dig
+
+if TYPE_CHECKING:
+    from hangar._cli.kind.translation import Translation
+
+EXTRA_ARGS = "controlPlane.deployment.extraArgs"
+_LISTS = ("feature_gates", "runtime_config")
+
+
+class Blueprint:
+    def __init__(self, given: Object, file: "Translation | None") -> None:
+        """Options win over the file."""
+        self.given = dict(given)
+        for name, value in file.options.items() if file else ():
+            if name in _LISTS and value and given[name]:
+                pairs = f"{value},{given[name]}".split(",")
+                self.given[name] = ",".join({p.partition("=")[0]: p for p in pairs}.values())
+            elif given[name] is None:
+                self.given[name] = value
+        self.tenant_settings = file.tenant if file else {}
+        self.node_settings = file.node_set if file else {}
+
+    def tenant(self, key: str, version: str) -> Object:
+        given = self.given
+        extra_args: dict[str, list[str]] = {}
+        if gates := given["feature_gates"]:
+            for component in ("apiServer", "controllerManager", "scheduler"):
+                extra_args[component] = [f"--feature-gates={gates}"]
+        if apis := given["runtime_config"]:
+            extra_args.setdefault("apiServer", []).append(f"--runtime-config={apis}")
+        for component, arguments in dig(self.tenant_settings, EXTRA_ARGS, {}).items():
+            extra_args.setdefault(component, []).extend(arguments)
+        deployment: Object = {"replicas": 1 if given["replicas"] is None else given["replicas"]}
+        spec: Object = {
+            "controlPlane": {
+                "deployment": deployment | ({"extraArgs": extra_args} if extra_args else {}),
+                "service": {"serviceType": "ClusterIP"},
+            },
+            "kubernetes": {"version": f"v{version}", "kubelet": {}},
+            "dataStore": given["datastore"] or names.DEFAULT_DATASTORE,
+        }
+        settings = self.tenant_settings or ({"addons": nodes.ADDONS} if given["nodes"] else {})
+        algorithm = given["key_algorithm"]
+        metadata = (
+            {"annotations": {names.KEY_ALGORITHM_ANNOTATION: algorithm}} if algorithm else {}
+        )
+        return names.TENANT.new(key, metadata, spec=merged(settings, spec))
+
+    def node_set_spec(self) -> Object:
+        """Empty if there are to be no nodes."""
+        spec = self.node_settings | nodes.changes(self.node_settings, self.given)
+        return spec if spec.get("replicas") else {}

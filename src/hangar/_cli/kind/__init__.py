@@ -1,0 +1,1 @@
+"""Reading kind's cluster files."""

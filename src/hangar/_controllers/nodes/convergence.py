@@ -1,0 +1,145 @@
+"""One pass over the nodes of a running tenant."""
+
+from msgspec.structs import replace
+
+from hangar._controllers.nodes import drain, volumes
+from hangar._controllers.nodes.token import JoinToken, make_way
+from hangar._controllers.nodes.view import View
+from hangar._kube.objects import Object, dig, key_of
+from hangar._local_cluster import Cluster, Node, NodeStatus
+from hangar._plan import addons, node_status
+from hangar._plan.node_status import Observed
+from hangar._plan.nodes import NodePlanner, registry_notice, storage_class
+from hangar._runtimes.base import NodeHost
+from hangar._support.errors import Stalled, Waiting
+from hangar._toolbox.catalog import COREDNS
+from hangar._workload import Tool
+
+
+class Convergence:
+    def __init__(
+        self,
+        resource: Object,
+        planner: NodePlanner,
+        host: NodeHost,
+        view: View | None,
+        token: JoinToken,
+    ) -> None:
+        self._key = key_of(resource)
+        self._id = resource["metadata"]["uid"]
+        self._planner = planner
+        self._host = host
+        self._view = view
+        self._token = token
+        self._recorded = {node["name"]: node for node in dig(resource, "status.nodes", [])}
+        self._programs: dict[str, str] = {}
+        self._images: list[str] = []
+        self._wanted = range(1, planner.spec.replicas + 1)
+
+    @property
+    def observed(self) -> list[Observed]:
+        """Each node that is wanted, or of which something is left."""
+        disks = self._host.clusters[self._id].nodes if self._id in self._host.clusters else {}
+        registered = self._view.numbers if self._view else set()
+        return [
+            Observed(
+                number,
+                name,
+                self._planner.address(number),
+                disks.get(name),
+                self._view.nodes.get(name) if self._view else {},
+                self._recorded.get(name, {}),
+            )
+            for number, name in self._planner.possible()
+            if number in self._wanted or number in registered or name in disks
+        ]
+
+    async def boot(self) -> Cluster:
+        """What needs no API server, so that nodes start while the control plane does."""
+        tenant, asked = self._planner.tenant, self._planner.tenant.spec.addons
+        tools = [Tool(name, tenant.settled_version) for name in ("kubelet", "kubeadm")]
+        self._programs = self._host.programs(self._key, tools)
+        tools = [Tool("coredns", COREDNS.default_version)] * addons.is_built_here(
+            tenant, asked.core_dns
+        )
+        if addons.is_built_here(tenant, asked.kube_proxy):
+            # The next version's too, so that it is there when the DaemonSet changes.
+            versions = dict.fromkeys((tenant.settled_version, tenant.version))
+            tools += [Tool("kube-proxy", version) for version in versions]
+        self._images = await self._host.images(self._key, tools)
+        return await self._apply()
+
+    async def enlist(self, view: View) -> None:
+        """Raises NotReady until every node is as the spec says."""
+        for node in self.observed:
+            if node.number in self._wanted:
+                await view.ensure_node(self._planner.node_object(node.number), node.pod_ranges)
+        await self._furnish(view)
+        if joining := [node for node in self.observed if node.host and not node.host.joined]:
+            for node in joining:
+                await make_way(view, node.name)
+            await self._token.provide(view, self._planner.endpoint)
+        else:
+            await self._token.withdraw(view)
+        cluster = await self._apply()
+
+        staying = [node for node in self.observed if node.number in self._wanted]
+        outdated = [node for node in staying if node.is_outdated(self._plan(node))]
+        needs_ready = self._planner.spec.network.default_cni
+        for node in staying:
+            if node not in outdated and node.is_up(needs_ready):
+                await drain.uncordon(view, node.name)
+        # One that is down anyway goes first: the change may be what mends it.
+        broken = [node for node in outdated if not node.is_up(needs_ready) and node.failure]
+        if not broken:
+            current = [node for node in staying if node not in outdated]
+            status = self._host.clusters[self._id]
+            if obstacle := node_status.obstacle(self._key, cluster, status, current, needs_ready):
+                raise obstacle
+            for node in reversed(self.observed[len(staying) :]):
+                await self._remove(view, node)
+        for node in (broken or outdated)[:1]:
+            if len(staying) > 1 and not broken:
+                await drain.drain(view, node.name, for_good=False)
+            await self._apply(restart=node.name)
+            raise Waiting("Restarting", f"Restarting {node.name} with its new settings.")
+
+    def _plan(self, node: Observed) -> Node:
+        return self._planner.node(node.number, self._programs, node.pod_ranges)
+
+    async def _apply(self, restart: str | None = None) -> Cluster:
+        nodes, token = [], self._token.usable
+        for node in self.observed:
+            if node.number in self._wanted or node.host:
+                joins = token and not (node.host or NodeStatus()).joined and node.resource
+                config = self._planner.join_config(node.number, token) if token and joins else None
+                nodes.append(
+                    replace(self._plan(node), join_config=config, may_restart=node.name == restart)
+                )
+        cluster = self._planner.cluster(nodes, self._images, self._host.log_directory(self._key))
+        await self._host.apply(self._id, cluster)
+        return cluster
+
+    async def _furnish(self, view: View) -> None:
+        notice = registry_notice(self._planner.spec)
+        if view.settled.get("furnishings") != notice:
+            for kind, resource in storage_class():
+                # Only if absent: the user may have made another class the default.
+                if not await view.client.get(kind, key_of(resource)):
+                    await view.client.create(kind, resource)
+            for kind, resource in notice:
+                await view.client.apply(kind, resource)
+            view.settled["furnishings"] = notice
+
+    async def _remove(self, view: View, node: Observed) -> None:
+        if node.host:
+            if held := volumes.held_by(view, node.name):
+                raise Stalled(
+                    "NodeHoldsData",
+                    f"Removing {node.name} would erase {', '.join(held[:5])}. Delete that first, "
+                    f"or go back to {node.number} nodes.",
+                )
+            await drain.drain(view, node.name, for_good=True)
+            await self._host.erase_node(self._id, node.name)
+        await drain.forget(view, node.name)
+        raise Waiting("Removing", f"Removing {node.name}.", retry_after=0.5)

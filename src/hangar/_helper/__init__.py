@@ -1,0 +1,1 @@
+"""The node helper: the one part of Hangar that runs as root."""

@@ -1,0 +1,30 @@
+"""The user on whose behalf the helper acts."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from hangar._support.files import make_private_directory
+
+
+class Account(NamedTuple):
+    user: int
+    group: int
+
+    @contextmanager
+    def acting(self) -> Iterator[None]:
+        """What is made in here is the user's. Do not await in it."""
+        os.setegid(self.group)
+        os.seteuid(self.user)
+        try:
+            yield
+        finally:
+            os.seteuid(0)
+            os.setegid(0)
+
+    def open_log(self, path: Path) -> int:
+        with self.acting():
+            make_private_directory(path.parent)
+            return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)

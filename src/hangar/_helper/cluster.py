@@ -1,0 +1,153 @@
+"""Keeps one cluster's network and nodes as the manager last described them."""
+
+import asyncio
+import logging
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from hangar._helper import places
+from hangar._helper.account import Account
+from hangar._helper.network import Network
+from hangar._helper.node import NodeRunner
+from hangar._local_cluster import RUN, Cluster, ClusterStatus, Subnet, egress_socket
+from hangar._support.errors import HangarError
+from hangar._support.files import write_private
+
+RECORD = "cluster.json"
+_MEND_SECONDS = 10
+_RETRY_SECONDS = 1
+
+
+class Record(msgspec.Struct):
+    owner: str
+    subnet: str
+
+
+class ClusterRunner:
+    def __init__(self, directory: Path, account: Account, on_change: Callable[[], None]) -> None:
+        self.id = directory.name
+        self.record = msgspec.json.decode((directory / RECORD).read_bytes(), type=Record)
+        self._directory = directory
+        self._run = RUN / self.id
+        self._account = account
+        self._on_change = on_change
+        self._network = Network(self.id, Subnet(self.record.subnet))
+        self._turn = asyncio.Lock()
+        self._changed = asyncio.Event()
+        self._applied: Cluster | None = None
+        self._failure: str | None = None
+        self._wanted: Cluster | None = None
+        self.nodes: dict[str, NodeRunner] = {}
+        for record in directory.glob("nodes/*/node.json"):
+            self._add(record.parent).machine.adopt()
+        if (wanted := self._run / "wanted.json").exists():
+            self._wanted = msgspec.json.decode(wanted.read_bytes(), type=Cluster)
+        self._task = asyncio.create_task(self._keep_converging())
+
+    def status(self) -> ClusterStatus:
+        return ClusterStatus(
+            owner=self.record.owner,
+            subnet=self.record.subnet,
+            applied=self._applied.revision if self._applied else "",
+            stopped=not (self._wanted or self._run.exists()),
+            nodes={name: node.status() for name, node in self.nodes.items()},
+            failure=self._failure,
+        )
+
+    def want(self, cluster: Cluster | None) -> None:
+        """Without a description, the nodes stop."""
+        if cluster:
+            self._make_run_directory()
+            self._failure = self._failure if cluster == self._wanted else None
+            write_private(self._run / "wanted.json", msgspec.json.encode(cluster))
+        else:
+            (self._run / "wanted.json").unlink(missing_ok=True)
+        self._wanted = cluster
+        self._changed.set()
+
+    async def stop(self) -> None:
+        self.want(None)
+        async with self._turn:
+            await self._stop()
+
+    async def erase_node(self, name: str) -> None:
+        async with self._turn:
+            if self._wanted:
+                others = tuple(node for node in self._wanted.nodes if node.name != name)
+                self.want(replace(self._wanted, nodes=others))
+            if name in self.nodes:
+                await self.nodes[name].erase()
+                del self.nodes[name]
+
+    async def erase(self) -> None:
+        for node in self.nodes.values():
+            node.kill()  # Their pods have nothing left to save.
+        await self.stop()
+        for name in list(self.nodes):
+            await self.erase_node(name)
+        self._task.cancel()
+        shutil.rmtree(self._directory)
+
+    def _make_run_directory(self) -> None:
+        egress = egress_socket(self.id).parent
+        egress.mkdir(mode=0o700, parents=True, exist_ok=True)
+        os.chown(egress, *self._account)
+
+    def _add(self, disk: Path) -> NodeRunner:
+        def on_change() -> None:
+            if not runner.machine.pid:
+                self._changed.set()
+            self._on_change()
+
+        runner = NodeRunner(self.id, disk, self._network, self._account, on_change)
+        self.nodes[disk.name] = runner
+        return runner
+
+    async def _keep_converging(self) -> None:
+        while True:
+            self._changed.clear()
+            try:
+                async with self._turn:
+                    await (self._converge(self._wanted) if self._wanted else self._stop())
+                self._failure = None
+            except (HangarError, OSError) as error:
+                if self._failure != str(error):
+                    logging.warning("%s: %s", self.record.owner, error)
+                self._failure = str(error)
+            self._on_change()
+            with suppress(TimeoutError):
+                patience = _RETRY_SECONDS if self._failure else _MEND_SECONDS
+                await asyncio.wait_for(self._changed.wait(), patience)
+
+    async def _converge(self, cluster: Cluster) -> None:
+        refusal = self._network.ensure(cluster)
+        for node in cluster.nodes:
+            if node.name not in self.nodes:
+                NodeRunner.make_disk(disk := self._directory / "nodes" / node.name, node.number)
+                self._add(disk)
+        runs = (self.nodes[node.name].converge(cluster, node) for node in cluster.nodes)
+        for node, outcome in zip(
+            cluster.nodes, await asyncio.gather(*runs, return_exceptions=True), strict=True
+        ):
+            if isinstance(outcome, HangarError | OSError):
+                raise HangarError(f"{node.name} does not start: {outcome}")
+            if outcome:
+                raise outcome
+        if refusal:
+            raise HangarError(refusal)
+        self._applied = cluster
+
+    async def _stop(self) -> None:
+        self._applied = None
+        if self._run.exists():
+            await asyncio.gather(*(node.stop() for node in self.nodes.values()))
+            self._network.remove()
+            if not self._wanted:
+                shutil.rmtree(self._run)
+                places.remove_if_empty(RUN)

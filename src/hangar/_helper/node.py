@@ -1,0 +1,254 @@
+"""Keeps one node running, with its images, and joined to its cluster."""
+
+import asyncio
+import logging
+import shutil
+import signal
+import socket
+import struct
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from hangar._helper import commands, init, linux, rootfs
+from hangar._helper.account import Account
+from hangar._helper.machine import Machine
+from hangar._helper.network import Network, resolver_setting
+from hangar._local_cluster import JOIN_CONFIG, VOLUMES, Boot, Cluster, Node, NodeStatus, family_of
+from hangar._supervisor import logs
+from hangar._support.errors import HangarError
+from hangar._support.files import write_private
+
+_KUBECONFIG = "etc/kubernetes/kubelet.conf"
+_CERTIFICATE = "var/lib/kubelet/pki/kubelet-client-current.pem"
+_CERTIFICATE_SECONDS = 360 * 86400
+_RETRY_SECONDS = 3
+_CTR = ("ctr", "--namespace=k8s.io")
+
+
+class _Record(msgspec.Struct):
+    number: int
+    identity: str = ""
+    images: list[str] = []
+
+
+class NodeRunner:
+    def __init__(
+        self,
+        cluster_id: str,
+        disk: Path,
+        network: Network,
+        account: Account,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.name = disk.name
+        self._disk = disk
+        self._root = disk / "root"
+        self.machine = Machine(cluster_id, self.name, self._root)
+        self._network = network
+        self._account = account
+        self._on_change = on_change
+        self._record = msgspec.json.decode((disk / "node.json").read_bytes(), type=_Record)
+        self._wanted: tuple[Cluster, Node] | None = None
+        self._changed = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+        self._resolves = False
+        self._failures: dict[str, str] = {}
+
+    @staticmethod
+    def make_disk(disk: Path, number: int) -> None:
+        write_private(disk / "node.json", msgspec.json.encode(_Record(number)))
+
+    def status(self) -> NodeStatus:
+        return NodeStatus(
+            boot_id=self.machine.boot_id if self.machine.pid else "",
+            boot_revision=self.machine.revision,
+            joined=self._joined,
+            images=tuple(self._record.images),
+            resolves=self._resolves,
+            failure=next(iter(self._failures.values()), None),
+        )
+
+    async def converge(self, cluster: Cluster, node: Node) -> None:
+        changed, self._wanted = self._wanted != (cluster, node), (cluster, node)
+        outdated = self.machine.revision != node.boot.revision
+        broken = not (self.machine.pid and self.machine.revision)
+        # A node that cannot reach its cluster any more has nothing to wait for.
+        estranged = self._record.identity != node.boot.identity
+        if broken or estranged or (outdated and node.may_restart):
+            await self.stop()
+            await self._start(cluster, node)
+        if changed or not self._task:
+            for path, content in node.files.items():
+                rootfs.write(self._root, path, content)
+            if pid := self.machine.pid:
+                self._network.route(node.number, pid, cluster)
+            self._task = self._task or asyncio.create_task(self._tend())
+            self._changed.set()
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+        self._task, self._resolves = None, False
+        self._failures.clear()
+        await self.machine.stop()
+        self._network.disconnect(self._record.number)
+
+    def kill(self) -> None:
+        if self.machine.process:
+            self.machine.process.send(signal.SIGKILL)
+
+    async def erase(self) -> None:
+        await self.stop()
+        if self._root.exists():
+            await asyncio.to_thread(shutil.rmtree, self._root)
+        shutil.rmtree(self._disk)
+
+    def volume(self, name: str) -> Path:
+        """Through the running node, where a mount may cover the directory."""
+        if not self.machine.pid:
+            raise HangarError(f"node {self.name} is not running")
+        return self.machine.path(VOLUMES) / Path(name).name
+
+    @property
+    def _joined(self) -> bool:
+        try:
+            age = time.time() - (self._root / _CERTIFICATE).lstat().st_mtime
+        except FileNotFoundError:
+            return False
+        return (self._root / _KUBECONFIG).exists() and age < _CERTIFICATE_SECONDS
+
+    def _save(self) -> None:
+        write_private(self._disk / "node.json", msgspec.json.encode(self._record))
+
+    def _log(self, cluster: Cluster, program: str) -> Path:
+        return Path(cluster.log_directory, f"{program}.{self.name}.log")
+
+    def _forget_cluster(self, boot: Boot) -> None:
+        for path in (_KUBECONFIG, _CERTIFICATE, "var/lib/kubelet/kubeadm-flags.env"):
+            (self._root / path).unlink(missing_ok=True)
+        self._record.identity = boot.identity
+        self._save()
+
+    async def _start(self, cluster: Cluster, node: Node) -> None:
+        boot = node.boot
+        if self._record.identity != boot.identity or not self._joined:
+            self._forget_cluster(boot)
+        self._root.mkdir(exist_ok=True)
+        self._root.chmod(0o755)
+        search = resolver_setting("search") if boot.dns_search is None else boot.dns_search
+        resolver = f"nameserver {self._network.subnet.address(0)}\n"
+        resolver += f"search {' '.join(search)}\n" * bool(search)
+        for path, content in (node.files | {"/etc/resolv.conf": resolver}).items():
+            rootfs.write(self._root, path, content)
+        with self._account.acting():
+            for mount in boot.mounts:
+                if not Path(mount.host_path).exists():
+                    Path(mount.host_path).mkdir(parents=True)
+        logging.info("starting %s", self.name)
+        await self.machine.start(
+            boot,
+            self._account,
+            {program: self._log(cluster, program) for program in init.PROGRAMS},
+            lambda pid: self._network.connect(node.number, pid, cluster),
+        )
+
+    async def _tend(self) -> None:
+        process = self.machine.process
+        assert process
+        async with asyncio.TaskGroup() as tasks:
+            chores = [
+                tasks.create_task(chore) for chore in (self._equip(process.pid), self._observe())
+            ]
+            await process.exited.wait()
+            for chore in chores:
+                chore.cancel()
+        logging.warning("%s has ended", self.name)
+        self._on_change()
+
+    async def _equip(self, pid: int) -> None:
+        while not self.machine.path("run/containerd/containerd.sock").exists():
+            await asyncio.sleep(0.02)
+        while True:
+            self._changed.clear()
+            # Images first: a kubelet that misses one waits long before it looks again.
+            for step in (self._import_images, self._join):
+                try:
+                    await step(pid)
+                    self._failures.pop(step.__name__, None)
+                except (HangarError, OSError) as error:
+                    self._failures[step.__name__] = str(error)
+                self._on_change()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    self._changed.wait(), _RETRY_SECONDS if self._failures else None
+                )
+
+    async def _import_images(self, pid: int) -> None:
+        assert self._wanted
+        wanted, imported = self._wanted[0].images, self._record.images
+        imported[:] = [path for path in imported if path in wanted]
+        problem = None
+        for path in [path for path in wanted if path not in imported]:
+            try:
+                with Path(path).open("rb") as archive:
+                    await commands.in_node(
+                        pid, *_CTR, "images", "import", "-", stdin=archive.fileno()
+                    )
+            except (HangarError, OSError) as error:
+                problem = problem or f"cannot import {path}: {getattr(error, 'strerror', error)}"
+            else:
+                imported.append(path)
+        self._save()
+        if problem:
+            raise HangarError(problem)
+
+    async def _join(self, pid: int) -> None:
+        assert self._wanted
+        if (config := self._wanted[1].join_config) and not self._joined:
+            write_private(self.machine.path(JOIN_CONFIG), config.encode())
+            # Preflight judges this machine and not the node, and loads kernel modules.
+            try:
+                await commands.in_node(
+                    pid, "kubeadm", "join", f"--config={JOIN_CONFIG}", "--skip-phases=preflight"
+                )
+            except HangarError as error:
+                raise HangarError(f"kubeadm join failed: {error}") from error
+            self.machine.path(JOIN_CONFIG).unlink()
+
+    async def _observe(self) -> None:
+        seen = None
+        while True:
+            assert self._wanted
+            cluster = self._wanted[0]
+            for program in init.PROGRAMS:
+                if self.machine.path(f"{init.FAILING}/{program}").exists():
+                    cause = logs.last_words(self._log(cluster, program), 0)
+                    self._failures[program] = f"{program} keeps exiting: {cause}"
+                else:
+                    self._failures.pop(program, None)
+            if self._joined and cluster.dns_check and not self._resolves:
+                self._resolves = await self._ask_dns(*cluster.dns_check)
+            if seen != (seen := self.status()):
+                self._on_change()
+            settled = seen.joined and (seen.resolves or not cluster.dns_check)
+            await asyncio.sleep(1 if settled else 0.05)
+
+    async def _ask_dns(self, server: str, name: str) -> bool:
+        labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b"."))
+        question = struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + labels + struct.pack("!BHH", 0, 1, 1)
+        loop = asyncio.get_running_loop()
+        try:
+            with linux.network_of(self.machine.pid or 0):
+                family = socket.AF_INET6 if family_of(server) == 6 else socket.AF_INET
+                asking = socket.socket(family, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+            with asking:
+                asking.connect((server, 53))
+                asking.send(question)
+                answer = await asyncio.wait_for(loop.sock_recv(asking, 512), 0.15)
+        except OSError:
+            return False
+        return len(answer) > 3 and answer[3] & 0xF == 0

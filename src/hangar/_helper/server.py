@@ -1,0 +1,171 @@
+"""The helper of one home. It listens to that home's owner alone, and needs no hub."""
+
+import asyncio
+import os
+import re
+import shutil
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from ipaddress import IPv4Network
+from typing import Any
+
+import msgspec
+
+from hangar import __version__
+from hangar._helper import cluster, forwarding, places, subnets
+from hangar._helper.account import Account
+from hangar._helper.cluster import ClusterRunner
+from hangar._local_cluster import Cluster, family_of
+from hangar._support import daemon, rpc
+from hangar._support.errors import HangarError
+from hangar._support.files import write_private
+from hangar._support.home import Home
+
+_IDLE_SECONDS = 600
+_METHODS = (
+    *("hello", "watch", "statuses", "reserve", "apply", "stop", "erase", "erase_node"),
+    *("make_volume", "erase_volume", "leave", "shutdown", "purge"),
+)
+
+
+class Helper:
+    def __init__(self, home: Home, account: Account) -> None:
+        self._home = home
+        self._account = account
+        self._disks = places.disks_of(home)
+        self._clusters: dict[str, ClusterRunner] = {}
+        self._watchers: set[asyncio.Event] = set()
+        self._done = daemon.termination()
+        self._closing = False
+        self._needed_at = time.monotonic()
+
+    async def listen(self) -> None:
+        for record in self._disks.glob(f"*/{cluster.RECORD}"):
+            self._load(record.parent.name)
+        await rpc.serve(self._home.helper_socket, {name: getattr(self, name) for name in _METHODS})
+        os.chown(self._home.helper_socket, *self._account)
+
+    async def run(self) -> None:
+        socket = self._home.helper_socket
+        ours = socket.stat().st_ctime_ns
+        while not self._done.is_set():
+            if not (socket.exists() and socket.stat().st_ctime_ns == ours):
+                await self._stop_all()  # The home is gone, and nothing else could stop them.
+                return
+            if not self._clusters and time.monotonic() - self._needed_at > _IDLE_SECONDS:
+                return
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._done.wait(), 2)
+
+    async def hello(self) -> str:
+        if self._closing:
+            await asyncio.Future()
+        self._needed_at = time.monotonic()
+        return __version__
+
+    async def statuses(self) -> Any:
+        """With a time, as an answer and the watch can overtake each other."""
+        statuses = {name: runner.status() for name, runner in self._clusters.items()}
+        return time.monotonic_ns(), msgspec.to_builtins(statuses)
+
+    async def watch(self) -> AsyncIterator[Any]:
+        self._watchers.add(wake := asyncio.Event())
+        try:
+            while True:
+                wake.clear()
+                yield await self.statuses()
+                await wake.wait()
+        finally:
+            self._watchers.remove(wake)
+
+    async def reserve(self, id: str, owner: str, subnet: str | None, ranges: list[str]) -> Any:
+        """Give a cluster a subnet, for life."""
+        if not re.fullmatch("[-0-9a-f]{8,36}", id):
+            raise HangarError(f"{id!r} cannot identify a cluster")
+        if id not in self._clusters:
+            with forwarding.among_homes():
+                taken = subnets.routed()
+                taken |= {
+                    IPv4Network(r): f"its own range {r}" for r in ranges if family_of(r) == 4
+                }
+                for path in places.DISKS.glob(f"*/*/{cluster.RECORD}"):
+                    other = msgspec.json.decode(path.read_bytes(), type=cluster.Record)
+                    taken[IPv4Network(other.subnet)] = f"the subnet of {other.owner}"
+                record = cluster.Record(owner, subnets.choose(subnet, taken))
+                self._disks.mkdir(parents=True, exist_ok=True)
+                write_private(self._disks / id / cluster.RECORD, msgspec.json.encode(record))
+            self._load(id)
+        return await self.statuses()
+
+    async def apply(self, id: str, wanted: Any) -> Any:
+        self._cluster(id).want(msgspec.convert(wanted, Cluster))
+        return await self.statuses()
+
+    async def stop(self, id: str) -> Any:
+        self._cluster(id).want(None)
+        return await self.statuses()
+
+    async def erase(self, id: str) -> Any:
+        await self._erase(id)
+        if not self._clusters:
+            # Root is not kept for longer than it is needed. The answer goes out first.
+            self._closing = True
+            asyncio.get_running_loop().call_later(0.02, self._done.set)
+        return await self.statuses()
+
+    async def erase_node(self, id: str, name: str) -> Any:
+        await self._cluster(id).erase_node(name)
+        return await self.statuses()
+
+    async def make_volume(self, id: str, node: str, name: str) -> Any:
+        directory = self._cluster(id).nodes[node].volume(name)
+        directory.mkdir(parents=True, exist_ok=True)
+        directory.chmod(0o777)  # Pods run as any user.
+        return await self.statuses()
+
+    async def erase_volume(self, id: str, node: str, name: str) -> Any:
+        runner = self._cluster(id).nodes.get(node)
+        if runner and runner.volume(name).exists():
+            await asyncio.to_thread(shutil.rmtree, runner.volume(name))
+        return await self.statuses()
+
+    async def leave(self) -> None:
+        """The nodes run on. Like the next two, this call ends with the process."""
+        self._closing = True
+        self._done.set()
+        await asyncio.Future()
+
+    async def shutdown(self) -> None:
+        await self._stop_all()
+        await self.leave()
+
+    async def purge(self) -> None:
+        for name in list(self._clusters):
+            await self._erase(name)
+        shutil.rmtree(self._disks, ignore_errors=True)
+        places.remove_if_empty(places.DISKS, places.DISKS.parent)
+        await self.leave()
+
+    async def _stop_all(self) -> None:
+        await asyncio.gather(*(runner.stop() for runner in self._clusters.values()))
+
+    async def _erase(self, id: str) -> None:
+        if id in self._clusters:
+            await self._clusters[id].erase()
+            self._clusters.pop(id, None)
+        with forwarding.among_homes():
+            places.remove_if_empty(self._disks, places.DISKS, places.DISKS.parent)
+        self._publish()
+
+    def _cluster(self, id: str) -> ClusterRunner:
+        if id not in self._clusters:
+            raise HangarError(f"there is no cluster {id}")
+        return self._clusters[id]
+
+    def _load(self, id: str) -> None:
+        self._clusters[id] = ClusterRunner(self._disks / id, self._account, self._publish)
+
+    def _publish(self) -> None:
+        for wake in self._watchers:
+            wake.set()

@@ -1,0 +1,132 @@
+"""What the manager asks of the node helper for one tenant's nodes, and what it hears back."""
+
+import hashlib
+from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+RUN = Path("/run/hangar")
+JOIN_CONFIG = "/run/hangar/join.yaml"
+VOLUMES = "/var/lib/hangar-volumes"
+"""In a node."""
+PAUSE_VERSION = "1"
+
+
+def image_name(program: str, version: str) -> str:
+    """Of an image that Hangar builds. No registry can ever have that name."""
+    return f"hangar.invalid/{program}:v{version}"
+
+
+def egress_socket(cluster_id: str) -> Path:
+    """Where the API server has connections made from inside the cluster."""
+    return RUN / cluster_id / "egress" / "socket"
+
+
+class Subnet(NamedTuple):
+    """The link between this machine, which is number 0, and a cluster's nodes."""
+
+    cidr: str
+
+    def network(self, family: int) -> IPv4Network | IPv6Network:
+        ipv4 = IPv4Network(self.cidr)
+        # The IPv4 range is in the IPv6 one, which is then as unique.
+        ipv6 = IPv6Network((0xFD68_6172 << 96 | int(ipv4.network_address) << 64, 64))
+        return ipv4 if family == 4 else ipv6
+
+    def address(self, number: int, family: int = 4) -> str:
+        return str(self.network(family)[number + 1])
+
+    def interface(self, number: int, family: int) -> str:
+        return f"{self.address(number, family)}/{self.network(family).prefixlen}"
+
+
+def family_of(address_or_range: str) -> int:
+    return 6 if ":" in address_or_range else 4
+
+
+class _Value(Struct, frozen=True, omit_defaults=True):
+    @property
+    def revision(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:16]
+
+
+class Mount(_Value, frozen=True):
+    host_path: str
+    node_path: str
+    read_only: bool = False
+    propagation: str = "None"
+
+
+class Boot(_Value, frozen=True):
+    """What a node starts with, so that a change takes a restart."""
+
+    identity: str
+    """Of the cluster. A node that has joined another joins again."""
+    programs: dict[str, str]
+    files: dict[str, str]
+    kubelet_args: tuple[str, ...]
+    mounts: tuple[Mount, ...] = ()
+    env: dict[str, str] = {}
+    dns_search: tuple[str, ...] | None = None
+
+
+class PortMapping(_Value, frozen=True):
+    host_address: str
+    host_port: int
+    node_port: int
+    protocol: str
+
+
+class Node(_Value, frozen=True):
+    name: str
+    number: int
+    boot: Boot
+    files: dict[str, str] = {}
+    """Those that can change while it runs."""
+    pod_ranges: tuple[str, ...] = ()
+    """What the other nodes route to it."""
+    ports: tuple[PortMapping, ...] = ()
+    may_restart: bool = False
+    join_config: str | None = None
+
+
+class Cluster(_Value, frozen=True):
+    log_directory: str
+    api_port: int
+    pod_ranges: tuple[str, ...]
+    service_ranges: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    default_cni: bool = True
+    images: tuple[str, ...] = ()
+    loopback_ports: tuple[int, ...] = ()
+    """This machine's, which nodes reach at its address on their subnet."""
+    dns_check: tuple[str, str] | None = None
+    """A server and a name that each node must resolve once after it starts."""
+
+    @property
+    def families(self) -> list[int]:
+        return sorted({4, *map(family_of, self.pod_ranges + self.service_ranges)})
+
+
+class NodeStatus(_Value, frozen=True):
+    boot_id: str = ""
+    """Empty while it is down."""
+    boot_revision: str = ""
+    joined: bool = False
+    images: tuple[str, ...] = ()
+    resolves: bool = False
+    failure: str | None = None
+
+
+class ClusterStatus(_Value, frozen=True):
+    owner: str
+    subnet: str
+    applied: str = ""
+    """The revision of the Cluster that is in force."""
+    stopped: bool = False
+    nodes: dict[str, NodeStatus] = {}
+    """Each node that has a disk."""
+    failure: str | None = None

@@ -1,0 +1,245 @@
+"""A NodeSet's nodes: what the helper runs, and the objects that go with them in the tenant."""
+
+import ipaddress
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from urllib.parse import urlsplit
+
+from hangar._api import names
+from hangar._api.node_set import NodeSetSpec, OneNode
+from hangar._kube import merge, objects
+from hangar._kube.objects import Object
+from hangar._local_cluster import Boot, Cluster, Mount, Node, PortMapping, Subnet, family_of
+from hangar._plan import containerd, flags, kubeadm
+from hangar._plan.planned import Planned, make
+from hangar._plan.tenant import Tenant, invalid, minor_of
+from hangar._support import yamltext
+from hangar._support.address import Address
+
+NUMBER_LABEL = f"{names.HANGAR}/local-node"
+LABELS_ANNOTATION = f"{names.HANGAR}/labels"
+PROVISIONER = f"{names.HANGAR}/local"
+HOST_NAME = "host.hangar.internal"
+
+_DROP_INS = "/etc/hangar/kubelet"
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY")
+
+
+def node_name(tenant_name: str, number: int) -> str:
+    """As kind names its workers."""
+    return f"{tenant_name[:54].rstrip('-')}-worker{number if number > 1 else ''}"
+
+
+def _loopback_port(url: str) -> int | None:
+    try:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        if parts.hostname in ("localhost", "127.0.0.1"):
+            return parts.port or {"https": 443, "socks5": 1080}.get(parts.scheme, 80)
+    except ValueError:
+        raise invalid(
+            "A proxy in spec.proxySecretName is not a URL. Correct the Secret."
+        ) from None
+    return None
+
+
+def _with_host(url: str, address: Address) -> str:
+    parts = urlsplit(url if "://" in url else f"http://{url}")
+    credentials, at, _ = parts.netloc.rpartition("@")
+    return parts._replace(netloc=f"{credentials}{at}{address}").geturl()
+
+
+@dataclass(frozen=True)
+class NodePlanner:
+    tenant: Tenant
+    spec: NodeSetSpec
+    subnet: Subnet
+    endpoint: Address
+    ca_hash: str
+    proxies: Mapping[str, str]
+
+    def name(self, number: int) -> str:
+        return node_name(self.tenant.name, number)
+
+    def possible(self) -> list[tuple[int, str]]:
+        return [(number, self.name(number)) for number in range(1, names.MAX_NODES + 1)]
+
+    def address(self, number: int) -> str:
+        return self.subnet.address(number, self.tenant.service_networks[0].version)
+
+    def node_object(self, number: int) -> Object:
+        """Made ahead of the kubelet, which may not set every label, so that it has a pod range."""
+        name = self.name(number)
+        labels = (self.spec.template.labels or {}) | (self._own(number).labels or {})
+        labels |= {
+            "kubernetes.io/hostname": name,
+            "kubernetes.io/os": "linux",
+            NUMBER_LABEL: str(number),
+        }
+        # So that a label that is no longer asked for makes a difference.
+        annotations = {LABELS_ANNOTATION: ",".join(sorted(labels))}
+        return objects.NODE.new(name, {"labels": labels, "annotations": annotations})
+
+    def node(self, number: int, programs: dict[str, str], pod_ranges: Sequence[str]) -> Node:
+        own = self._own(number)
+        mounts = [*(self.spec.template.mounts or []), *(own.mounts or [])]
+        search = self.spec.network.dns_search
+        boot = Boot(
+            identity=f"{self.ca_hash} {self.endpoint}",
+            programs=programs,
+            files=containerd.files(self.spec, self.subnet.address(0))
+            | {f"{_DROP_INS}/hangar.conf": yamltext.dump(self._kubelet_configuration(own))},
+            kubelet_args=self._kubelet_args(number),
+            mounts=tuple(Mount(**mount.model_dump()) for mount in mounts),
+            env=self._environment(),
+            dns_search=None if search is None else tuple(search),
+        )
+        routed = tuple(pod_ranges) * self.spec.network.default_cni
+        return Node(
+            name=self.name(number),
+            number=number,
+            boot=boot,
+            files={"/etc/hosts": self._hosts()} | (_cni(routed) if routed else {}),
+            pod_ranges=routed,
+            ports=tuple(PortMapping(**port.model_dump()) for port in own.ports or []),
+        )
+
+    def join_config(self, number: int, token: str) -> str:
+        name = self.name(number)
+        return kubeadm.join_configuration(self.tenant, self.endpoint, name, token, self.ca_hash)
+
+    def cluster(self, nodes: Sequence[Node], own_images: Sequence[str], logs: str) -> Cluster:
+        tenant, addons = self.tenant, self.tenant.spec.addons
+        proxy_ports = [_loopback_port(self.proxies.get(name, "")) for name in _PROXIES]
+        has_dns = addons.core_dns and addons.kube_proxy and self.spec.network.default_cni
+        name = f"kubernetes.default.svc.{tenant.spec.network_profile.cluster_domain}"
+        return Cluster(
+            log_directory=logs,
+            api_port=self.endpoint.port,
+            pod_ranges=tuple(map(str, tenant.pod_networks)),
+            service_ranges=tuple(map(str, tenant.service_networks)),
+            nodes=tuple(nodes),
+            default_cni=self.spec.network.default_cni,
+            images=(*own_images, *(image.path for image in self.spec.images or [])),
+            loopback_ports=tuple(
+                sorted({*(self.spec.registry_ports or []), *filter(None, proxy_ports)})
+            ),
+            dns_check=(tenant.dns_addresses[0], name) if has_dns else None,
+        )
+
+    def check(self) -> None:
+        ours = [self.subnet.network(4), self.subnet.network(6)]
+        for network in (*self.tenant.pod_networks, *self.tenant.service_networks):
+            if any(network.overlaps(own) for own in ours if own.version == network.version):
+                raise invalid(
+                    f"The tenant's range {network} overlaps the nodes' subnet. Choose another."
+                )
+        if len({family_of(self.endpoint.host), self.tenant.service_networks[0].version}) > 1:
+            raise invalid(
+                f"The tenant's address {self.endpoint.host} and its first Service range are not "
+                "of one IP family, so pods could not reach the API. Change one of them."
+            )
+
+    def _own(self, number: int) -> OneNode:
+        listed = self.spec.nodes or []
+        return listed[number - 1] if number <= len(listed) else OneNode()
+
+    def _hosts(self) -> str:
+        lines = ["127.0.0.1 localhost", "::1 localhost", f"{self.subnet.address(0)} {HOST_NAME}"]
+        return "\n".join(
+            [*lines, *(f"{self.address(n)} {name}" for n, name in self.possible()), ""]
+        )
+
+    def _environment(self) -> dict[str, str]:
+        env = {}
+        for name in _PROXIES:
+            if url := self.proxies.get(name):
+                port = _loopback_port(url)
+                env[name] = _with_host(url, Address(self.subnet.address(0), port)) if port else url
+        if env:
+            direct = [
+                self.proxies.get("NO_PROXY"),
+                self.endpoint.host,
+                HOST_NAME,
+                *self.tenant.unproxied,
+            ]
+            env["NO_PROXY"] = ",".join(filter(None, direct))
+        return env | {"KUBELET_CONFIG_DROPIN_DIR_ALPHA": "on"}  # For Kubernetes 1.29.
+
+    def _kubelet_configuration(self, own: OneNode) -> Object:
+        api_server_args = self.tenant.spec.control_plane.deployment.extra_args.api_server
+        local: Object = {
+            "cgroupDriver": "cgroupfs",
+            "containerRuntimeEndpoint": kubeadm.CRI_SOCKET,
+            "featureGates": flags.feature_gates(api_server_args),
+            "failSwapOn": False,
+            "nodeStatusUpdateFrequency": "1s",
+            "resolvConf": "/etc/resolv.conf",
+            # The disk is this machine's, and a loaded image could not be pulled again.
+            "imageGCHighThresholdPercent": 100,
+            "evictionHard": dict.fromkeys(
+                ("nodefs.available", "nodefs.inodesFree", "imagefs.available"), "0%"
+            ),
+        }
+        if minor_of(self.tenant.settled_version) >= 31:
+            local["failCgroupV1"] = False
+        layers = [local, self.spec.template.kubelet_configuration, own.kubelet_configuration]
+        return reduce(
+            merge.merged, filter(None, layers), kubeadm.kubelet_configuration(self.tenant)
+        )
+
+    def _kubelet_args(self, number: int) -> tuple[str, ...]:
+        families = dict.fromkeys(network.version for network in self.tenant.service_networks)
+        wiring = {
+            "bootstrap-kubeconfig": "/etc/kubernetes/bootstrap-kubelet.conf",
+            "kubeconfig": "/etc/kubernetes/kubelet.conf",
+            "config": "/var/lib/kubelet/config.yaml",
+            "config-dir": _DROP_INS,
+            "hostname-override": self.name(number),
+            "node-ip": ",".join(self.subnet.address(number, family) for family in families),
+        }
+        extra = [
+            *(self.spec.template.kubelet_extra_args or []),
+            *(self._own(number).kubelet_extra_args or []),
+        ]
+        merged = flags.merge(wiring, {}, extra)
+        if merged.ignored:
+            raise invalid(
+                f"Only Hangar sets {', '.join(merged.ignored)} for a kubelet. "
+                "Remove that from kubeletExtraArgs."
+            )
+        return merged.args
+
+
+def _cni(pod_ranges: Sequence[str]) -> dict[str, str]:
+    """Point-to-point links and not a bridge, which would need br_netfilter on this machine."""
+    everywhere = {4: "0.0.0.0/0", 6: "::/0"}
+    ipam = {
+        "type": "host-local",
+        "dataDir": "/run/cni-addresses",  # No pod outlives the node, so no lease should.
+        "ranges": [[{"subnet": str(ipaddress.ip_network(text))}] for text in pod_ranges],
+        "routes": [{"dst": everywhere[family_of(text)]} for text in pod_ranges],
+    }
+    plugins = [
+        {"type": "ptp", "ipam": ipam},
+        {"type": "portmap", "capabilities": {"portMappings": True}},
+    ]
+    config = {"cniVersion": "1.0.0", "name": "hangar", "plugins": plugins}
+    return {"/etc/cni/net.d/50-hangar.conflist": json.dumps(config)}
+
+
+def storage_class() -> Planned:
+    default = {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
+    fields = {"provisioner": PROVISIONER, "volumeBindingMode": "WaitForFirstConsumer"}
+    return make(objects.STORAGE_CLASS, "standard", default, **fields)
+
+
+def registry_notice(spec: NodeSetSpec) -> Planned:
+    """Where Tilt and Skaffold look for a local registry."""
+    if not spec.registry_ports:
+        return []
+    data = {
+        "localRegistryHosting.v1": yamltext.dump({"host": f"localhost:{spec.registry_ports[0]}"})
+    }
+    return make(objects.CONFIG_MAP, "kube-public/local-registry-hosting", data=data)
