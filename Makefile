@@ -37,6 +37,7 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

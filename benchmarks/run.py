@@ -10,21 +10,41 @@ import time
 from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from floor import Floor
 
+from hangar._helper import linux
 from hangar._supervisor import marker
 from hangar._support.home import Home
 
-TARGETS = {
-    "create, hub running": 1.25,
-    "create from nothing": 2.3,
-    "start": 1.1,
-    "stop": 1.0,
-    "delete": 1.0,
-    "list": 0.2,
-}
+
+class Step(NamedTuple):
+    arguments: str
+    name: str = ""
+    """Without one it is not reported."""
+    target: float = 0
+
+
+TENANT_STEPS = [
+    Step("create first", "create from nothing", 2.3),
+    Step("create second", "create, hub running", 1.25),
+    Step("list", "list", 0.2),
+    Step("stop second", "stop", 1),
+    Step("start second", "start", 1.1),
+    Step("delete second", "delete", 1),
+    Step("down --purge"),
+]
+NODE_STEPS = [
+    Step("up"),
+    Step("create one --nodes 1", "create, one node", 3.5),
+    Step("stop one", "stop, one node"),
+    Step("start one", "start, one node", 3),
+    Step("delete one", "delete, one node"),
+    Step("create big --replicas 3 --nodes 2", "create, three replicas and two nodes", 7),
+    Step("delete big"),
+]
 MEMORY_TENANTS = 10
 MEMORY_TARGET_MIB = 100
 
@@ -46,26 +66,25 @@ def settle() -> None:
         pass
 
 
-def time_commands(rounds: int) -> dict[str, list[float]]:
+def time_commands(steps: list[Step], rounds: int) -> dict[str, list[float]]:
     samples: dict[str, list[float]] = defaultdict(list)
     with ExitStack() as stack:
         floor = Floor(stack)
         floor.measure()  # Warms the page cache.
-        steps = {
-            "F": floor.measure,
-            "create from nothing": lambda: hangar("create", "first"),
-            "create, hub running": lambda: hangar("create", "second"),
-            "list": lambda: hangar("list"),
-            "stop": lambda: hangar("stop", "second"),
-            "start": lambda: hangar("start", "second"),
-            "delete": lambda: hangar("delete", "second"),
-        }
         for _ in range(rounds):
-            for name, step in steps.items():
+            settle()
+            samples["F"].append(floor.measure())
+            for step in steps:
                 settle()
-                samples[name].append(step())
-            hangar("down", "--purge")
+                samples[step.name].append(hangar(*step.arguments.split()))
     return samples
+
+
+def prepare_for_nodes() -> None:
+    hangar("tools", "fetch", "kubelet", "coredns")
+    # The machine's own network is left alone, and has no part in the figures.
+    linux.unshare(linux.NEW_NETWORK)
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
 def manager_memory_mib() -> float:
@@ -80,22 +99,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--no-memory", action="store_true")
+    parser.add_argument("--nodes", action="store_true", help="Time nodes instead, as root.")
     options = parser.parse_args()
+    steps = NODE_STEPS if options.nodes else TENANT_STEPS
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.pop("HANGAR_HUB", None)
         os.environ.update(HANGAR_HOME=f"{scratch}/home", KUBECONFIG=f"{scratch}/kubeconfig")
         hangar("tools", "fetch")
+        if options.nodes:
+            prepare_for_nodes()
         try:
-            samples = time_commands(options.rounds)
-            memory = None if options.no_memory else manager_memory_mib()
+            samples = time_commands(steps, options.rounds)
+            memory = None if options.no_memory or options.nodes else manager_memory_mib()
         finally:
             hangar("down", "--purge")
 
     floor = statistics.median(samples["F"])
     print(f"{os.cpu_count()} cores, medians of {options.rounds}\n")
     print("| | seconds (range) | ratio | target | |\n|---|---|---|---|---|")
-    for name in ("F", *TARGETS):
-        times, target = samples[name], TARGETS.get(name)
+    for _, name, target in (Step("", "F"), *(step for step in steps if step.name)):
+        times = samples[name]
         median = statistics.median(times)
         verdict = (
             f"{target} F | {'met' if median <= target * floor else 'missed'}" if target else "|"

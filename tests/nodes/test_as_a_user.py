@@ -2,7 +2,9 @@
 
 import os
 import pwd
+import shutil
 import sys
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -12,7 +14,7 @@ import pytest
 from hangar._toolbox.cache import Cache
 
 from harness import eventually, sandbox
-from harness.cluster import Cluster, helpers, pod
+from harness.cluster import Cluster, helpers, image_archive, pod
 from harness.home import temporary_home
 
 USER = pwd.getpwnam("nobody")
@@ -35,9 +37,15 @@ def rules(tmp_path):
 
 
 @pytest.fixture
-def user(tmp_path, rules):
-    (directory := tmp_path / "user").mkdir()
-    os.chown(directory, USER.pw_uid, USER.pw_gid)
+def directory():
+    """Not tmp_path, which only root can reach."""
+    with tempfile.TemporaryDirectory() as path:
+        os.chown(path, USER.pw_uid, USER.pw_gid)
+        yield Path(path)
+
+
+@pytest.fixture
+def user(directory, rules):
     # It may read everything, as this Python and the cache may be root's.
     reading = [f"--{kind}-caps=+dac_read_search" for kind in ("inh", "ambient")]
     becoming = [
@@ -62,7 +70,9 @@ def test_only_the_helper_and_the_nodes_are_roots(user, rules):
     assert user("list").stdout == ""
 
     rules.write_text(f"{USER.pw_name} ALL=(root) NOPASSWD: {command}\n")
-    mine = Cluster.create(user, "mine", "--nodes=1")
+    user("create", "mine", "--nodes=1")
+    user("load", "mine", shutil.copy(image_archive(), user.directory))
+    mine = Cluster(user, "mine")
     mine.apply(pod("own", "echo running; sleep 9999"))
     mine.running("own")
     eventually(lambda: mine.kubectl("logs", "own") == "running\n")

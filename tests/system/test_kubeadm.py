@@ -1,7 +1,5 @@
 """Hangar's certificates and in-tenant objects, beside those of the real kubeadm."""
 
-import subprocess
-
 import pytest
 import yaml
 from cryptography import x509
@@ -10,33 +8,17 @@ from hangar._kube import kubeconfig, objects
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import CONFIG_MAP, includes, key_of
 
-UNUSED_ADDRESS = "192.0.2.1"
+from harness.kubeadm import UNUSED_ADDRESS, init_phases
 
 
 @pytest.fixture(scope="module")
-def kubeadm(shared_home, tmp_path_factory):
-    """Runs phases of `kubeadm init`, configured as the tenant says that it is."""
-    directory = tmp_path_factory.mktemp("kubeadm")
-    published = shared_home.client("demo").get(CONFIG_MAP, "kube-system/kubeadm-config")
-    cluster = yaml.safe_load(published["data"]["ClusterConfiguration"])
-    cluster |= {"certificatesDir": str(directory), "encryptionAlgorithm": "ECDSA-P256"}
-    init = {
-        "apiVersion": cluster["apiVersion"],
-        "kind": "InitConfiguration",
-        # kubeadm refuses loopback here. These phases only write the address; none dials it.
-        "localAPIEndpoint": {"advertiseAddress": UNUSED_ADDRESS},
-        "nodeRegistration": {"name": "demo", "criSocket": f"unix://{directory}/none.sock"},
-    }
-    (directory / "config.yaml").write_text(yaml.dump_all([init, cluster]))
-    program = shared_home.tool("kubeadm")
+def directory(tmp_path_factory):
+    return tmp_path_factory.mktemp("kubeadm")
 
-    def phase(*arguments):
-        command = [program, "init", "phase", *arguments, "--config", directory / "config.yaml"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return directory
 
-    return phase
+@pytest.fixture(scope="module")
+def kubeadm(shared_home, directory):
+    return init_phases(shared_home, directory)
 
 
 def essence(pem):
@@ -50,8 +32,8 @@ def essence(pem):
     )
 
 
-def test_certificates_match(hangar, kubeadm):
-    directory = kubeadm("certs", "all")
+def test_certificates_match(hangar, kubeadm, directory):
+    kubeadm("certs", "all")
     for secret, file in {
         "ca": "ca.crt",
         "api-server-certificate": "apiserver.crt",
@@ -77,10 +59,10 @@ def test_certificates_match(hangar, kubeadm):
         assert essence(kubeconfig.parse(ours, name).certificate) == essence(theirs.certificate)
 
 
-def test_objects_for_joining_match(hangar, kubeadm):
+def test_objects_for_joining_match(hangar, kubeadm, directory):
     # The hub is a cluster that has none of them yet.
     target = ("--kubeconfig", hangar.home / "pki/hub.kubeconfig")
-    directory = kubeadm("certs", "ca")
+    kubeadm("certs", "ca")
     kubeadm("upload-config", "all", *target)
     kubeadm("bootstrap-token", *target)
     tenant, compared = hangar.client("demo"), 0

@@ -23,6 +23,7 @@ from hangar._support.errors import HangarError
 from hangar._support.files import write_private
 
 _KUBECONFIG = "etc/kubernetes/kubelet.conf"
+_CA = "etc/kubernetes/pki/ca.crt"
 _CERTIFICATE = "var/lib/kubelet/pki/kubelet-client-current.pem"
 _CERTIFICATE_SECONDS = 360 * 86400
 _RETRY_SECONDS = 3
@@ -128,7 +129,7 @@ class NodeRunner:
         return Path(cluster.log_directory, f"{program}.{self.name}.log")
 
     def _forget_cluster(self, boot: Boot) -> None:
-        for path in (_KUBECONFIG, _CERTIFICATE, "var/lib/kubelet/kubeadm-flags.env"):
+        for path in (_KUBECONFIG, _CERTIFICATE, _CA, "var/lib/kubelet/kubeadm-flags.env"):
             (self._root / path).unlink(missing_ok=True)
         self._record.identity = boot.identity
         self._save()

@@ -54,7 +54,8 @@ def _patched(spec: NodeSetSpec) -> Object:
     return config
 
 
-def files(spec: NodeSetSpec, host_address: str) -> dict[str, str]:
+def files(spec: NodeSetSpec, host_address: str) -> tuple[str, dict[str, str]]:
+    """Its configuration, and the files that it reads again for each pull."""
     config = _patched(spec)
     local = {
         f"localhost:{port}": f"http://{host_address}:{port}" for port in spec.registry_ports or []
@@ -71,10 +72,10 @@ def files(spec: NodeSetSpec, host_address: str) -> dict[str, str]:
         else:
             directory = registry.setdefault("config_path", _HOSTS).partition(":")[0]
             hosts = {
-                f"{directory}/{name}/hosts.toml": tomli_w.dumps({"server": url})
+                f"{directory}/{name}/hosts.toml": tomli_w.dumps({"server": url, "host": {url: {}}})
                 for name, url in local.items()
             }
-        return hosts | {"/etc/containerd/config.toml": tomli_w.dumps(config)}
+        return tomli_w.dumps(config), hosts
     except (AttributeError, KeyError, TypeError) as error:
         raise invalid(
             "spec.containerd leaves no usable configuration: a table is gone, or a value is null. "

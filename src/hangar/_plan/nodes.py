@@ -85,11 +85,14 @@ class NodePlanner:
         own = self._own(number)
         mounts = [*(self.spec.template.mounts or []), *(own.mounts or [])]
         search = self.spec.network.dns_search
+        config, registries = containerd.files(self.spec, self.subnet.address(0))
         boot = Boot(
             identity=f"{self.ca_hash} {self.endpoint}",
             programs=programs,
-            files=containerd.files(self.spec, self.subnet.address(0))
-            | {f"{_DROP_INS}/hangar.conf": yamltext.dump(self._kubelet_configuration(own))},
+            files={
+                "/etc/containerd/config.toml": config,
+                f"{_DROP_INS}/hangar.conf": yamltext.dump(self._kubelet_configuration(own)),
+            },
             kubelet_args=self._kubelet_args(number),
             mounts=tuple(Mount(**mount.model_dump()) for mount in mounts),
             env=self._environment(),
@@ -100,7 +103,7 @@ class NodePlanner:
             name=self.name(number),
             number=number,
             boot=boot,
-            files={"/etc/hosts": self._hosts()} | (_cni(routed) if routed else {}),
+            files={"/etc/hosts": self._hosts()} | registries | (_cni(routed) if routed else {}),
             pod_ranges=routed,
             ports=tuple(PortMapping(**port.model_dump()) for port in own.ports or []),
         )
