@@ -112,6 +112,8 @@ def _containers_that_listen() -> list[Path]:
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             status = (process / "status").read_text(errors="replace")
+            if status.startswith("Name:\tcoredns\n"):
+                continue  # It has nothing to save, and would take five seconds.
             caught = int(status.rpartition("SigCgt:")[2].split()[0], 16)
             if re.search(r"^NSpid:\t\d+\t1$", status, re.M) and caught >> (signal.SIGTERM - 1) & 1:
                 found.append(process)
