@@ -130,3 +130,5 @@ class ClusterStatus(_Value, frozen=True):
     nodes: dict[str, NodeStatus] = {}
     """Each node that has a disk."""
     failure: str | None = None
+    refusal: str | None = None
+    """Why a port is not mapped. The rest is in force."""

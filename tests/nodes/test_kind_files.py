@@ -141,11 +141,14 @@ def test_room_for_another_cni_and_a_proxy_for_pulls(hangar, sandbox_directory):
     mirror = '[plugins."io.containerd.grpc.v1.cri".registry.mirrors."images.test"]\n'
     mirror += 'endpoint = ["http://outside.test:5000"]'
     file = json.loads(small({"disableDefaultCNI": True, "kubeProxyMode": "none"}))
-    hangar.env["http_proxy"] = "http://someone:hunter2@localhost:3128"
+    usual = hangar.env
+    hangar.env = usual | dict.fromkeys(
+        ("http_proxy", "HTTPS_PROXY"), "http://someone:hunter2@localhost:3128"
+    )
     try:
         bare = create(hangar, "bare", json.dumps(file | {"containerdConfigPatches": [mirror]}))
     finally:
-        del hangar.env["http_proxy"]
+        hangar.env = usual
     assert not is_true(bare.nodes()["bare-worker"], "Ready")
     assert bare.kubectl("get", "daemonsets", "-A") == ""
 

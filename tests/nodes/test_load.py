@@ -4,6 +4,8 @@ import tarfile
 
 import pytest
 
+from hangar._api.names import NODE_SET
+
 from harness import sandbox
 from harness.cluster import Cluster, image_archive, pod
 
@@ -69,6 +71,15 @@ def test_an_archive_that_containerd_refuses_leaves_nothing_behind(one, hangar, t
     assert "containerd refuses" in hangar("load", "one", tmp_path / "broken.tar", status=2).stderr
     hangar("start", "one")
     assert stored(hangar) == before == sorted(i["path"] for i in one.node_set()["spec"]["images"])
+
+
+def test_an_earlier_archive_that_cannot_be_imported_gives_way_to_the_next_load(one, hangar):
+    images = [*one.node_set()["spec"]["images"], {"path": "/no/such.tar"}]
+    hangar.hub.patch(NODE_SET, "default/one", {"spec": {"images": images}})
+    assert "`hangar load` that image again" in hangar("start", "one", status=1).stderr
+    assert (
+        "dropped the earlier archive /no/such.tar" in hangar("load", "one", image_archive()).stderr
+    )
 
 
 def test_a_stopped_cluster_imports_at_its_start_and_deleting_erases_the_archives(one, hangar):

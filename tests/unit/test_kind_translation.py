@@ -141,6 +141,15 @@ def test_the_version_is_in_the_tag(translate, image, version):
 @pytest.mark.parametrize(
     ("body", "field"),
     [
+        (
+            patched(
+                {
+                    "kind": "ClusterConfiguration",
+                    "apiServer": {"extraArgs": {"audit-log-path": "/a"}},
+                }
+            ),
+            "--audit-log-path",
+        ),
         ("networking: {kubeProxyMode: ipvs}", "networking.kubeProxyMode"),
         ("networking: {apiServerAddress: 0.0.0.0}", "networking.apiServerAddress"),
         ("nodes: [{image: 'mine:v1.33.4'}]", "nodes[0].image"),
@@ -175,6 +184,7 @@ def test_what_cannot_be_honoured_is_named(translate, body, field):
 @pytest.mark.parametrize(
     ("body", "complaint"),
     [
+        ("nodes: [{labels: {v: 1.10}}]", "got `float`"),
         ("node: []", "unknown field `node`"),
         ("nodes: [{role: master}]", r"nodes\[0\].role"),
         ("nodes: [{role: worker}]", "at least one control-plane"),

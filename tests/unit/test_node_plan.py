@@ -7,14 +7,14 @@ import pytest
 import yaml
 
 from hangar._api.node_set import NodeSetSpec
-from hangar._helper import subnets
+from hangar._helper import rootfs, subnets
 from hangar._local_cluster import NodeStatus, Subnet
 from hangar._plan import containerd
 from hangar._plan.node_status import Observed
 from hangar._plan.nodes import NodePlanner, node_name
 from hangar._plan.tenant import Tenant
 from hangar._support.address import Address
-from hangar._support.errors import Stalled
+from hangar._support.errors import HangarError, Stalled
 
 from harness import tenant_manifest
 
@@ -77,6 +77,32 @@ def test_a_nodes_own_kubelet_settings_win():
 def test_the_kubelets_wiring_cannot_be_replaced():
     with pytest.raises(Stalled, match="Only Hangar sets --node-ip"):
         boot({"template": {"kubeletExtraArgs": ["--node-ip=10.0.0.1"]}})
+
+
+def test_what_a_kubelet_would_register_is_on_the_node_made_for_it():
+    flags = ["--register-with-taints=a=b:NoSchedule,c:NoExecute", "--node-labels=d=e"]
+    plan = planner({"template": {"kubeletExtraArgs": flags}})
+    assert plan.node_object(1)["metadata"]["labels"]["d"] == "e"
+    taints = [tuple(taint.values()) for taint in plan.first_spec(1, [])["taints"]]
+    assert taints == [("a", "b", "NoSchedule"), ("c", "", "NoExecute")]
+
+
+def test_a_mount_that_would_spread_to_the_host_is_refused():
+    outer = {"hostPath": "/a", "nodePath": "/data", "propagation": "Bidirectional"}
+    with pytest.raises(Stalled, match="/data/in is under"):
+        boot({"template": {"mounts": [{"hostPath": "/b", "nodePath": "/data/in"}, outer]}})
+
+
+def test_links_in_a_node_do_not_lead_writes_out_of_it(tmp_path):
+    (root := tmp_path / "root").mkdir()
+    (outside := tmp_path / "file").write_text("the host's")
+    (root / "file").symlink_to(outside)
+    (root / "out").symlink_to(tmp_path)
+    rootfs.write(root, "/file", "the node's")
+    for path in ("/out/file", "../file"):
+        with pytest.raises(HangarError, match="out of the node"):
+            rootfs.write(root, path, "the node's")
+    assert (outside.read_text(), (root / "file").read_text()) == ("the host's", "the node's")
 
 
 def test_the_longest_names_still_fit_a_label():

@@ -92,8 +92,8 @@ def stop(key: str) -> None:
     """Stop a tenant's processes and nodes, and keep its data."""
     session = Session.of()
     tenant = session.tenant(key)
-    if waiting.wanted_replicas(tenant):
-        _prepare_if_it_has_nodes(session, tenant)
+    if waiting.wanted_replicas(tenant) and nodes.count(session.node_set(key)):
+        session.prepare_nodes()
     _set_replicas(session, tenant, 0)
     _finish(session, key, 0, "is stopped")
 

@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -82,6 +83,22 @@ def _without_replaced(entries: list[Object]) -> list[Object]:
     return kept
 
 
+def _without(unwanted: list[Object], entries: list[Object]) -> list[Object]:
+    return [entry for entry in entries if entry not in unwanted]
+
+
+def _refusal(session: Session, key: str) -> tuple[Object, str] | None:
+    """Waits for the nodes. Returns an entry that they cannot import, with the cause."""
+    try:
+        waiting.until_settled(session, names.TENANT, key)
+    except HangarError as error:
+        for entry in dig(session.node_set(key), "spec.images", []):
+            if cause := str(error).partition(f"cannot import {entry['path']}: ")[2]:
+                return entry, cause.partition(" (`")[0]
+        raise
+    return None
+
+
 def _store(directory: Path, sources: tuple[str, ...], name: str | None) -> list[Object]:
     from hangar._cli import archives
 
@@ -139,18 +156,16 @@ def load(key: str, sources: tuple[str, ...], name: str | None) -> None:
                 Path(entry["path"]).unlink(missing_ok=True)
 
     prune(lambda present: present + entries)
-    try:
-        waiting.until_settled(session, names.TENANT, key)
-    except HangarError as error:
-        for source, entry in zip(sources, entries, strict=True):
-            if entry["path"] in str(error):
-                prune(lambda present: [other for other in present if other not in entries])
-                cause = str(error).partition(f"{entry['path']}: ")[2].partition(" (`")[0]
-                raise BadInput(
-                    f"containerd refuses {source}: {cause}. Save the image again."
-                ) from error
-        raise
-    prune(_without_replaced)
+    while refusal := _refusal(session, key):
+        refused, cause = refusal
+        if refused in entries:
+            prune(partial(_without, entries))
+            source = sources[entries.index(refused)]
+            raise BadInput(f"containerd refuses {source}: {cause}. Save the image again.")
+        prune(partial(_without, [refused]))
+        output.say(f"Warning: dropped the earlier archive {refused['path']}: {cause}.")
+    if waiting.wanted_replicas(tenant):  # Or else the new ones are yet to be tried.
+        prune(_without_replaced)
     loaded = [image for entry in entries for image in entry["names"]]
     output.say(f"Loaded {', '.join(loaded)}.")
     if any(image.endswith(":latest") for image in loaded):

@@ -127,8 +127,8 @@ def update(session: Session, tenant: Object, given: Object) -> None:
         session.hub.patch(names.NODE_SET, key, {"spec": changed})
     elif changed.get("replicas"):
         session.prepare_nodes(tenant)
-        create(session, key, changed)
         session.hub.patch(names.TENANT, key, {"spec": {"addons": ADDONS}})
+        create(session, key, changed)
 
 
 def count(node_set: Object) -> int:

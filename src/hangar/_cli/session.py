@@ -115,8 +115,8 @@ class Session:
             raise BadInput(
                 "Nodes run only beside the embedded hub. Leave out --hub and unset HANGAR_HUB."
             )
-        needs.check()
         if tenant:
+            needs.check()
             version = catalog.parse_version(
                 tenant["spec"]["kubernetes"]["version"], catalog.KUBERNETES
             )

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from hangar._helper import linux
 from hangar._support.files import make_private_directory
 
 
@@ -16,13 +17,18 @@ class Account(NamedTuple):
     @contextmanager
     def acting(self) -> Iterator[None]:
         """What is made in here is the user's. Do not await in it."""
-        os.setegid(self.group)
-        os.seteuid(self.user)
+        linux.use_files_as(*self)
         try:
             yield
         finally:
-            os.seteuid(0)
-            os.setegid(0)
+            linux.use_files_as(0, 0)
+
+    def make_directories(self, path: Path) -> None:
+        """Also where the user could not."""
+        for directory in (*reversed(path.parents), path):
+            if not directory.exists():
+                directory.mkdir()
+                os.chown(directory, *self)
 
     def open_log(self, path: Path) -> int:
         with self.acting():

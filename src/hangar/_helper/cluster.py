@@ -18,6 +18,7 @@ from hangar._helper.node import NodeRunner
 from hangar._local_cluster import RUN, Cluster, ClusterStatus, Subnet, egress_socket
 from hangar._support.errors import HangarError
 from hangar._support.files import write_private
+from hangar._support.tasks import together
 
 RECORD = "cluster.json"
 _MEND_SECONDS = 10
@@ -42,6 +43,7 @@ class ClusterRunner:
         self._changed = asyncio.Event()
         self._applied: Cluster | None = None
         self._failure: str | None = None
+        self._refusal: str | None = None
         self._wanted: Cluster | None = None
         self.nodes: dict[str, NodeRunner] = {}
         for record in directory.glob("nodes/*/node.json"):
@@ -58,13 +60,17 @@ class ClusterRunner:
             stopped=not (self._wanted or self._run.exists()),
             nodes={name: node.status() for name, node in self.nodes.items()},
             failure=self._failure,
+            refusal=self._refusal,
         )
 
     def want(self, cluster: Cluster | None) -> None:
         """Without a description, the nodes stop."""
         if cluster:
             self._make_run_directory()
-            self._failure = self._failure if cluster == self._wanted else None
+            if cluster != self._wanted:
+                self._failure = self._refusal = None
+                for node in self.nodes.values():
+                    node.start_failure = None
             write_private(self._run / "wanted.json", msgspec.json.encode(cluster))
         else:
             (self._run / "wanted.json").unlink(missing_ok=True)
@@ -116,31 +122,25 @@ class ClusterRunner:
                 async with self._turn:
                     await (self._converge(self._wanted) if self._wanted else self._stop())
                 self._failure = None
-            except (HangarError, OSError) as error:
+            except Exception as error:
                 if self._failure != str(error):
-                    logging.warning("%s: %s", self.record.owner, error)
+                    expected = isinstance(error, HangarError | OSError)
+                    logging.warning("%s: %s", self.record.owner, error, exc_info=not expected)
                 self._failure = str(error)
             self._on_change()
             with suppress(TimeoutError):
-                patience = _RETRY_SECONDS if self._failure else _MEND_SECONDS
+                unstarted = any(node.start_failure for node in self.nodes.values())
+                troubled = self._wanted and (self._refusal or unstarted)
+                patience = _RETRY_SECONDS if self._failure or troubled else _MEND_SECONDS
                 await asyncio.wait_for(self._changed.wait(), patience)
 
     async def _converge(self, cluster: Cluster) -> None:
-        refusal = self._network.ensure(cluster)
+        self._refusal = self._network.ensure(cluster)
         for node in cluster.nodes:
             if node.name not in self.nodes:
                 NodeRunner.make_disk(disk := self._directory / "nodes" / node.name, node.number)
                 self._add(disk)
-        runs = (self.nodes[node.name].converge(cluster, node) for node in cluster.nodes)
-        for node, outcome in zip(
-            cluster.nodes, await asyncio.gather(*runs, return_exceptions=True), strict=True
-        ):
-            if isinstance(outcome, HangarError | OSError):
-                raise HangarError(f"{node.name} does not start: {outcome}")
-            if outcome:
-                raise outcome
-        if refusal:
-            raise HangarError(refusal)
+        await together(self.nodes[node.name].converge(cluster, node) for node in cluster.nodes)
         self._applied = cluster
 
     async def _stop(self) -> None:

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 
+from hangar._helper import needs
 from hangar._support.errors import HangarError
 
 
@@ -27,6 +28,7 @@ async def in_node(pid: int, *command: str, stdin: int = subprocess.DEVNULL) -> N
     namespaces = ("--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup")
     process = await asyncio.create_subprocess_exec(
         *("nsenter", f"--target={pid}", *namespaces, *command),
+        env={"PATH": needs.PATH},  # Our proxies and containerd settings are not the node's.
         stdin=stdin,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,

@@ -3,12 +3,14 @@
 import os
 import shlex
 import shutil
+import site
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from hangar import __version__
-from hangar._helper import needs, places
+from hangar._helper import places
 from hangar._support import sockets
 from hangar._support.errors import Stalled
 from hangar._support.home import Home
@@ -28,9 +30,10 @@ def ensure(home: Home, *, may_ask: bool) -> None:
         return
     if running:
         _end(home, "leave")
-    needs.check()
     # -B, or root would own bytecode among the user's files.
     command = [sys.executable, "-B", "-P", "-m", "hangar._helper", str(home.root)]
+    if Path(__file__).is_relative_to(packages := site.getusersitepackages()):
+        command = ["env", f"PYTHONPATH={packages}", *command]  # Root has packages of its own.
     if os.geteuid() != 0:
         if not shutil.which("sudo"):
             raise _refusal(command, "this machine has no sudo")

@@ -39,6 +39,12 @@ def unshare(flags: int) -> None:
     _call("unshare", "new namespaces", flags)
 
 
+def use_files_as(user: int, group: int) -> None:
+    """In this thread alone, unlike seteuid."""
+    _libc.setfsgid(group)
+    _libc.setfsuid(user)
+
+
 def mount(source: str | Path, target: str | Path, kind: str, flags: int, data: str = "") -> None:
     _call("mount", target, source, target, kind, flags, data)
 

@@ -9,6 +9,7 @@ import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 import msgspec
@@ -25,7 +26,6 @@ from hangar._support.files import write_private
 _KUBECONFIG = "etc/kubernetes/kubelet.conf"
 _CA = "etc/kubernetes/pki/ca.crt"
 _CERTIFICATE = "var/lib/kubelet/pki/kubelet-client-current.pem"
-_CERTIFICATE_SECONDS = 360 * 86400
 _RETRY_SECONDS = 3
 _CTR = ("ctr", "--namespace=k8s.io")
 
@@ -34,6 +34,18 @@ class _Record(msgspec.Struct):
     number: int
     identity: str = ""
     images: list[str] = []
+    files: list[str] = []
+
+
+@lru_cache(maxsize=256)
+def _expiry(certificate: Path, _modified: int) -> float:
+    from cryptography import x509
+
+    try:
+        loaded = x509.load_pem_x509_certificate(certificate.read_bytes())
+    except ValueError:
+        return 0
+    return loaded.not_valid_after_utc.timestamp()
 
 
 class NodeRunner:
@@ -46,6 +58,7 @@ class NodeRunner:
         on_change: Callable[[], None],
     ) -> None:
         self.name = disk.name
+        self.start_failure: str | None = None
         self._disk = disk
         self._root = disk / "root"
         self.machine = Machine(cluster_id, self.name, self._root)
@@ -70,30 +83,46 @@ class NodeRunner:
             joined=self._joined,
             images=tuple(self._record.images),
             resolves=self._resolves,
-            failure=next(iter(self._failures.values()), None),
+            failure=self.start_failure or next(iter(self._failures.values()), None),
         )
 
     async def converge(self, cluster: Cluster, node: Node) -> None:
+        """A failure is this node's alone, and holds up no other."""
+        try:
+            await self._converge(cluster, node)
+            self.start_failure = None
+        except (HangarError, OSError, ValueError) as error:
+            self.start_failure, self._wanted = f"the start fails: {error}", None
+            self._end_tending()
+
+    async def _converge(self, cluster: Cluster, node: Node) -> None:
         changed, self._wanted = self._wanted != (cluster, node), (cluster, node)
         outdated = self.machine.revision != node.boot.revision
         broken = not (self.machine.pid and self.machine.revision)
+        expired = (until := self._valid_until) is not None and until < time.time()
         # A node that cannot reach its cluster any more has nothing to wait for.
-        estranged = self._record.identity != node.boot.identity
+        estranged = expired or self._record.identity != node.boot.identity
         if broken or estranged or (outdated and node.may_restart):
             await self.stop()
             await self._start(cluster, node)
+        if self._task and self._task.done():
+            logging.error("%s was not tended", self.name, exc_info=self._task.exception())
+            self._task = None
         if changed or not self._task:
-            for path, content in node.files.items():
-                rootfs.write(self._root, path, content)
+            self._write_files(node.files)
             if pid := self.machine.pid:
                 self._network.route(node.number, pid, cluster)
             self._task = self._task or asyncio.create_task(self._tend())
             self._changed.set()
 
-    async def stop(self) -> None:
+    def _end_tending(self) -> None:
         if self._task:
             self._task.cancel()
-        self._task, self._resolves = None, False
+        self._task = None
+
+    async def stop(self) -> None:
+        self._end_tending()
+        self._resolves = False
         self._failures.clear()
         await self.machine.stop()
         self._network.disconnect(self._record.number)
@@ -115,12 +144,26 @@ class NodeRunner:
         return self.machine.path(VOLUMES) / Path(name).name
 
     @property
-    def _joined(self) -> bool:
+    def _valid_until(self) -> float | None:
+        link = self._root / _CERTIFICATE
         try:
-            age = time.time() - (self._root / _CERTIFICATE).lstat().st_mtime
-        except FileNotFoundError:
-            return False
-        return (self._root / _KUBECONFIG).exists() and age < _CERTIFICATE_SECONDS
+            certificate = link.with_name(link.readlink().name)
+            return _expiry(certificate, certificate.stat().st_mtime_ns)
+        except OSError:
+            return None
+
+    @property
+    def _joined(self) -> bool:
+        return (self._root / _KUBECONFIG).exists() and (self._valid_until or 0) > time.time()
+
+    def _write_files(self, files: dict[str, str]) -> None:
+        for path in set(self._record.files) - files.keys():
+            rootfs.within(self._root, path).unlink(missing_ok=True)
+        for path, content in files.items():
+            rootfs.write(self._root, path, content)
+        if self._record.files != list(files):
+            self._record.files = list(files)
+            self._save()
 
     def _save(self) -> None:
         write_private(self._disk / "node.json", msgspec.json.encode(self._record))
@@ -130,7 +173,7 @@ class NodeRunner:
 
     def _forget_cluster(self, boot: Boot) -> None:
         for path in (_KUBECONFIG, _CERTIFICATE, _CA, "var/lib/kubelet/kubeadm-flags.env"):
-            (self._root / path).unlink(missing_ok=True)
+            rootfs.within(self._root, path).unlink(missing_ok=True)
         self._record.identity = boot.identity
         self._save()
 
@@ -143,12 +186,10 @@ class NodeRunner:
         search = resolver_setting("search") if boot.dns_search is None else boot.dns_search
         resolver = f"nameserver {self._network.subnet.address(0)}\n"
         resolver += f"search {' '.join(search)}\n" * bool(search)
-        for path, content in (node.files | {"/etc/resolv.conf": resolver}).items():
-            rootfs.write(self._root, path, content)
-        with self._account.acting():
-            for mount in boot.mounts:
-                if not Path(mount.host_path).exists():
-                    Path(mount.host_path).mkdir(parents=True)
+        rootfs.write(self._root, "/etc/resolv.conf", resolver)
+        self._write_files(node.files)
+        for mount in boot.mounts:
+            self._account.make_directories(Path(mount.host_path))
         logging.info("starting %s", self.name)
         await self.machine.start(
             boot,

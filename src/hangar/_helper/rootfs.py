@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hangar._helper import cgroups, linux, needs
 from hangar._local_cluster import Boot, Mount
+from hangar._support.errors import HangarError
 
 _BESIDE_USR = ("bin", "sbin", "lib", "lib32", "lib64")
 _LENT = ("alternatives", "ca-certificates", "pki", "ssl/certs")
@@ -28,20 +29,32 @@ _KERNEL_SETTINGS = {
 }
 
 
-def write(root: Path, path: str, content: str) -> None:
-    """Whole or not at all, as containerd watches some of these."""
+def within(root: Path, path: str) -> Path:
+    """Pods can leave links in a node, and from out here an absolute one leads to the host."""
     target = root / path.lstrip("/")
-    if not (target.exists() and target.read_text(errors="replace") == content):
+    if not target.parent.resolve().is_relative_to(root.resolve()):
+        raise HangarError(f"the way to {path} leads out of the node")
+    return target
+
+
+def _replace(target: Path, content: bytes, mode: int = 0o644) -> None:
+    """Whole or not at all, as containerd watches some of these."""
+    if target.is_symlink() or not (target.exists() and target.read_bytes() == content):
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(".hangar-draft")
-        draft.write_text(content)
+        (draft := target.with_name(".hangar-draft")).unlink(missing_ok=True)
+        draft.touch(mode)
+        draft.write_bytes(content)
         draft.replace(target)
+
+
+def write(root: Path, path: str, content: str) -> None:
+    _replace(within(root, path), content.encode())
 
 
 def _furnish(root: Path) -> None:
     for name in ("etc/kubernetes/manifests", "opt/cni/bin", "root", "run", "usr", "var/log"):
-        (root / name).mkdir(parents=True, exist_ok=True)
-    shutil.rmtree(root / "etc/hangar", ignore_errors=True)
+        within(root, name).mkdir(parents=True, exist_ok=True)
+    shutil.rmtree(within(root, "etc/hangar"), ignore_errors=True)
     links = {
         name: link.readlink() for name in _BESIDE_USR if (link := Path("/", name)).is_symlink()
     }
@@ -49,15 +62,15 @@ def _furnish(root: Path) -> None:
         if not (root / name).is_symlink():
             (root / name).symlink_to(destination)
     for name in _COPIED:
-        if Path("/etc", name).exists():
-            shutil.copyfile(Path("/etc", name), root / "etc" / name)
+        # A link is somebody's choice, such as of a time zone.
+        if Path("/etc", name).exists() and not (root / "etc" / name).is_symlink():
+            _replace(within(root, f"etc/{name}"), Path("/etc", name).read_bytes())
     if not (root / "etc/machine-id").exists():
         write(root, "/etc/machine-id", uuid.uuid4().hex + "\n")
     plugins = needs.cni_plugins()
     for name in _CNI_PLUGINS:
         if plugins and (plugins / name).exists() and not (root / "opt/cni/bin" / name).exists():
-            shutil.copy(plugins / name, root / "opt/cni/draft")
-            (root / "opt/cni/draft").replace(root / "opt/cni/bin" / name)
+            _replace(within(root, f"opt/cni/bin/{name}"), (plugins / name).read_bytes(), 0o755)
 
 
 def _mount_new(kind: str, target: str | Path, options: str = "", flags: int = 0) -> None:
@@ -67,7 +80,13 @@ def _mount_new(kind: str, target: str | Path, options: str = "", flags: int = 0)
 
 def _attach(tree: int, mount: Mount) -> None:
     target = Path(mount.node_path)
-    if stat.S_ISDIR(os.fstat(tree).st_mode):
+    is_directory = stat.S_ISDIR(os.fstat(tree).st_mode)
+    # An earlier boot leaves one of the other sort, if the host's has changed since.
+    if target.is_dir() and not is_directory:
+        target.rmdir()
+    elif target.is_file() and is_directory and not target.stat().st_size:
+        target.unlink()
+    if is_directory:
         target.mkdir(parents=True, exist_ok=True)
     elif not target.exists():
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -8,6 +8,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from ipaddress import IPv4Network
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -18,7 +19,7 @@ from hangar._helper.account import Account
 from hangar._helper.cluster import ClusterRunner
 from hangar._local_cluster import Cluster, family_of
 from hangar._support import daemon, rpc
-from hangar._support.errors import HangarError
+from hangar._support.errors import HangarError, Stalled
 from hangar._support.files import write_private
 from hangar._support.home import Home
 
@@ -27,6 +28,15 @@ _METHODS = (
     *("hello", "watch", "statuses", "reserve", "apply", "stop", "erase", "erase_node"),
     *("make_volume", "erase_volume", "leave", "shutdown", "purge"),
 )
+
+
+def _elsewhere(disks: Path, place: Path) -> Stalled:
+    return Stalled(
+        "DisksElsewhere",
+        "The nodes' disks belong to a home at another path. If this one is a copy, delete the "
+        f"NodeSet. If it was moved, run as root: mkdir -p {place} && mv {disks} {place}",
+        retry_after=2,
+    )
 
 
 class Helper:
@@ -48,9 +58,9 @@ class Helper:
 
     async def run(self) -> None:
         socket = self._home.helper_socket
-        ours = socket.stat().st_ctime_ns
+        ours = socket.stat()
         while not self._done.is_set():
-            if not (socket.exists() and socket.stat().st_ctime_ns == ours):
+            if not (socket.exists() and os.path.samestat(socket.stat(), ours)):
                 await self._stop_all()  # The home is gone, and nothing else could stop them.
                 return
             if not self._clusters and time.monotonic() - self._needed_at > _IDLE_SECONDS:
@@ -79,10 +89,14 @@ class Helper:
         finally:
             self._watchers.remove(wake)
 
-    async def reserve(self, id: str, owner: str, subnet: str | None, ranges: list[str]) -> Any:
-        """Give a cluster a subnet, for life."""
+    async def reserve(
+        self, id: str, owner: str, subnet: str | None, former: str | None, ranges: list[str]
+    ) -> Any:
+        """Give a cluster a subnet, for as long as it has disks."""
         if not re.fullmatch("[-0-9a-f]{8,36}", id):
             raise HangarError(f"{id!r} cannot identify a cluster")
+        if id not in self._clusters and (self._disks / id / cluster.RECORD).exists():
+            self._load(id)
         if id not in self._clusters:
             with forwarding.among_homes():
                 taken = subnets.routed()
@@ -90,8 +104,12 @@ class Helper:
                     IPv4Network(r): f"its own range {r}" for r in ranges if family_of(r) == 4
                 }
                 for path in places.DISKS.glob(f"*/*/{cluster.RECORD}"):
+                    if path.parent.name == id:
+                        raise _elsewhere(path.parent, self._disks)
                     other = msgspec.json.decode(path.read_bytes(), type=cluster.Record)
                     taken[IPv4Network(other.subnet)] = f"the subnet of {other.owner}"
+                if former and not subnets.clash(IPv4Network(former), taken):
+                    subnet = former
                 record = cluster.Record(owner, subnets.choose(subnet, taken))
                 self._disks.mkdir(parents=True, exist_ok=True)
                 write_private(self._disks / id / cluster.RECORD, msgspec.json.encode(record))

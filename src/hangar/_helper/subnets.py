@@ -24,7 +24,7 @@ def routes() -> list[tuple[IPv4Network, str]]:
     ]
 
 
-def routed(but: str = "") -> dict[IPv4Network, str]:
+def routed(but: str | None = None) -> dict[IPv4Network, str]:
     """What this machine uses, and for what. Default routes, whole or split, claim nothing."""
     return {
         network: f"this machine's route to {network}"

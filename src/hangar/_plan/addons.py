@@ -43,6 +43,10 @@ OBJECTS: dict[str, list[tuple[Kind, str]]] = {
 """In the order in which they are made. So while any of an add-on is there, the first is."""
 
 
+def is_ours(resource: Object) -> bool:
+    return objects.includes(objects.dig(resource, "metadata.labels"), MANAGED)
+
+
 def _account(name: str) -> Object:
     return {"kind": "ServiceAccount", "name": name, "namespace": "kube-system"}
 

@@ -44,16 +44,15 @@ def merge(wiring: Mapping[str, str], defaults: Mapping[str, str], extra: Sequenc
     return Merged((*render(wiring), *render(remaining), *kept), list(dict.fromkeys(ignored)))
 
 
+def items(arguments: Sequence[str] | None, name: str) -> list[str]:
+    """What the arguments `--name=a,b` list."""
+    lists = [text.partition("=")[2] for text in arguments or [] if flag_name(text) == name]
+    return [item.strip() for text in lists for item in text.split(",") if item.strip()]
+
+
 def feature_gates(arguments: Sequence[str] | None) -> dict[str, bool]:
     """Those that `--feature-gates=..` arguments set for Kubernetes itself."""
-    lists = [
-        text.partition("=")[2] for text in arguments or [] if flag_name(text) == "feature-gates"
-    ]
-    pairs = [
-        pair.strip().removeprefix("kube:").partition("=")
-        for text in lists
-        for pair in text.split(",")
-    ]
+    pairs = [p.removeprefix("kube:").partition("=") for p in items(arguments, "feature-gates")]
     return {
         name: value.lower() in ("1", "t", "true") for name, _, value in pairs if name.isalnum()
     }

@@ -90,11 +90,10 @@ def obstacle(
         return Stalled("NodeFailing", f"{status.failure} (`hangar logs --system nodes` has more).")
     for node in nodes:
         if node.failure:
-            return Stalled(
-                "NodeFailing",
-                f"On {node.name}, {node.failure} "
-                f"(`hangar logs {key} kubelet` or `containerd` has more).",
-            )
+            advice = f"`hangar logs {key} kubelet` or `containerd` has more"
+            if node.failure.startswith("cannot import"):
+                advice = "`hangar load` that image again"
+            return Stalled("NodeFailing", f"On {node.name}, {node.failure} ({advice}).")
     for node in nodes:
         if lack := _lack(cluster, node, needs_ready):
             return Waiting("Starting", f"Waiting for {node.name} {lack}.")

@@ -5,6 +5,8 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import permutations
+from pathlib import PurePosixPath
 from urllib.parse import urlsplit
 
 from hangar._api import names
@@ -13,6 +15,7 @@ from hangar._kube import merge, objects
 from hangar._kube.objects import Object
 from hangar._local_cluster import Boot, Cluster, Mount, Node, PortMapping, Subnet, family_of
 from hangar._plan import containerd, flags, kubeadm
+from hangar._plan.addons import MANAGED
 from hangar._plan.planned import Planned, make
 from hangar._plan.tenant import Tenant, invalid, minor_of
 from hangar._support import yamltext
@@ -22,6 +25,7 @@ NUMBER_LABEL = f"{names.HANGAR}/local-node"
 LABELS_ANNOTATION = f"{names.HANGAR}/labels"
 PROVISIONER = f"{names.HANGAR}/local"
 HOST_NAME = "host.hangar.internal"
+REGISTRY_NOTICE = "kube-public/local-registry-hosting"
 
 _DROP_INS = "/etc/hangar/kubelet"
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY")
@@ -50,6 +54,12 @@ def _with_host(url: str, address: Address) -> str:
     return parts._replace(netloc=f"{credentials}{at}{address}").geturl()
 
 
+def _taint(text: str) -> Object:
+    pair, _, effect = text.rpartition(":")
+    key, _, value = pair.partition("=")
+    return {"key": key, "value": value, "effect": effect}
+
+
 @dataclass(frozen=True)
 class NodePlanner:
     tenant: Tenant
@@ -71,7 +81,8 @@ class NodePlanner:
     def node_object(self, number: int) -> Object:
         """Made ahead of the kubelet, which may not set every label, so that it has a pod range."""
         name = self.name(number)
-        labels = (self.spec.template.labels or {}) | (self._own(number).labels or {})
+        labels = dict(pair.partition("=")[::2] for pair in self._flag_items(number, "node-labels"))
+        labels |= (self.spec.template.labels or {}) | (self._own(number).labels or {})
         labels |= {
             "kubernetes.io/hostname": name,
             "kubernetes.io/os": "linux",
@@ -81,9 +92,24 @@ class NodePlanner:
         annotations = {LABELS_ANNOTATION: ",".join(sorted(labels))}
         return objects.NODE.new(name, {"labels": labels, "annotations": annotations})
 
+    def first_spec(self, number: int, pod_ranges: Sequence[str]) -> Object:
+        """For a new Node: the kubelet's taints, and any ranges that its pods have already."""
+        taints = self._kubelet_configuration(self._own(number)).get("registerWithTaints")
+        if flagged := self._flag_items(number, "register-with-taints"):
+            taints = [_taint(text) for text in flagged]
+        spec = {"taints": taints} if taints else {}
+        return spec | ({"podCIDR": pod_ranges[0], "podCIDRs": pod_ranges} if pod_ranges else {})
+
     def node(self, number: int, programs: dict[str, str], pod_ranges: Sequence[str]) -> Node:
         own = self._own(number)
         mounts = [*(self.spec.template.mounts or []), *(own.mounts or [])]
+        for outer, inner in permutations(mounts, 2):
+            nested = PurePosixPath(inner.node_path).is_relative_to(outer.node_path)
+            if nested and outer.propagation == "Bidirectional":
+                raise invalid(
+                    f"The mount at {inner.node_path} is under a Bidirectional one, and would "
+                    "spread to this machine. Move it."
+                )
         search = self.spec.network.dns_search
         config, registries = containerd.files(self.spec, self.subnet.address(0))
         boot = Boot(
@@ -147,6 +173,9 @@ class NodePlanner:
     def _own(self, number: int) -> OneNode:
         listed = self.spec.nodes or []
         return listed[number - 1] if number <= len(listed) else OneNode()
+
+    def _flag_items(self, number: int, name: str) -> list[str]:
+        return flags.items(self._kubelet_args(number), name)
 
     def _hosts(self) -> str:
         lines = ["127.0.0.1 localhost", "::1 localhost", f"{self.subnet.address(0)} {HOST_NAME}"]
@@ -245,4 +274,4 @@ def registry_notice(spec: NodeSetSpec) -> Planned:
     data = {
         "localRegistryHosting.v1": yamltext.dump({"host": f"localhost:{spec.registry_ports[0]}"})
     }
-    return make(objects.CONFIG_MAP, "kube-public/local-registry-hosting", data=data)
+    return make(objects.CONFIG_MAP, REGISTRY_NOTICE, {"labels": MANAGED}, data=data)

@@ -40,6 +40,10 @@ class NodeHost(Protocol):
     """Called with the owner of a cluster whose status has changed."""
     clusters: dict[str, ClusterStatus]
 
+    def check(self) -> None:
+        """Whether nodes can run. Stopping and erasing them takes less."""
+        ...
+
     async def connect(self, *, start: bool = True) -> bool:
         """Comes before the rest. Without `start`, says whether there is anybody to talk to."""
         ...
@@ -53,9 +57,14 @@ class NodeHost(Protocol):
         ...
 
     async def reserve(
-        self, cluster_id: str, owner: str, subnet: str | None, ranges: list[str]
+        self,
+        cluster_id: str,
+        owner: str,
+        subnet: str | None,
+        former: str | None,
+        ranges: list[str],
     ) -> str:
-        """The cluster's subnet, which stays clear of `ranges`."""
+        """The cluster's subnet: clear of `ranges` and, if it is still free, its `former` one."""
         ...
 
     async def apply(self, cluster_id: str, cluster: Cluster) -> None:

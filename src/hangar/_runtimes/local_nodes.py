@@ -39,6 +39,9 @@ class LocalNodeHost:
         self._heard_at = 0
         self._sent: dict[str, Cluster] = {}
 
+    def check(self) -> None:
+        needs.check()
+
     async def connect(self, *, start: bool = True) -> bool:
         async with self._turn:
             if not await self._follow() and start:
@@ -59,7 +62,6 @@ class LocalNodeHost:
             recipes = [node_images.pause(), *(node_images.of(tool, self._cache) for tool in tools)]
             return [str(images.build(self._cache, recipe)) for recipe in recipes]
 
-        needs.check()
         self.programs(owner, tools)
         try:
             return await asyncio.to_thread(build)
@@ -70,10 +72,17 @@ class LocalNodeHost:
             raise Stalled("ImageBuildFailed", message, retry_after=5) from error
 
     async def reserve(
-        self, cluster_id: str, owner: str, subnet: str | None, ranges: list[str]
+        self,
+        cluster_id: str,
+        owner: str,
+        subnet: str | None,
+        former: str | None,
+        ranges: list[str],
     ) -> str:
         if cluster_id not in self.clusters:
-            await self._call("reserve", id=cluster_id, owner=owner, subnet=subnet, ranges=ranges)
+            await self._call(
+                "reserve", id=cluster_id, owner=owner, subnet=subnet, former=former, ranges=ranges
+            )
         return self.clusters[cluster_id].subnet
 
     async def apply(self, cluster_id: str, cluster: Cluster) -> None:
@@ -104,7 +113,6 @@ class LocalNodeHost:
         await self._call("erase_volume", id=cluster_id, node=node, name=name)
 
     async def _launch(self) -> None:
-        needs.check()
         if self._refusal and time.monotonic() < self._refusal[0]:
             raise self._refusal[1].with_traceback(None)
         try:

@@ -6,6 +6,7 @@ from typing import Any
 
 from hangar._cli import manifest_files
 from hangar._cli.kind.schema import Patched, text_of
+from hangar._kube.merge import merged
 from hangar._kube.objects import Object, dig
 from hangar._support import yamltext
 from hangar._support.errors import BadInput
@@ -74,7 +75,7 @@ class Patches:
             kind = document["kind"]
             body = {name: value for name, value in document.items() if name not in _HEADER}
             if kind == "KubeletConfiguration":
-                patches.kubelet |= body
+                patches.kubelet = merged(patches.kubelet, body)
             else:
                 patches._take(kind, body, source, where)
         return patches

@@ -12,8 +12,8 @@ from hangar._support import yamltext
 from hangar._support.errors import BadInput
 
 _API_VERSION = "kind.x-k8s.io/v1alpha4"
-# Go reads any scalar into a string field.
-Scalar = str | bool | int | float
+# Go reads any scalar into a string field. A float is refused, as 1.10 would arrive here as 1.1.
+Scalar = str | bool | int
 
 
 def text_of(value: object) -> str:

@@ -11,6 +11,7 @@ from hangar._api.tenant import DEFAULT_ADMISSION, OptionalAdmission
 from hangar._cli.kind import patches, schema
 from hangar._cli.kind.patches import COMPONENTS, Patches
 from hangar._cli.kind.schema import Node, PortMapping, text_of
+from hangar._kube.merge import merged
 from hangar._kube.objects import Object
 from hangar._support import ports
 from hangar._support.errors import BadInput
@@ -82,7 +83,7 @@ class Translation:
             versions += [tag[1]] if tag else []
         return next(iter(versions), None)
 
-    def _on_host(self, value: str) -> str:
+    def _on_host(self, name: str, value: str) -> str:
         """A flag's path in a control-plane node is a path on this machine here."""
         for _, node in self._control_planes:
             for mount in node.extra_mounts:
@@ -91,6 +92,11 @@ class Translation:
                         Path(mount.host_path).absolute()
                         / Path(value).relative_to(mount.container_path)
                     )
+        if value.startswith("/") and name == "audit-log-path":
+            self.unhonoured.append(f"--{name}, which is in no mount; see `hangar logs` instead")
+            return "-"
+        if value.startswith("/"):
+            self.unhonoured.append(f"--{name} as a path in a node; it is one on this machine")
         return value
 
     def _tenant(self) -> Object:
@@ -103,7 +109,9 @@ class Translation:
                 if (component, name) == ("apiServer", "enable-admission-plugins"):
                     plugins += filter(None, map(str.strip, value.split(",")))
                 else:
-                    extra_args.setdefault(component, []).append(f"--{name}={self._on_host(value)}")
+                    extra_args.setdefault(component, []).append(
+                        f"--{name}={self._on_host(name, value)}"
+                    )
         known = (*DEFAULT_ADMISSION, *get_args(OptionalAdmission))
         self.unhonoured += [
             f"the admission plugin {name}" for name in plugins if name not in known
@@ -200,7 +208,7 @@ class Translation:
                     }
                 else:
                     arguments.append(f"--{name}={value}")
-            configuration |= self._own[number].kubelet
+            configuration = merged(configuration, self._own[number].kubelet)
         return _pruned(
             {
                 "labels": labels,

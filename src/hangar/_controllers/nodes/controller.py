@@ -107,10 +107,11 @@ class NodeSetController:
             return
 
         tenant = Tenant.of(tenant_resource, resource)
+        self._host.check()
         await self._host.connect()
         ranges = [str(network) for network in (*tenant.pod_networks, *tenant.service_networks)]
-        requested = status.get("subnet") or spec.network.subnet
-        status["subnet"] = await self._host.reserve(cluster_id, key, requested, ranges)
+        subnets = spec.network.subnet, status.get("subnet")
+        status["subnet"] = await self._host.reserve(cluster_id, key, *subnets, ranges)
         admin = secret_data(self._context.secrets.get(f"{key}-{credentials.ADMIN}"))
         if not (
             tenant.local_nodes

@@ -5,11 +5,11 @@ from msgspec.structs import replace
 from hangar._controllers.nodes import drain, volumes
 from hangar._controllers.nodes.token import JoinToken, make_way
 from hangar._controllers.nodes.view import View
-from hangar._kube.objects import Object, dig, key_of
+from hangar._kube.objects import CONFIG_MAP, Object, dig, key_of
 from hangar._local_cluster import Cluster, Node, NodeStatus
 from hangar._plan import addons, node_status
 from hangar._plan.node_status import Observed
-from hangar._plan.nodes import NodePlanner, registry_notice, storage_class
+from hangar._plan.nodes import REGISTRY_NOTICE, NodePlanner, registry_notice, storage_class
 from hangar._runtimes.base import NodeHost
 from hangar._support.errors import Stalled, Waiting
 from hangar._toolbox.catalog import COREDNS
@@ -73,7 +73,9 @@ class Convergence:
         """Raises NotReady until every node is as the spec says."""
         for node in self.observed:
             if node.number in self._wanted:
-                await view.ensure_node(self._planner.node_object(node.number), node.pod_ranges)
+                planner, number = self._planner, node.number
+                at_first = planner.first_spec(number, node.pod_ranges)
+                await view.ensure_node(planner.node_object(number), at_first)
         await self._furnish(view)
         if joining := [node for node in self.observed if node.host and not node.host.joined]:
             for node in joining:
@@ -103,6 +105,8 @@ class Convergence:
                 await drain.drain(view, node.name, for_good=False)
             await self._apply(restart=node.name)
             raise Waiting("Restarting", f"Restarting {node.name} with its new settings.")
+        if refusal := self._host.clusters[self._id].refusal:
+            raise Stalled("PortTaken", f"{refusal}.")
 
     def _plan(self, node: Observed) -> Node:
         return self._planner.node(node.number, self._programs, node.pod_ranges)
@@ -129,6 +133,9 @@ class Convergence:
                     await view.client.create(kind, resource)
             for kind, resource in notice:
                 await view.client.apply(kind, resource)
+            published = not notice and await view.client.get(CONFIG_MAP, REGISTRY_NOTICE)
+            if published and addons.is_ours(published):
+                await view.client.delete(CONFIG_MAP, REGISTRY_NOTICE)
             view.settled["furnishings"] = notice
 
     async def _remove(self, view: View, node: Observed) -> None:

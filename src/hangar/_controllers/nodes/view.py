@@ -37,14 +37,12 @@ class View:
         )
         return {int(label) for label in labels if label.isdecimal()}
 
-    async def ensure_node(self, wanted: Object, pod_ranges: list[str]) -> None:
-        """`pod_ranges` are those that its pods have, should somebody have deleted the Node."""
+    async def ensure_node(self, wanted: Object, first_spec: Object) -> None:
         name = key_of(wanted)
         if includes(current := self.nodes.get(name), wanted):
             return
-        if pod_ranges and not current and not await self.client.get(objects.NODE, name):
-            spec = {"podCIDR": pod_ranges[0], "podCIDRs": pod_ranges}
-            await self.client.create(objects.NODE, objects.NODE.new(name, spec=spec))
+        if first_spec and not current and not await self.client.get(objects.NODE, name):
+            await self.client.create(objects.NODE, objects.NODE.new(name, spec=first_spec))
         self.nodes.remember(await self.client.apply(objects.NODE, wanted))
 
     async def close(self) -> None:

@@ -25,14 +25,23 @@ def _is_waste(volume: Object) -> bool:
     return (dig(volume, "status.phase"), policy) == ("Released", "Delete")
 
 
+def _is_on(node: str, volume: Object) -> bool:
+    """Whoever provisioned it."""
+    return any(
+        (rule["operator"], rule.get("values")) == ("In", [node])
+        for term in dig(volume, "spec.nodeAffinity.required.nodeSelectorTerms", [])
+        for rule in (*term.get("matchExpressions", []), *term.get("matchFields", []))
+    )
+
+
 def held_by(view: View, node: str) -> list[str]:
     """What would be lost with the node."""
     return [
         f"PersistentVolumeClaim {claim['namespace']}/{claim['name']}"
         if (claim := dig(volume, "spec.claimRef")) and dig(volume, "status.phase") != "Released"
         else f"PersistentVolume {key_of(volume)}"
-        for volume in _ours(view)
-        if annotations_of(volume).get(_CHOSEN_NODE) == node and not _is_waste(volume)
+        for volume in view.volumes.objects.values()
+        if _is_on(node, volume) and not _is_waste(volume)
     ]
 
 

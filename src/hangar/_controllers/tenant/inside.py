@@ -10,7 +10,7 @@ from hangar._kube.kubeconfig import Access
 from hangar._kube.objects import Kind, Object, dig, includes, key_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import control_plane
-from hangar._plan.addons import MANAGED, OBJECTS
+from hangar._plan.addons import OBJECTS, is_ours
 from hangar._plan.planned import Planned
 from hangar._support.errors import Stalled, Waiting
 from hangar._support.tasks import together
@@ -83,19 +83,15 @@ async def _ensure_addon(client: Client, name: str, planned: Planned) -> None:
         if planned:
             await _ensure_object(client, *planned[0])
             await together(_ensure_object(client, *item) for item in planned[1:])
-        elif _is_ours(await client.get(*OBJECTS[name][0])):
+        elif is_ours(await client.get(*OBJECTS[name][0])):
             for kind, key in reversed(OBJECTS[name]):
-                if _is_ours(await client.get(kind, key)):
+                if is_ours(await client.get(kind, key)):
                     await client.delete(kind, key)
     except ApiError as error:
         if error.code != 422:
             raise
         message = f"The tenant refuses spec.addons.{name}: {error}. Correct that."
         raise Stalled("AddonRefused", message, retry_after=5) from error
-
-
-def _is_ours(resource: Object) -> bool:
-    return includes(dig(resource, "metadata.labels"), MANAGED)
 
 
 async def _unseat_dead_leader(client: Client, component: str, workload: WorkloadStatus) -> None:
