@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e test-nodes lint bench constraints
+.PHONY: demo test e2e test-nodes test-hosted lint bench constraints
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -24,9 +24,9 @@ e2e: $(INSTALLED)
 	$(BIN)/pytest tests/e2e $(ARGS)
 
 # As root, which must leave no files of its own in the checkout.
-test-nodes: $(INSTALLED)
+test-nodes test-hosted: test-%: $(INSTALLED)
 	tests/e2e/install-packages
-	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider tests/nodes $(ARGS)
+	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=900 tests/$* $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -38,6 +38,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
+	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/hosted.py $(ARGS)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 import psutil
 from floor import Floor
+from timing import report, settle
 
 from hangar._helper import linux
 from hangar._supervisor import marker
@@ -57,13 +57,6 @@ def hangar(*arguments: str) -> float:
     if done.returncode:
         raise SystemExit(done.stderr)
     return time.monotonic() - began
-
-
-def settle() -> None:
-    """Let the last step's aftermath pass, so that the next has the machine to itself."""
-    deadline = time.monotonic() + 15
-    while psutil.cpu_percent(0.3) > 15 and time.monotonic() < deadline:
-        pass
 
 
 def time_commands(steps: list[Step], rounds: int) -> dict[str, list[float]]:
@@ -114,17 +107,7 @@ def main() -> None:
         finally:
             hangar("down", "--purge")
 
-    floor = statistics.median(samples["F"])
-    print(f"{os.cpu_count()} cores, medians of {options.rounds}\n")
-    print("| | seconds (range) | ratio | target | |\n|---|---|---|---|---|")
-    for _, name, target in (Step("", "F"), *(step for step in steps if step.name)):
-        times = samples[name]
-        median = statistics.median(times)
-        verdict = (
-            f"{target} F | {'met' if median <= target * floor else 'missed'}" if target else "|"
-        )
-        spread = f"{min(times):.2f} to {max(times):.2f}"
-        print(f"| {name} | {median:.2f} ({spread}) | {median / floor:.2f} F | {verdict} |")
+    report(samples, {step.name: step.target for step in steps if step.name})
     if memory:
         verdict = "met" if memory <= MEMORY_TARGET_MIB else "missed"
         print(

@@ -95,7 +95,7 @@ class Node(_Value, frozen=True):
 
 class Cluster(_Value, frozen=True):
     log_directory: str
-    api_port: int
+    api_ports: tuple[int, ...]
     pod_ranges: tuple[str, ...]
     service_ranges: tuple[str, ...]
     nodes: tuple[Node, ...]

@@ -28,6 +28,7 @@ def volume_at(name: str) -> str:
 
 
 SCRATCH_DIRECTORY = "\0scratch:\0"
+"""Every component's working directory. A replica's components share it."""
 BIND_ADDRESS = "\0bind:\0"
 GATE = "gate"
 """A port on loopback that leads to the replica's own serving port. The runtime may hold
@@ -53,6 +54,7 @@ class File(_Value, frozen=True):
     content: bytes
     source: tuple[str, str] | None = None
     """The Secret and key that hold the content, for a runtime that mounts them."""
+    from_config_map: bool = False
 
 
 class Port(_Value, frozen=True):
@@ -63,13 +65,13 @@ class Port(_Value, frozen=True):
 
 
 class Probe(_Value, frozen=True):
-    """An HTTPS GET. The certificates are names of the Workload's files."""
+    """A GET, over HTTPS if it has certificates. Those are names of the Workload's files."""
 
     port: str
     path: str
-    ca: str
-    client_certificate: str
-    client_key: str
+    ca: str = ""
+    client_certificate: str = ""
+    client_key: str = ""
 
 
 class Component(_Value, frozen=True):
@@ -99,6 +101,18 @@ class Template(_Value, frozen=True):
         return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:16]
 
 
+class OnCluster(_Value, frozen=True):
+    """What a Workload is on Kubernetes besides its Template, in Kubernetes' own terms."""
+
+    metadata: dict[str, Any]
+    selector: dict[str, str]
+    strategy: dict[str, Any]
+    pod_metadata: dict[str, Any]
+    pod: dict[str, Any]
+    containers: dict[str, dict[str, Any]]
+    """By component, in the pod's order."""
+
+
 class Workload(_Value, frozen=True):
     name: str
     template: Template
@@ -109,8 +123,23 @@ class Workload(_Value, frozen=True):
     """Another address of this machine for the endpoint's port. It may come and go."""
     stop_order: int = 0
     """When everything stops, lower numbers stop first."""
-    cluster_options: dict[str, Any] = {}
-    """Settings that mean something only on a cluster, by their path in the owner's spec."""
+    on_cluster: OnCluster | None = None
+    cluster_options: tuple[str, ...] = ()
+    """The paths, in the owner's spec, of the settings that mean something only on a cluster."""
+
+
+class Front(_Value, frozen=True):
+    """How a Workload wants to be reached."""
+
+    port: int
+    host: str | None = None
+    """Without one the runtime chooses and, where Workloads share an address, the ports too."""
+    side_ports: dict[str, int] = {}
+    """More ports at the same address, each leading to the replicas' port of that name."""
+    objects: tuple[dict[str, Any], ...] = ()
+    """For a cluster: a Service, and then any Ingress or TLSRoutes."""
+    routed: Address | None = None
+    """Where those lead from."""
 
 
 class Exposure(_Value, frozen=True):
@@ -118,7 +147,18 @@ class Exposure(_Value, frozen=True):
 
     address: Address
     internal: Address
-    """The address for the hub's own neighbours, the Workload's components among them."""
+    """For the hub's own neighbours."""
+    own: Address
+    """For a replica's own components."""
+    ip: str
+    """A lasting IP address, also where `address` has a name."""
+    resolved: str | None = None
+    """What that name stands for just now."""
+    other_hosts: tuple[str, ...] = ()
+    routed: Address | None = None
+    side_ports: dict[str, int] = {}
+    observed: dict[str, dict[str, Any]] = {}
+    """The status of each of the Front's objects, by `Kind/name`."""
 
 
 class ComponentStatus(_Value, frozen=True):
@@ -139,6 +179,8 @@ class ReplicaStatus(_Value, frozen=True):
     components: tuple[ComponentStatus, ...]
     address: Address | None = None
     """Set while the replica serves."""
+    host_name: str | None = None
+    """If it has one of its own."""
 
     @property
     def ready(self) -> bool:
@@ -150,6 +192,14 @@ class WorkloadStatus(_Value, frozen=True):
     replicas: tuple[ReplicaStatus, ...] = ()
     endpoint: Address | None = None
     endpoint_error: str | None = None
+    side_ports: dict[str, int] = {}
+    revision: str = ""
+    """What replicas count as updated for."""
+    failure: str | None = None
+    """Why replicas cannot start, with the next step."""
+    delay: str | None = None
+    details: dict[str, Any] = {}
+    """More fields of a Deployment's status."""
 
     @property
     def ready(self) -> int:

@@ -10,13 +10,15 @@ from harness import eventually
 
 
 class ExternalEtcd:
-    def __init__(self, hangar, directory, program=None):
+    def __init__(self, hangar, directory, program=None, ca=None, endpoint=None):
         self._etcd, self._etcdctl = program or hangar.tool("etcd"), hangar.tool("etcdctl")
         self.directory = directory
-        self.endpoint = f"127.0.0.1:{ports.allocate(())}"
-        self.ca = Authority.create("external")
+        self.endpoint = endpoint or f"127.0.0.1:{ports.allocate(())}"
+        self.ca = ca or Authority.create("external")
         self.root = self.ca.issue(Identity("root"))
-        server = self.ca.issue(Identity("etcd", hosts=frozenset(["127.0.0.1"]), also_client=True))
+        server = self.ca.issue(
+            Identity("etcd", hosts=frozenset([self.endpoint.partition(":")[0]]), also_client=True)
+        )
         for name, pair in {"ca": self.ca.pair, "root": self.root, "server": server}.items():
             (directory / f"{name}.crt").write_bytes(pair.certificate)
             (directory / f"{name}.key").write_bytes(pair.key)
@@ -46,6 +48,11 @@ class ExternalEtcd:
     def enable_auth(self):
         for step in ("user add root --no-password", "user grant-role root root", "auth enable"):
             assert self.ctl(*step.split()).returncode == 0
+
+    def keys(self, prefix):
+        answer = self.ctl("get", "--prefix", "--keys-only", prefix)
+        assert answer.returncode == 0, answer.stderr
+        return answer.stdout.split()
 
     def manifest(self, name, endpoints=None):
         def inline(pair):

@@ -61,14 +61,18 @@ class Hangar:
         return self._tools[name, *flags]
 
     def hub_kubectl(self, *arguments, input=None):
-        command = [self.tool("kubectl"), "--kubeconfig", self.home / "pki/hub.kubeconfig"]
+        command = [self.tool("kubectl"), "--kubeconfig", self.hub_kubeconfig]
         return subprocess.run(
             [*command, *arguments], env=self.env, input=input, text=True, capture_output=True
         )
 
+    @property
+    def hub_kubeconfig(self):
+        return Path(self.env["HANGAR_HUB"] or self.home / "pki/hub.kubeconfig")
+
     @cached_property
     def hub(self):
-        return BlockingClient(kubeconfig.load(self.home / "pki/hub.kubeconfig"), "test")
+        return BlockingClient(kubeconfig.load(self.hub_kubeconfig), "test")
 
     def tenant(self, name):
         return self.hub.get(TENANT, full(name))

@@ -1,20 +1,26 @@
 """A network with no route out for the tests of nodes, and a host on the far side of it."""
 
 import os
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from hangar._helper import linux
+from hangar._helper import linux, needs
+from hangar._support.errors import Stalled
 
-from harness import eventually
+from harness import eventually, require
+from harness.home import Hangar
 
 UPLINK = "10.250.0.1"
 OUTSIDE = "10.250.0.2"
 OUTSIDE_NAME = "outside.test"
 LOCAL_RESOLVER = "127.0.0.53"
 
+VERSIONS = ("1.33.4", "1.34.3")
+
+_PROGRAMS = "busybox curl dnsmasq docker-registry podman skopeo socat sudo tinyproxy"
 _CHANGING = ("kernel/random", "kernel/ns_last_pid", "kernel/pty/nr", "fs/", "nf_conntrack_count")
 
 
@@ -24,7 +30,23 @@ def run(*command, **options):
     return done.stdout
 
 
-def enter(directory):
+def prepare(directory):
+    """Fetches every tool, and then leaves the network."""
+    require(os.geteuid() == 0, "root")
+    for program in _PROGRAMS.split():
+        require(shutil.which(program), program)
+    try:
+        needs.check()
+    except Stalled as lack:
+        require(False, lack)
+    fetcher = Hangar(directory, HANGAR_KUBERNETES_RELEASES="http://127.0.0.1:9")
+    fetcher("tools", "fetch", "coredns", "etcd", "helm", "konnectivity-server")
+    for version in VERSIONS:
+        fetcher("tools", "fetch", "--version", version, "kube-apiserver", "kubelet", "kubectl")
+    _enter(directory)
+
+
+def _enter(directory):
     """For the rest of this process. Its resolver is on loopback, as with systemd-resolved."""
     linux.unshare(linux.NEW_NETWORK | linux.NEW_MOUNTS)
     run("mount", "--make-rprivate", "/")

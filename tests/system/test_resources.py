@@ -8,7 +8,7 @@ from hangar._api.names import DATASTORE, KUBECONFIG_GENERATOR, TENANT
 from hangar._kube.objects import condition_of, includes
 from hangar._kube.verbs import ApiError
 
-from harness import eventually, tenant_manifest
+from harness import tenant_manifest
 
 
 def test_defaults(hangar):
@@ -38,7 +38,6 @@ def test_defaults(hangar):
 @pytest.mark.parametrize(
     ("changes", "complaint"),
     [
-        ({"dataStore": None}, "dataStore cannot be removed"),
         ({"networkProfile": {"clusterDomain": "other.local"}}, "cannot be changed"),
         ({"kubernetes": {"version": "v1.36.0"}}, "cannot skip a minor"),
         ({"kubernetes": {"version": "v1.33.4"}}, "cannot go back a minor"),
@@ -67,7 +66,9 @@ def test_allowed_versions(hangar, version):
 
 
 def test_schema_and_driver_are_immutable(hangar):
-    hangar.put(tenant_manifest("fixed", dataStoreSchema="fixed"))
+    hangar.put(tenant_manifest("fixed", dataStore="default", dataStoreSchema="fixed"))
+    with pytest.raises(ApiError, match="dataStore cannot be removed"):
+        hangar.hub.patch(TENANT, "default/fixed", {"spec": {"dataStore": None}})
     for value in ("other", None):
         with pytest.raises(ApiError, match="cannot be"):
             hangar.hub.patch(TENANT, "default/fixed", {"spec": {"dataStoreSchema": value}})
@@ -77,11 +78,11 @@ def test_schema_and_driver_are_immutable(hangar):
 
 def test_kubectl_applies_lists_and_scales(hangar):
     manifest = tenant_manifest("scaled", deployment={"tolerations": [{"operator": "Exists"}]})
-    manifest["spec"]["addons"] = {"konnectivity": {}}
+    manifest["spec"]["addons"] = {"konnectivity": {"server": {"port": 1, "image": "mine"}}}
     assert hangar.hub_kubectl("apply", "-f", "-", input=json.dumps(manifest)).returncode == 0
     hangar.until("scaled", "Stopped")
     ignored = condition_of(hangar.tenant("scaled"), "FullyApplied")["message"]
-    assert "deployment.tolerations" in ignored and "spec.addons.konnectivity" in ignored
+    assert "deployment.tolerations" in ignored and "konnectivity.server.image" in ignored
 
     header, row = hangar.hub_kubectl("get", "tcp", "demo").stdout.splitlines()
     columns = (
@@ -94,12 +95,12 @@ def test_kubectl_applies_lists_and_scales(hangar):
     assert "at most 16 replicas" in hangar.until("scaled", "InvalidSpec")
 
 
-def test_manifests_apply_and_a_generator_says_that_nothing_serves_it(hangar):
+def test_manifests_apply_and_a_generator_refuses_a_malformed_selector(hangar):
     hangar("apply", "-f", "-", "--dry-run", input=hangar("manifests").stdout)
-    generator = KUBECONFIG_GENERATOR.new("all", spec={"user": {"stringValue": "me"}})
-    hangar.hub.apply(KUBECONFIG_GENERATOR, generator)
-    ready = eventually(lambda: condition_of(hangar.hub.get(KUBECONFIG_GENERATOR, "all"), "Ready"))
-    assert ready["reason"] == "NotSupported"
+    spec = {"user": {"stringValue": "me"}, "namespaceSelector": {"team": "a"}}
+    refusal = hangar.apply(KUBECONFIG_GENERATOR.new("all", spec=spec), status=1).stderr
+    assert "only a mapping matchLabels" in refusal and not hangar.secret("demo-all")
+    hangar.hub.delete(KUBECONFIG_GENERATOR, "all")
 
 
 def test_a_partial_manifest_keeps_what_create_has_set(hangar):

@@ -1,6 +1,8 @@
+from datetime import timedelta
+
 import pytest
 
-from hangar._api.manifests import crds
+from hangar._kube.merge import merged
 from hangar._pki import keys
 from hangar._pki.certificates import Authority
 from hangar._plan import control_plane, credentials, kubeadm
@@ -12,14 +14,19 @@ from hangar._workload import Exposure, expand
 from harness import tenant_manifest
 
 ADDRESS = Address("127.0.0.1", 20001)
-EXPOSURE = Exposure(ADDRESS, ADDRESS)
+EXPOSURE = Exposure(ADDRESS, ADDRESS, ADDRESS, ADDRESS.host)
 ROOTS = {name: root.complete(root.create(None)) for name, root in credentials.ROOTS.items()}
+USUAL_LEAVES = set(credentials.LEAVES) - set(credentials.KONNECTIVITY_LEAVES)
 DATASTORE_CA = Authority.create("datastore")
 
 
-def leaves(manifest, current, roots=ROOTS):
-    tenant = Tenant.of(manifest)
-    return credentials.plan_leaves(tenant, EXPOSURE, roots, current, DATASTORE_CA, "user")
+def tenant_of(manifest):
+    return Tenant.of(merged(manifest, {"metadata": {"uid": "uid"}}))
+
+
+def leaves(manifest, current, roots=ROOTS, **options):
+    draft = credentials.Leaves(tenant_of(manifest), current, **options)
+    return credentials.plan_leaves(draft, EXPOSURE, roots, DATASTORE_CA, "user")
 
 
 SECRETS = ROOTS | leaves(tenant_manifest("t"), {}).wanted
@@ -27,7 +34,7 @@ SECRETS = ROOTS | leaves(tenant_manifest("t"), {}).wanted
 
 def plan(manifest):
     storage = control_plane.Storage(["127.0.0.1:2379"], "schema")
-    return control_plane.plan_control_plane(Tenant.of(manifest), EXPOSURE, storage, SECRETS)
+    return control_plane.plan_control_plane(tenant_of(manifest), EXPOSURE, storage, SECRETS)
 
 
 def test_planning_again_changes_nothing():
@@ -46,13 +53,13 @@ def test_only_what_a_change_touches_is_reissued():
     other_ca = credentials.ROOTS["ca"].create(None)
     reissued = leaves(tenant_manifest("t"), SECRETS, ROOTS | {"ca": other_ca}).reissued
     untouched = {credentials.FRONT_PROXY_CLIENT, credentials.DATASTORE_CERTIFICATE}
-    assert set(reissued) == set(credentials.LEAVES) - untouched
+    assert set(reissued) == USUAL_LEAVES - untouched
 
 
 @pytest.mark.parametrize("junk", [b"", b"\xff\x00", b"[1", b"- a", b"current-context: x"])
 def test_damaged_leaves_are_replaced(junk):
-    damaged = {name: dict.fromkeys(SECRETS[name], junk) for name in credentials.LEAVES}
-    assert set(leaves(tenant_manifest("t"), damaged).reissued) == set(credentials.LEAVES)
+    damaged = {name: dict.fromkeys(SECRETS[name], junk) for name in USUAL_LEAVES}
+    assert set(leaves(tenant_manifest("t"), damaged).reissued) == USUAL_LEAVES
 
 
 def test_a_replaced_service_account_key_is_trusted_beside_the_old_one():
@@ -101,9 +108,7 @@ def test_dual_stack():
     tenant = Tenant.of(tenant_manifest("t", networkProfile=profile))
     assert tenant.dns_addresses == ["10.96.0.10", "fd00::10"]
     assert {"10.96.0.1", "fd00::1", "fd00:1::1"} <= credentials.serving_hosts(tenant, EXPOSURE)
-    assert "https://[fd00:1::1]:20001" in str(
-        kubeadm.plan_inside(tenant, tenant.advertised(EXPOSURE), b"ca")
-    )
+    assert "https://[fd00:1::1]:20001" in str(kubeadm.plan_inside(tenant, EXPOSURE, b"ca"))
 
 
 @pytest.mark.parametrize(("version", "api"), [("v1.30.3", "v1beta3"), ("v1.31.4", "v1beta4")])
@@ -114,25 +119,44 @@ def test_kubeadm_gets_a_configuration_that_its_version_reads(version, api):
     )
 
 
-def example(schema):
-    """A value for a field that is not its default."""
-    if "enum" in schema:
-        return schema["enum"][-1]
-    if schema.get("type") == "array":
-        return [example(schema["items"])]
-    if schema.get("type") == "object":
-        fields = schema.get("properties") or {"key": {}}
-        return {name: example(field) for name, field in fields.items()}
-    return {"integer": 7, "boolean": True}.get(schema.get("type"), "text")
+def test_an_early_deadline_renews_all_but_paused_secrets():
+    options = {"renew_within": timedelta(days=366), "never_renewed": [credentials.ADMIN]}
+    reissued = leaves(tenant_manifest("t"), SECRETS, **options).reissued
+    assert set(reissued) == USUAL_LEAVES - {credentials.ADMIN}
 
 
-def test_every_pod_and_service_setting_is_handed_to_the_runtime():
-    root = crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    sections = root["properties"]["spec"]["properties"]["controlPlane"]["properties"]
-    manifest = tenant_manifest("t")
-    manifest["spec"]["controlPlane"] = filled = {k: example(v) for k, v in sections.items()}
-    expected = {f"{name}.{field}" for name in ("deployment", "service") for field in filled[name]}
-    expected |= {"ingress", "gateway"}
-    expected -= {"deployment.replicas", "deployment.extraArgs"}
-    options = plan(manifest).workload.cluster_options
-    assert {path.removeprefix("spec.controlPlane.") for path in options} == expected
+def kubelet(*patches):
+    kubernetes = {"version": "v1.34.3", "kubelet": {"configurationJSONPatches": list(patches)}}
+    return kubeadm.kubelet_configuration(tenant_of(tenant_manifest("t", kubernetes=kubernetes)))
+
+
+@pytest.mark.parametrize(
+    ("op", "path", "value", "changes"),
+    [
+        ("replace", "/cgroupDriver", "cgroupfs", {"cgroupDriver": "cgroupfs"}),
+        ("replace", "/maxPods", 50, {"maxPods": 50}),
+        ("add", "/featureGates/A", True, {"featureGates": {"A": True}}),
+        ("add", "/clusterDNS/-", "10.0.0.1", {"clusterDNS": ["10.96.0.10", "10.0.0.1"]}),
+        ("add", "/tlsCipherSuites/-", "A", {"tlsCipherSuites": ["A"]}),
+        ("remove", "/imageMaximumGCAge", None, {}),
+        ("remove", "/logging/options/json", None, {}),
+    ],
+)
+def test_kubelet_patches_may_name_defaults_that_are_left_out(op, path, value, changes):
+    assert kubelet({"op": op, "path": path, "value": value}) == kubelet() | changes
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        {"op": "add", "path": "maxPods", "value": 1},
+        {"op": "add", "path": "/maxPods"},
+        {"op": "add", "path": "/kind/deeper", "value": 1},
+        {"op": "test", "path": "/kind", "value": "Other"},
+        {"op": "move", "path": "/a", "from": "/none"},
+        {"op": "replace", "path": "", "value": 1},
+    ],
+)
+def test_bad_kubelet_patches_are_named(patch):
+    with pytest.raises(Stalled, match=r"configurationJSONPatches\[0\] cannot"):
+        kubelet(patch)

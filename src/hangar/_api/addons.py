@@ -6,8 +6,9 @@ from pydantic import ConfigDict, Field
 
 from hangar._api.schema import Embedded, Int32, Model, PortNumber, crd_default, rules
 
+DEFAULT_PROXY_PORT = 8132
 _SERVER_IMAGE = "registry.k8s.io/kas-network-proxy/proxy-server"
-_AGENT_IMAGE = "registry.k8s.io/kas-network-proxy/proxy-agent"
+AGENT_IMAGE = "registry.k8s.io/kas-network-proxy/proxy-agent"
 
 
 class ImageAddon(Model):
@@ -35,7 +36,7 @@ class KonnectivityAgent(Model):
         )
     )
 
-    image: str = _AGENT_IMAGE
+    image: str = AGENT_IMAGE
     version: str | None = None
     mode: Literal["DaemonSet", "Deployment"] = "DaemonSet"
     replicas: Int32 | None = None
@@ -46,10 +47,10 @@ class KonnectivityAgent(Model):
 
 class Konnectivity(Model):
     server: KonnectivityServer = crd_default(
-        KonnectivityServer, {"image": _SERVER_IMAGE, "port": 8132}
+        KonnectivityServer, {"image": _SERVER_IMAGE, "port": DEFAULT_PROXY_PORT}
     )
     agent: KonnectivityAgent = crd_default(
-        KonnectivityAgent, {"image": _AGENT_IMAGE, "mode": "DaemonSet"}
+        KonnectivityAgent, {"image": AGENT_IMAGE, "mode": "DaemonSet"}
     )
 
 

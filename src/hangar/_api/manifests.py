@@ -1,6 +1,7 @@
 """What a hub needs before the manager can work: the CRDs and the manager's rights."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from hangar._api import names
 from hangar._api.datastore import DataStore
@@ -56,7 +57,7 @@ def _crd(
     return objects.CRD.new(f"{kind.plural}.{group}", spec=spec)
 
 
-def crds() -> list[Object]:
+def crds(*, with_nodes: bool = True) -> list[Object]:
     observed = ".status.kubernetesResources"
     tenant_columns = {
         "Version": ".spec.kubernetes.version",
@@ -71,7 +72,7 @@ def crds() -> list[Object]:
         "statusReplicasPath": f"{observed}.deployment.replicas",
         "labelSelectorPath": f"{observed}.deployment.selector",
     }
-    return [
+    *kamajis, node_set = [
         _crd(
             names.TENANT,
             TenantControlPlane,
@@ -102,6 +103,7 @@ def crds() -> list[Object]:
             },
         ),
     ]
+    return [*kamajis, node_set] if with_nodes else kamajis
 
 
 def rbac() -> list[Object]:
@@ -110,26 +112,37 @@ def rbac() -> list[Object]:
 
     kinds = [names.TENANT.plural, names.DATASTORE.plural, names.KUBECONFIG_GENERATOR.plural]
     read = ("get", "list", "watch")
+    keep = (*read, "create", "update", "delete")
     rules = [
         rule(names.KAMAJI, kinds, *read, "patch"),
         rule(names.KAMAJI, [f"{kind}/status" for kind in kinds], "patch"),
-        rule(names.HANGAR, [names.NODE_SET.plural], *read, "patch", "delete"),
-        rule(names.HANGAR, [f"{names.NODE_SET.plural}/status"], "patch"),
+        rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
+        | {"resourceNames": [f"{kind}.{names.KAMAJI}" for kind in kinds]},
         rule("", ["secrets", "configmaps"], *read, "create", "patch", "delete"),
+        rule("", ["namespaces", "pods"], "list", "watch"),
         rule("", ["events"], "create"),
+        rule("", ["services"], *keep),
+        rule("apps", ["deployments"], *keep, "patch"),
+        rule("policy", ["poddisruptionbudgets"], *keep),
+        rule("networking.k8s.io", ["ingresses"], *keep),
+        rule("gateway.networking.k8s.io", ["tlsroutes"], *keep),
     ]
+    leases = [
+        rule("coordination.k8s.io", ["leases"], "create"),
+        rule("coordination.k8s.io", ["leases"], "get", "update") | {"resourceNames": [MANAGER]},
+    ]
+    key = f"{names.SYSTEM_NAMESPACE}/{MANAGER}"
     account = {"kind": "ServiceAccount", "name": MANAGER, "namespace": names.SYSTEM_NAMESPACE}
+
+    def bound(kind: Kind) -> dict[str, Any]:
+        role = {"apiGroup": "rbac.authorization.k8s.io", "kind": kind.name, "name": MANAGER}
+        return {"roleRef": role, "subjects": [account]}
+
     return [
         objects.NAMESPACE.new(names.SYSTEM_NAMESPACE),
-        objects.SERVICE_ACCOUNT.new(f"{names.SYSTEM_NAMESPACE}/{MANAGER}"),
+        objects.SERVICE_ACCOUNT.new(key),
         objects.CLUSTER_ROLE.new(MANAGER, rules=rules),
-        objects.CLUSTER_ROLE_BINDING.new(
-            MANAGER,
-            roleRef={
-                "apiGroup": "rbac.authorization.k8s.io",
-                "kind": "ClusterRole",
-                "name": MANAGER,
-            },
-            subjects=[account],
-        ),
+        objects.CLUSTER_ROLE_BINDING.new(MANAGER, **bound(objects.CLUSTER_ROLE)),
+        objects.ROLE.new(key, rules=leases),
+        objects.ROLE_BINDING.new(key, **bound(objects.ROLE)),
     ]

@@ -1,6 +1,6 @@
 """Names that users and other programs rely on. Importing this costs nothing."""
 
-from hangar._kube.objects import Kind, Object, annotations_of
+from hangar._kube.objects import Kind, Object, annotations_of, dig
 
 KAMAJI = "kamaji.clastix.io"
 TENANT = Kind(f"{KAMAJI}/v1alpha1", "TenantControlPlane", "tenantcontrolplanes")
@@ -21,12 +21,18 @@ PROJECT_LABEL = f"{KAMAJI}/project"
 NAME_LABEL = f"{KAMAJI}/name"
 COMPONENT_LABEL = f"{KAMAJI}/component"
 LIFECYCLE_LABEL = f"{KAMAJI}/certificate_lifecycle_controller"
+MANAGED_BY_LABEL = f"{KAMAJI}/managed-by"
+MANAGED_FOR_LABEL = f"{KAMAJI}/managed-for"
 
 TENANT_FINALIZER = f"finalizer.{KAMAJI}"
 DATASTORE_FINALIZER = f"{KAMAJI}/TenantControlPlane"
 NODE_SET_FINALIZER = f"{HANGAR}/nodes"
 
 ROTATE_ANNOTATION = f"certs.{KAMAJI}/rotate"
+PAUSE_ANNOTATION = f"{KAMAJI}/paused"
+ADOPTED_BY_HANGAR = "adopted-by-hangar"
+"""As that annotation's value, it pauses Kamaji alone."""
+ADOPTION_CHECK_ANNOTATION = f"{HANGAR}/adoption-check"
 KEEP_DATA_ANNOTATION = "kubehangar.io/keep-data"
 KEY_ALGORITHM_ANNOTATION = "kubehangar.io/key-algorithm"
 RESUME_REPLICAS_ANNOTATION = "kubehangar.io/resume-replicas"
@@ -36,6 +42,24 @@ STALLED = "Stalled"
 FULLY_APPLIED = "FullyApplied"
 ISOLATED = "Isolated"
 STOPPED = "Stopped"
+PAUSED = "Paused"
+ADOPTED = "Adopted"
+UP_TO_DATE = "UpToDate"
+
+
+def is_adopted(tenant: Object) -> bool:
+    return annotations_of(tenant).get(PAUSE_ANNOTATION) == ADOPTED_BY_HANGAR
+
+
+def is_paused(resource: Object) -> bool:
+    return PAUSE_ANNOTATION in annotations_of(resource) and not is_adopted(resource)
+
+
+def is_kamajis(tenant: Object) -> bool:
+    """Kamaji writes a status without conditions, and Hangar never does."""
+    status = tenant.get("status", {})
+    begun = dig(status, "storage.setup.schema") or dig(status, "certificates.ca.secretName")
+    return bool(begun) and not status.get("conditions") and not is_adopted(tenant)
 
 
 def keeps_data(tenant: Object) -> bool:

@@ -3,12 +3,14 @@
 import os
 import shlex
 import signal
+import subprocess
+import sys
 import time
 from datetime import timedelta
 
 import click
 
-from hangar._cli import contexts, options, output, waiting
+from hangar._cli import contexts, options, output, reach, waiting
 from hangar._cli.session import FIELD_MANAGER, Session
 from hangar._kube import bootstrap_token
 from hangar._kube.blocking import BlockingClient
@@ -49,14 +51,22 @@ def kubectl(key: str, arguments: tuple[str, ...]) -> None:
     """Run the kubectl of a tenant's version against that tenant."""
     session = Session.of()
     tenant = _running_tenant(session, key)
-    config = _kubeconfig_text(session, tenant)
     asked = dig(tenant, "spec.kubernetes.version")
     version = dig(tenant, "status.kubernetesResources.version.version", asked).removeprefix("v")
     session.fetch([("kubectl", version)])
     program = session.cache.path("kubectl", version)
-    with memory_file(config.encode()) as path:
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and exec keeps that.
-        os.execve(program, [str(program), *arguments], os.environ | {"KUBECONFIG": path})
+    with reach.access(session, tenant) as access:
+        config = yamltext.dump(contexts.tenant_config(tenant, access))
+        with memory_file(config.encode()) as path:
+            command, env = [str(program), *arguments], os.environ | {"KUBECONFIG": path}
+            if not session.external_hub:
+                signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Or exec would keep it ignored.
+                os.execve(program, command, env)
+            # We stay, for the tunnel.
+            with subprocess.Popen(command, env=env, close_fds=False) as running:
+                signal.signal(signal.SIGINT, signal.SIG_IGN)
+                signal.signal(signal.SIGTERM, lambda *_: running.terminate())
+    sys.exit(running.returncode if running.returncode >= 0 else 128 - running.returncode)
 
 
 def _await_signature(session: Session, client: BlockingClient, token: str) -> None:
@@ -90,14 +100,14 @@ def join_command(key: str, ttl: float) -> None:
         raise click.BadParameter("Choose from 10s to 87600h.", param_hint="--ttl")
     session = Session.of()
     tenant = _running_tenant(session, key)
-    access = session.admin_access(tenant)
-    client = BlockingClient(access, FIELD_MANAGER)
     token, description = (
         bootstrap_token.generate(),
         f"Made by `hangar join-command {options.short(key)}`.",
     )
-    client.create(SECRET, bootstrap_token.secret(token, timedelta(seconds=ttl), description))
-    _await_signature(session, client, token)
+    with reach.access(session, tenant) as access:
+        client = BlockingClient(access, FIELD_MANAGER)
+        client.create(SECRET, bootstrap_token.secret(token, timedelta(seconds=ttl), description))
+        _await_signature(session, client, token)
     endpoint = session.admin_access(tenant, for_nodes=True).server.removeprefix("https://")
     if endpoint.startswith(("127.", "[::1]")):
         output.say(

@@ -113,19 +113,22 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
     """Apply manifests to the hub, and wait until they are Ready."""
     session = Session.of()
     documents = manifest_files.read(files)
-    session.prepare()
+    if not session.external_hub:  # There, the files may be what installs Hangar.
+        session.prepare()
     items = _identify(session, documents)
     namespaces = {key_of(item.resource) for item in items if item.kind == NAMESPACE}
     new_namespaces = {name for name in namespaces if not session.hub.get(NAMESPACE, name)}
     for item in items:
         _check(session, item, new_namespaces)
-    if not dry_run:
+    if not (dry_run or session.external_hub):
         tenants = [item.resource for item in items if item.kind == names.TENANT]
         versions = {dig(t, "spec.kubernetes.version") for t in tenants} - {None}
         session.prepare(*(catalog.parse_version(v, catalog.KUBERNETES) for v in versions))
+        if any(dig(tenant, "spec.addons.konnectivity") is not None for tenant in tenants):
+            session.fetch([("konnectivity-server", catalog.KONNECTIVITY.default_version)])
         applied = {key_of(tenant): tenant for tenant in tenants if "spec" in tenant}
         for item in items:
-            if item.kind == names.NODE_SET and not session.external_hub:
+            if item.kind == names.NODE_SET:
                 session.prepare_nodes(applied.get(key_of(item.resource)))
     for item in items:
         if not dry_run:

@@ -44,8 +44,8 @@ class Blueprint:
                 "service": {"serviceType": "ClusterIP"},
             },
             "kubernetes": {"version": f"v{version}", "kubelet": {}},
-            "dataStore": given["datastore"] or names.DEFAULT_DATASTORE,
         }
+        spec |= {"dataStore": given["datastore"]} if given["datastore"] else {}
         settings = self.tenant_settings or ({"addons": nodes.ADDONS} if given["nodes"] else {})
         algorithm = given["key_algorithm"]
         metadata = (

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._cli import contexts, lifecycle, nodes, options, output, waiting
+from hangar._cli import contexts, lifecycle, nodes, options, output, reach, waiting
 from hangar._cli.blueprint import EXTRA_ARGS, Blueprint
 from hangar._cli.session import Session
 from hangar._helper import needs
@@ -59,7 +59,7 @@ def _differences(tenant: Object, node_set: Object, blueprint: Blueprint) -> Iter
         if given["replicas"]
         else waiting.wanted_replicas(tenant),
         "nodes": nodes.count(node_set),
-        "datastore": dig(tenant, "spec.dataStore", names.DEFAULT_DATASTORE),
+        "datastore": dig(tenant, "status.storage.dataStoreName") or dig(tenant, "spec.dataStore"),
         "feature_gates": flag("feature-gates"),
         "runtime_config": flag("runtime-config"),
         "key_algorithm": annotations_of(tenant).get(names.KEY_ALGORITHM_ANNOTATION, "ECDSA-P256"),
@@ -101,9 +101,9 @@ def _resume(session: Session, tenant: Object, blueprint: Blueprint) -> None:
         lifecycle.resume(session, tenant)
 
 
-def _try_out(session: Session, kind: Kind, spec: Object) -> None:
+def _try_out(session: Session, kind: Kind, spec: Object, namespace: str = "default") -> None:
     try:
-        session.hub.apply(kind, kind.new("default/hangar-dry-run", spec=spec), dry_run=True)
+        session.hub.apply(kind, kind.new(f"{namespace}/hangar-dry-run", spec=spec), dry_run=True)
     except ApiError as error:
         if not error.is_refusal:
             raise
@@ -124,10 +124,10 @@ def _replace(
         )
     # Before anything is deleted or made, know that the rest will work.
     if existing or node_spec:
-        _try_out(session, names.TENANT, tenant["spec"])
+        _try_out(session, names.TENANT, tenant["spec"], namespace if existing else "default")
     if node_spec:
-        _try_out(session, names.NODE_SET, node_spec)
         session.prepare_nodes(tenant)
+        _try_out(session, names.NODE_SET, node_spec)
     if existing or old_nodes:
         lifecycle.remove(session, existing, old_nodes)
         if node_spec:
@@ -240,6 +240,11 @@ def create(key: str | None, config: str | None, fresh: bool, no_merge: bool, **g
     )
     if kubeconfig_path:
         _merge(session, tenant, kubeconfig_path)
+    if running and reach.is_internal(session, tenant):
+        output.say(
+            "Warning: that address is a ClusterIP. From outside the cluster, use "
+            "`hangar kubectl`, or set spec.controlPlane.service.serviceType."
+        )
     listing = "nodes" if given["nodes"] else "namespaces"
     next_command = f"kubectl {name} -- get {listing}" if running else f"start {name}"
     output.say(f"Try: hangar {next_command}")

@@ -1,7 +1,5 @@
-"""hangar up, down, manager and manifests."""
+"""hangar up, down and manifests."""
 
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,7 +13,6 @@ from hangar._helper import launch as helper
 from hangar._kube.objects import is_deleting, key_of
 from hangar._support import yamltext
 from hangar._support.errors import HangarError, TimedOut
-from hangar._support.files import locked
 from hangar._support.home import system_workload
 
 
@@ -81,37 +78,11 @@ def down(purge: bool) -> None:
 
 
 @click.command()
-@options.embedded_only
-def manager() -> None:
-    """Run the controllers in the foreground. `hangar up` does this for you."""
-    session = Session.of()
-    session.require_embedded("manager")
-    stored = manifest.read(session.home)
-    if stored is None:
-        raise HangarError(f"There is no hub in {session.home.root}. Run `hangar up`.")
-    # gRPC would log past our JSON, and prepare for forks that never happen.
-    os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
-    # structlog loads Rich if it can, for a console renderer that the manager does not use.
-    sys.modules["rich"] = None  # type: ignore[assignment]
-    try:
-        with locked(session.home.run / "manager.lock", wait=False):
-            import asyncio
-
-            from hangar._manager.run import run
-
-            asyncio.run(run(session.home, session.cache, stored))
-    except BlockingIOError:
-        raise HangarError(
-            f"{session.home.root} has a manager already. See `hangar logs --system manager`."
-        ) from None
-
-
-@click.command()
 def manifests() -> None:
-    """Print the CRDs and the manager's RBAC objects."""
+    """Print the CRDs and the manager's RBAC objects, for a cluster."""
     from hangar._api.manifests import crds, rbac
 
-    click.echo(yamltext.dump(*crds(), *rbac()), nl=False)
+    click.echo(yamltext.dump(*crds(with_nodes=False), *rbac()), nl=False)
 
 
-COMMANDS = [up, down, manager, manifests]
+COMMANDS = [up, down, manifests]

@@ -1,9 +1,6 @@
-"""hangar list, describe and logs."""
+"""hangar list and describe."""
 
-import time
-from collections import deque
-from contextlib import ExitStack
-from pathlib import Path
+from contextlib import suppress
 
 import click
 
@@ -11,17 +8,17 @@ from hangar._api import names
 from hangar._cli import nodes, options, output, waiting
 from hangar._cli.session import Session
 from hangar._kube.objects import EVENT, Object, condition_of, dig, is_deleting, is_true, key_of
-from hangar._support.errors import BadInput
-from hangar._support.home import system_workload
+from hangar._kube.verbs import ApiError
 
 _OBSERVED = "status.kubernetesResources"
-_SYSTEM = ["hub", "manager", "gateway", "datastore", "supervisor", "nodes"]
 
 
 def _state(tenant: Object, node_set: Object) -> str:
     phase = dig(tenant, f"{_OBSERVED}.version.status", "Provisioning")
     if is_deleting(tenant):
         return "Deleting"
+    if names.is_kamajis(tenant) or names.is_paused(tenant):
+        return f"{phase} ({'Kamaji' if names.is_kamajis(tenant) else 'paused'})"
     if phase == "Sleeping":
         return names.STOPPED
     stalled = condition_of(tenant, names.STALLED) or condition_of(node_set, names.STALLED)
@@ -98,7 +95,9 @@ def describe(key: str, form: str | None) -> None:
         "Installed version": dig(tenant, f"{_OBSERVED}.version.version", "-"),
         "Schema": dig(tenant, "status.storage.setup.schema", "-"),
     }
-    datastore = session.hub.get(names.DATASTORE, facts["Datastore"])
+    datastore: Object = {}
+    with suppress(ApiError):  # A user of one namespace may not read it.
+        datastore = session.hub.get(names.DATASTORE, facts["Datastore"])
     if condition_of(datastore, names.ISOLATED) and not is_true(datastore, names.ISOLATED):
         facts["Not isolated"] = condition_of(datastore, names.ISOLATED)["message"]
     output.show_table([(f"{name}:", value) for name, value in facts.items()])
@@ -121,51 +120,4 @@ def describe(key: str, form: str | None) -> None:
     output.show_table(rows, "  ")
 
 
-def _log_files(directory: Path, label: str, component: str | None) -> list[Path]:
-    files = sorted(directory.glob("*.log"), key=lambda path: path.stat().st_mtime)
-    if not files:
-        advice = "Add --system for Hangar's own" if label in _SYSTEM else "See `hangar list`"
-        raise BadInput(f"No tenant {label} has run here, so there are no logs. {advice}.")
-    if component is None:
-        return files
-    components = {path: path.name.partition(".")[0] for path in files}
-    if chosen := [path for path in files if components[path] in (component, f"kube-{component}")]:
-        return chosen
-    known = ", ".join(sorted(set(components.values())))
-    raise BadInput(f"{label} has no component {component!r}. Choose from {known}.")
-
-
-@click.command()
-@click.argument("name", shell_complete=options.complete_tenants)
-@click.argument("component", required=False)
-@click.option("--system", is_flag=True, help=f"NAME is one of {', '.join(_SYSTEM)}.")
-@click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last lines of each.")
-@click.option("-f", "--follow", is_flag=True, help="Keep printing what is added.")
-@options.embedded_only
-def logs(name: str, component: str | None, system: bool, tail: int | None, follow: bool) -> None:
-    """Print the logs of a tenant's components. This works with the hub down."""
-    session = Session.of()
-    session.require_embedded("logs")
-    if system and name not in _SYSTEM:
-        raise BadInput(f"Hangar has no part {name!r}. Choose from {', '.join(_SYSTEM)}.")
-    workload = system_workload(name) if system else names.tenant_workload(options.tenant_key(name))
-    directory = session.home.logs / workload
-    paths = _log_files(directory, name, component)
-    with ExitStack() as stack:
-        readers = {}
-        while True:
-            for path in paths:
-                if path not in readers:
-                    readers[path] = stack.enter_context(path.open(errors="replace"))
-                elif path.stat().st_size < readers[path].tell():
-                    readers[path].seek(0)  # It was rotated.
-                prefix = f"[{path.stem}] " if len(paths) > 1 else ""
-                for line in deque(readers[path], maxlen=tail):
-                    output.show(prefix + line.rstrip("\n"))
-            if not follow:
-                return
-            time.sleep(0.2)
-            paths, tail = _log_files(directory, name, component), None
-
-
-COMMANDS = [list_tenants, describe, logs]
+COMMANDS = [list_tenants, describe]

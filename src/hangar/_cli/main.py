@@ -7,12 +7,15 @@ import click
 from hangar import __version__
 from hangar._cli import (
     access,
+    adopt,
     apply,
     create,
     hub,
     inspect,
     lifecycle,
     load,
+    logs,
+    manager,
     options,
     output,
     tools,
@@ -44,7 +47,7 @@ def completion(shell: str) -> None:
     click.echo(completer(hangar, {}, "hangar", "_HANGAR_COMPLETE").source())
 
 
-for _module in (access, apply, create, hub, inspect, lifecycle, load, tools):
+for _module in (access, adopt, apply, create, hub, inspect, lifecycle, load, logs, manager, tools):
     for _command in _module.COMMANDS:
         hangar.add_command(_command)
 

@@ -14,8 +14,8 @@ from hangar._cli import options, output
 from hangar._embedded import lifecycle, manifest
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import SECRET, Object, dig, key_of, secret_data
-from hangar._kube.verbs import ApiError, Request, Unreachable
+from hangar._kube.objects import SECRET, Object, dig, group_path, key_of, secret_data
+from hangar._kube.verbs import Request, Unreachable
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.home import Home
 from hangar._toolbox import catalog
@@ -95,6 +95,7 @@ class Session:
     def prepare(self, *versions: str, force: bool = False) -> None:
         """Have the embedded hub running, and the binaries for tenants of these versions."""
         if self.external_hub:
+            self.check_installed()
             return
         tools = [(tool, version) for version in versions for tool in catalog.CONTROL_PLANE]
         # The default's kubectl comes along, so that what `create` suggests works offline.
@@ -127,26 +128,28 @@ class Session:
         self.deadline += time.monotonic() - began
 
     def node_set(self, key: str) -> Object:
-        return self.hub.get(names.NODE_SET, key)
+        return {} if self.external_hub else self.hub.get(names.NODE_SET, key)
 
     def node_sets(self) -> dict[str, Object]:
-        listing = self.hub.send(Request("GET", names.NODE_SET.path(), missing_ok=True))
+        request = Request("GET", names.NODE_SET.path(), missing_ok=True)
+        listing = {} if self.external_hub else self.hub.send(request)
         return {key_of(node_set): node_set for node_set in listing.get("items", [])}
 
+    def check_installed(self) -> None:
+        request = Request("GET", group_path(names.TENANT.api_version), missing_ok=True)
+        if self.external_hub and not self.hub.send(request):
+            raise HangarError(
+                f"{self.hub.server} does not serve Hangar's resources. Install its Helm chart."
+            )
+
     def tenants(self) -> list[Object]:
-        try:
-            return list(self.hub.list(names.TENANT)["items"])
-        except ApiError as error:
-            if error.code == 404:
-                raise HangarError(
-                    f"{self.hub.server} does not serve Hangar's resources. "
-                    "Apply the output of `hangar manifests` to it."
-                ) from error
-            raise
+        self.check_installed()
+        return list(self.hub.list(names.TENANT)["items"])
 
     def tenant(self, key: str) -> Object:
         if tenant := self.hub.get(names.TENANT, key):
             return tenant
+        self.check_installed()
         raise BadInput(f"There is no tenant {options.short(key)}. `hangar list` shows them all.")
 
     def admin_access(self, tenant: Object, *, for_nodes: bool = False) -> kubeconfig.Access:
@@ -159,7 +162,8 @@ class Session:
                 "`hangar describe` says what it is waiting for."
             )
         access = kubeconfig.parse(content, f"Secret {name}")
-        if for_nodes:
+        observed = dig(tenant, "status.kubernetesResources", {})
+        if for_nodes or "ingress" in observed or "gateway" in observed:
             return access
         # admin.conf has the address for nodes, which need not be reachable from here.
         return access._replace(server=f"https://{tenant['status']['controlPlaneEndpoint']}")

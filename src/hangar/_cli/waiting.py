@@ -24,6 +24,14 @@ def _label(kind: Kind, key: str) -> str:
     return f"{'Tenant' if kind == names.TENANT else kind.name} {options.short(key)}"
 
 
+def _check_managed(label: str, tenant: Object) -> None:
+    if names.is_paused(tenant):
+        raise HangarError(
+            f"{label} is paused. The change takes effect once the annotation "
+            f"{names.PAUSE_ANNOTATION} is removed."
+        )
+
+
 def _watch(
     session: Session,
     kind: Kind,
@@ -41,6 +49,8 @@ def _watch(
                         return resource
                     if not resource:
                         raise HangarError(f"{label} was deleted meanwhile.")
+                    if kind == names.TENANT:
+                        _check_managed(label, resource)
                     ready = condition_of(resource, names.READY)
                     if heed_stalls and is_true(resource, names.STALLED):
                         reason, stalled_since = ready["message"], stalled_since or time.monotonic()
@@ -103,6 +113,8 @@ def until_settled(session: Session, kind: Kind, key: str) -> Object:
     """Until it is Ready or, if that is what it asks for, stopped. A tenant's nodes count."""
 
     def settled(resource: Object) -> bool:
+        if kind == names.TENANT and names.is_kamajis(resource):
+            raise HangarError(f"{_label(kind, key)} is Kamaji's. See `hangar adopt --help`.")
         if condition_of(resource, names.READY).get("reason") == names.STOPPED:
             return True
         if not is_true(resource, names.READY):

@@ -35,6 +35,10 @@ class Connections:
         if entry := self._drivers.pop(name, None):
             await entry[1].close()
 
+    async def close_all(self) -> None:
+        for name in list(self._drivers):
+            await self.close(name)
+
     async def _resolve(self, datastore: Object) -> Settings:
         name = key_of(datastore)
         if "spec" not in datastore:

@@ -1,6 +1,8 @@
 """What controllers share: the hub, its caches, the runtime and the datastores."""
 
 from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple
 
 import structlog
 
@@ -23,22 +25,58 @@ def intent_of(resource: Object) -> object:
     return [metadata.get(field) for field in ("uid", "generation", "annotations", "finalizers")]
 
 
+class Policy(NamedTuple):
+    """What the manager's flags decide."""
+
+    default_datastore: str = names.DEFAULT_DATASTORE
+    passes_at_once: int | None = None
+    pass_seconds: float | None = None
+    # Timers stand still while a laptop sleeps, so none is trusted for longer.
+    resync_seconds: float = 3600
+    renew_within: timedelta = timedelta(0)
+    rollouts_at_once: int = 3
+    beside_kamaji: bool = False
+
+
+def _only_metadata(resource: Object) -> Object:
+    return {
+        "metadata": {f: resource["metadata"].get(f) for f in ("name", "labels", "resourceVersion")}
+    }
+
+
 class Context:
-    def __init__(self, hub: Client, runtime: Runtime) -> None:
+    def __init__(self, hub: Client, runtime: Runtime, policy: Policy) -> None:
         ours = f"{names.PROJECT_LABEL}=kamaji"
         self.hub = hub
         self.runtime = runtime
+        self.policy = policy
         self.connections = Connections(hub)
         self.tenants = Informer(hub, names.TENANT)
         self.datastores = Informer(hub, names.DATASTORE)
         self.generators = Informer(hub, names.KUBECONFIG_GENERATOR)
         self.node_sets = Informer(hub, names.NODE_SET)
+        """Empty, unless the manager can run nodes and runs this."""
+        self.namespaces = Informer(hub, objects.NAMESPACE, trim=_only_metadata)
         self.secrets = Informer(hub, objects.SECRET, ours)
         self.config_maps = Informer(hub, objects.CONFIG_MAP, ours)
 
     @property
     def informers(self) -> list[Informer]:
-        return [value for value in vars(self).values() if isinstance(value, Informer)]
+        every = [value for value in vars(self).values() if isinstance(value, Informer)]
+        return [informer for informer in every if informer is not self.node_sets]
+
+    def manages(self, tenant: Object) -> bool:
+        beside = self.policy.beside_kamaji
+        return names.is_adopted(tenant) or not (beside or names.is_kamajis(tenant))
+
+    def datastore_of(self, tenant: Object) -> str:
+        """Where its data is, or else where it is going to be."""
+        chosen = objects.dig(tenant, "spec.dataStore") or self.policy.default_datastore
+        return str(objects.dig(tenant, "status.storage.dataStoreName") or chosen)
+
+    def datastores_of(self, tenant: Object) -> set[str]:
+        overrides = objects.dig(tenant, "spec.dataStoreOverrides", [])
+        return {self.datastore_of(tenant), *filter(None, (o.get("dataStore") for o in overrides))}
 
     async def set_finalizer(
         self, informer: Informer, resource: Object, finalizer: str, *, present: bool
@@ -67,7 +105,7 @@ class Context:
         ]
         reported = resource | {"status": status}
         ready = condition_of(reported, names.READY)
-        if not before or before[0]["reason"] != ready["reason"]:
+        if ready and (not before or before[0]["reason"] != ready["reason"]):
             stalled = objects.is_true(reported, names.STALLED)
             await self.event(resource, ready["reason"], ready["message"], warning=stalled)
 

@@ -7,11 +7,10 @@ from typing import NamedTuple
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
 from hangar._datastores.base import Driver, Leak
-from hangar._kube.objects import Object, is_deleting, key_of
+from hangar._kube.objects import Object, is_deleting, key_of, pruned
 from hangar._kube.queue import WorkQueue
 from hangar._plan import conditions
 from hangar._plan.conditions import Finding
-from hangar._plan.tenant import datastore_of
 from hangar._support.errors import NotReady
 
 CHECK_SECONDS = 10
@@ -58,14 +57,13 @@ class DataStoreController:
             self.queue.add(key_of(before or after))
 
     def _on_tenant(self, before: Object, after: Object) -> None:
-        used = {datastore_of(tenant) for tenant in (before, after) if tenant}
-        if len(used) > 1 or not (before and after):
-            for name in used:
-                self.queue.add(name)
+        old, new = (self._context.datastores_of(t) if t else set() for t in (before, after))
+        for name in old ^ new:
+            self.queue.add(name)
 
     def _users(self, name: str) -> list[str]:
-        tenants = self._context.tenants.objects
-        return sorted(key for key, tenant in tenants.items() if datastore_of(tenant) == name)
+        tenants, used_by = self._context.tenants.objects, self._context.datastores_of
+        return sorted(key for key, tenant in tenants.items() if name in used_by(tenant))
 
     async def reconcile(self, name: str) -> float | None:
         context = self._context
@@ -94,14 +92,15 @@ class DataStoreController:
 
         users = self._users(name)
         findings |= conditions.readiness(obstacle, "The datastore answers.")
-        findings[_VALIDATION] = findings[names.READY]
-        findings[_ALLOWED_DELETION] = _deletion(users)
-        status = {
-            "ready": obstacle is None,
-            "observedGeneration": datastore["metadata"]["generation"],
-            "conditions": conditions.updated(datastore, findings),
-            **({"usedBy": users} if users else {}),
-        }
+        status: Object = {"ready": obstacle is None}
+        if context.policy.beside_kamaji:
+            status |= datastore.get("status", {})  # Kamaji writes all but our own conditions.
+        else:
+            findings |= {_VALIDATION: findings[names.READY], _ALLOWED_DELETION: _deletion(users)}
+            status |= pruned(
+                {"observedGeneration": datastore["metadata"]["generation"], "usedBy": users}
+            )
+        status["conditions"] = conditions.updated(datastore, findings)
         await context.report(context.datastores, datastore, status)
         state = str(obstacle) if obstacle else check.driver
         self._tell_tenants(name, (datastore["metadata"]["generation"], state))

@@ -52,6 +52,18 @@ class Driver(Protocol):
         """The owner's account, made if it has none. Names not given are random."""
         ...
 
+    async def check_user(self, owner: Owner, user: str) -> None:
+        """That a certificate for this user would open nobody else's data here."""
+        ...
+
+    async def share(self, owner: Owner, account: Account) -> None:
+        """Make an account with the names that the owner has in another datastore."""
+        ...
+
+    async def adopt(self, owner: Owner, account: Account, *, dry_run: bool = False) -> None:
+        """Record an account that Kamaji has made."""
+        ...
+
     async def verify(self, owner: Owner) -> Account | None:
         """The owner's account with its rights repaired, if it has one."""
         ...

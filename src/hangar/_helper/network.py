@@ -169,7 +169,10 @@ class Network:
         return [
             f"FORWARD -i {self._bridge} -j ACCEPT",
             f"FORWARD -o {self._bridge} -j ACCEPT",
-            f"INPUT -i {self._bridge} -p tcp -m tcp --dport {cluster.api_port} -j ACCEPT",
+            *(
+                f"INPUT -i {self._bridge} -p tcp -m tcp --dport {port} -j ACCEPT"
+                for port in cluster.api_ports
+            ),
             f"INPUT -i {self._bridge} -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT",
         ]
 

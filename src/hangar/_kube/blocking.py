@@ -1,6 +1,7 @@
 """The command line's client. It uses only the standard library, which imports quickly."""
 
 import http.client
+import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
@@ -19,13 +20,22 @@ from hangar._kube.verbs import (
 
 class BlockingClient(Verbs[Object]):
     @contextmanager
-    def _open(self, request: Request) -> Iterator[http.client.HTTPResponse]:
-        headers = self._headers | {"Content-Type": request.content_type}
+    def _open(
+        self, request: Request, patience: float | None = REQUEST_SECONDS
+    ) -> Iterator[http.client.HTTPResponse]:
+        if self._login.is_due:
+            self._login.renew()
+        headers = self._login.headers | {"Content-Type": request.content_type}
         try:
             url = urlsplit(self.server)
-            connection = http.client.HTTPSConnection(
-                url.netloc, timeout=REQUEST_SECONDS, context=self._tls
-            )
+            connection = http.client.HTTPSConnection(url.netloc, context=self._login.tls)
+            with socket.create_connection(
+                (connection.host, connection.port), REQUEST_SECONDS
+            ) as raw:
+                raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                name = self._server_name or connection.host
+                connection.sock = self._login.tls.wrap_socket(raw, server_hostname=name)
+            connection.sock.settimeout(patience)
             with closing(connection):
                 connection.request(
                     request.method, url.path + request.target, request.body, headers
@@ -39,6 +49,14 @@ class BlockingClient(Verbs[Object]):
     def send(self, request: Request) -> Object:
         with self._open(request) as response:
             return request.interpret(response.status, response.read())
+
+    def lines(self, path: str) -> Iterator[str]:
+        """Of an answer that may never end."""
+        with self._open(Request("GET", path), patience=None) as response:
+            if response.status != 200:
+                raise ApiError(response.status, response.read())
+            for line in response:
+                yield line.decode(errors="replace").rstrip("\n")
 
     def follow(self, kind: Kind, key: str, seconds: int = 1) -> Iterator[Object]:
         """The object as it is, then after each change for a while. Empty when it is absent."""

@@ -1,5 +1,7 @@
 """The manager's client."""
 
+import asyncio
+import math
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, Self
@@ -23,11 +25,15 @@ FIELD_MANAGER = "hangar-manager"
 
 
 class Client(Verbs[Coroutine[Any, Any, Object]]):
-    def __init__(self, access: Access, connections: int = 32) -> None:
+    def __init__(self, access: Access, connections: int = 32, max_bytes: float = math.inf) -> None:
+        """`max_bytes` limits each answer, for a server that somebody else controls."""
         super().__init__(access, FIELD_MANAGER)
+        self._max_bytes = max_bytes
+        self._renewing = asyncio.Lock()
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=self._tls, limit=connections),
-            headers=self._headers | {"Accept-Encoding": "identity"},
+            connector=aiohttp.TCPConnector(limit=connections),
+            headers={"Accept-Encoding": "identity"},
+            auto_decompress=False,
         )
 
     async def __aenter__(self) -> Self:
@@ -39,17 +45,42 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
     async def close(self) -> None:
         await self._session.close()
 
+    async def _credentials(self) -> dict[str, Any]:
+        async with self._renewing:
+            if self._login.is_due:
+                await asyncio.to_thread(self._login.renew)
+        login = self._login
+        return {"ssl": login.tls, "server_hostname": self._server_name, "headers": login.headers}
+
+    @asynccontextmanager
+    async def websocket(self, path: str, protocol: str) -> AsyncIterator[Any]:
+        url, credentials = URL(self.server + path, encoded=True), await self._credentials()
+        try:
+            async with self._session.ws_connect(url, protocols=[protocol], **credentials) as peer:
+                yield peer
+        except aiohttp.WSServerHandshakeError as error:
+            raise ApiError(error.status, b"") from error
+        except aiohttp.ClientError as error:
+            raise Unreachable(f"{self.server} does not answer") from error
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise Unreachable(f"{self.server} answers with more than {self._max_bytes} bytes")
+
     @asynccontextmanager
     async def _open(self, request: Request, patience: float) -> AsyncIterator[Any]:
+        credentials = await self._credentials()
+        credentials["headers"]["Content-Type"] = request.content_type
         try:
             async with self._session.request(
                 request.method,
                 URL(self.server + request.target, encoded=True),
                 data=request.body,
-                headers={"Content-Type": request.content_type},
                 timeout=aiohttp.ClientTimeout(sock_connect=REQUEST_SECONDS, sock_read=patience),
                 allow_redirects=False,
+                **credentials,
             ) as response:
+                self._login.heed(response.status)
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             raise Unreachable(f"{self.server} has a certificate from another CA") from error
@@ -58,7 +89,14 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
 
     async def send(self, request: Request) -> Object:
         async with self._open(request, REQUEST_SECONDS) as response:
-            return request.interpret(response.status, await response.read())
+            return request.interpret(response.status, await self._read(response))
+
+    async def _read(self, response: aiohttp.ClientResponse) -> bytes:
+        body = bytearray()
+        async for chunk in response.content.iter_any():
+            body += chunk
+            self._check_size(len(body))
+        return bytes(body)
 
     async def wait_for(
         self, kind: Kind, key: str, holds: Callable[[Object], object], seconds: int
@@ -79,9 +117,10 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
         request = Request("GET", target(path, watch="true", timeoutSeconds=seconds, **query))
         async with self._open(request, seconds + REQUEST_SECONDS) as response:
             if response.status != 200:
-                raise ApiError(response.status, await response.read())
+                raise ApiError(response.status, await self._read(response))
             unfinished = b""
             async for chunk in response.content.iter_any():
                 *lines, unfinished = (unfinished + chunk).split(b"\n")
+                self._check_size(len(unfinished))
                 for line in lines:
                     yield watch_event(line)

@@ -20,7 +20,15 @@ def _version(resource: Object) -> int:
 
 
 class Informer:
-    def __init__(self, client: Client, kind: Kind, label_selector: str = "") -> None:
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        label_selector: str = "",
+        trim: Callable[[Object], Object] = dict,
+    ) -> None:
+        """`trim` gives the part of an object that is worth its memory."""
+        self._trim = trim
         self.kind = kind
         self.objects: dict[str, Object] = {}
         self.synced = asyncio.Event()
@@ -67,7 +75,7 @@ class Informer:
         if change == "DELETED" and _version(resource) >= known:
             self._replace(key, {})
         elif _version(resource) > known:
-            self._replace(key, resource)
+            self._replace(key, self._trim(resource))
 
     async def _relist(self) -> str:
         listed: dict[str, Object] = {}
@@ -78,7 +86,7 @@ class Informer:
             for item in page["items"]:
                 item["metadata"].pop("managedFields", None)
                 item.update(apiVersion=self.kind.api_version, kind=self.kind.name)
-                listed[key_of(item)] = item
+                listed[key_of(item)] = self._trim(item)
         self._seen_version = _version(page)
         for key in listed.keys() | self.objects.keys():
             if listed.get(key) != self.objects.get(key):

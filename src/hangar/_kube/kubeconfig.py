@@ -1,12 +1,16 @@
 """Reading and writing kubeconfigs that describe one cluster."""
 
 import base64
+import os
 from pathlib import Path
 from typing import NamedTuple
 
 from hangar._kube.objects import Object
 from hangar._support import yamltext
+from hangar._support.address import Address
 from hangar._support.errors import BadInput
+
+_SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
 class Access(NamedTuple):
@@ -17,6 +21,10 @@ class Access(NamedTuple):
     certificate: bytes = b""
     key: bytes = b""
     token: str = ""
+    token_file: Path | None = None
+    plugin: Object | None = None
+    """The `exec` section of a user."""
+    server_name: str | None = None
 
     def __repr__(self) -> str:
         return f"Access({self.server!r})"
@@ -47,7 +55,7 @@ def build(access: Access, *, cluster: str, user: str, context: str) -> Object:
 
 
 def parse(content: bytes, source: str, directory: Path | None = None) -> Access:
-    """The current context. It may refer to files only if `directory` says where they start."""
+    """The current context. Only with a `directory` may it refer to files and programs."""
 
     def entry(section: str, name: str) -> Object:
         return dict(next(item[section] for item in config[section + "s"] if item["name"] == name))
@@ -68,19 +76,36 @@ def parse(content: bytes, source: str, directory: Path | None = None) -> Access:
             ca=material(cluster, "certificate-authority"),
             certificate=material(user, "client-certificate"),
             key=material(user, "client-key"),
-            token=(user.get("token") or material(user, "tokenFile").decode()).strip(),
+            token=user.get("token", "").strip(),
+            server_name=cluster.get("tls-server-name"),
         )
+        if directory and user.get("tokenFile"):
+            access = access._replace(token_file=directory / user["tokenFile"])
+        if directory and (plugin := user.get("exec")):
+            command = plugin["command"]
+            located = {"command": str(directory / command) if "/" in command else command}
+            access = access._replace(plugin=plugin | located)
     except (AttributeError, KeyError, StopIteration, TypeError, ValueError) as error:
         raise BadInput(
             f"{source} is not a kubeconfig with a complete current context. "
             "Check it with `kubectl config view --minify`."
         ) from error
-    if not access.server.startswith("https://") or not (access.certificate or access.token):
+    credentials = access.certificate or access.token or access.token_file or access.plugin
+    if not (access.server.startswith("https://") and credentials):
         raise BadInput(
-            f"{source} has no https server with a client certificate or token. "
-            "Hangar runs no credential plugins: use a context with one of those."
+            f"{source} has no https server with a client certificate, a token or a credential "
+            "plugin. Use a context that has."
         )
     return access
+
+
+def in_pod() -> Access | None:
+    """That of this pod's ServiceAccount, if we are in a pod."""
+    host, port = (os.environ.get(f"KUBERNETES_SERVICE_{part}") for part in ("HOST", "PORT"))
+    if not (host and port):
+        return None
+    ca = (_SERVICE_ACCOUNT / "ca.crt").read_bytes()
+    return Access(Address(host, int(port)).url, ca, token_file=_SERVICE_ACCOUNT / "token")
 
 
 def load(path: Path) -> Access:

@@ -37,6 +37,22 @@ def group_path(api_version: str) -> str:
 
 
 _RBAC = "rbac.authorization.k8s.io/v1"
+_ADMISSION = "admissionregistration.k8s.io/v1"
+ADMISSION_POLICY = Kind(
+    _ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies", namespaced=False
+)
+ADMISSION_POLICY_BINDING = Kind(
+    _ADMISSION,
+    "ValidatingAdmissionPolicyBinding",
+    "validatingadmissionpolicybindings",
+    namespaced=False,
+)
+ADMISSION_WEBHOOK = Kind(
+    _ADMISSION,
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+    namespaced=False,
+)
 CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
 CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
@@ -48,8 +64,11 @@ CRD = Kind(
 )
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
+DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+ENDPOINTS = Kind("v1", "Endpoints", "endpoints")
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENT = Kind("v1", "Event", "events")
+INGRESS = Kind("networking.k8s.io/v1", "Ingress", "ingresses")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 NODE = Kind("v1", "Node", "nodes", namespaced=False)
@@ -60,6 +79,7 @@ SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
 STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
+TLS_ROUTE = Kind("gateway.networking.k8s.io/v1", "TLSRoute", "tlsroutes")
 VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
 VOLUME_CLAIM = Kind("v1", "PersistentVolumeClaim", "persistentvolumeclaims")
 
@@ -81,6 +101,19 @@ def key_of(resource: Object) -> str:
 
 def annotations_of(resource: Object) -> dict[str, str]:
     return dict(dig(resource, "metadata.annotations", {}))
+
+
+def labels_of(resource: Object) -> dict[str, str]:
+    return dict(dig(resource, "metadata.labels", {}))
+
+
+def owners_of(resource: Object) -> list[Object]:
+    return list(dig(resource, "metadata.ownerReferences", []))
+
+
+def pruned(fields: Object) -> Object:
+    """Without those that say nothing. False and 0 do."""
+    return {name: value for name, value in fields.items() if value not in (None, "", {}, [])}
 
 
 def is_deleting(resource: Object) -> bool:

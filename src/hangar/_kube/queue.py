@@ -1,6 +1,7 @@
-"""Runs one pass per key at a time. Keys never wait for each other."""
+"""Runs one pass per key at a time. Keys wait for each other only if a limit is set."""
 
 import asyncio
+import sys
 import time
 from collections.abc import Awaitable, Callable
 
@@ -20,16 +21,27 @@ Reconcile = Callable[[str], Awaitable[float | None]]
 
 
 class WorkQueue:
-    def __init__(self, name: str, reconcile: Reconcile) -> None:
+    def __init__(
+        self,
+        name: str,
+        reconcile: Reconcile,
+        at_once: int | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        self._turns = asyncio.Semaphore(at_once or sys.maxsize)
+        self._timeout = timeout
         self._name = name
         self._reconcile = reconcile
         self._started = asyncio.Event()
+        self._closed = False
         self._pending: set[str] = set()
         self._workers: dict[str, asyncio.Task[None]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._failures: dict[str, int] = {}
 
     def add(self, key: str) -> None:
+        if self._closed:
+            return
         self._pending.add(key)
         if key not in self._workers:
             self._workers[key] = asyncio.create_task(self._work(key))
@@ -40,7 +52,7 @@ class WorkQueue:
         try:
             await asyncio.Future()
         finally:
-            self._started.clear()
+            self._closed = True
             for worker in self._workers.values():
                 worker.cancel()
 
@@ -52,7 +64,8 @@ class WorkQueue:
                 self._pending.remove(key)
                 if timer := self._timers.pop(key, None):
                     timer.cancel()
-                delay = await self._run_pass(key)
+                async with self._turns:
+                    delay = await self._run_pass(key)
                 if delay is not None:
                     self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
         finally:
@@ -61,9 +74,12 @@ class WorkQueue:
     async def _run_pass(self, key: str) -> float | None:
         began = time.monotonic()
         try:
-            delay = await self._reconcile(key)
+            async with asyncio.timeout(self._timeout):
+                delay = await self._reconcile(key)
         except Exception as error:
-            if not isinstance(error, HangarError):
+            if isinstance(error, TimeoutError):
+                log.warning("pass timed out")
+            elif not isinstance(error, HangarError):
                 log.exception("pass crashed")
             elif not (isinstance(error, ApiError) and error.code == 409):
                 log.warning("pass failed", cause=str(error))

@@ -2,16 +2,14 @@
 
 import json
 import re
-import ssl
 from abc import ABC, abstractmethod
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
-from hangar import __version__
 from hangar._kube.kubeconfig import Access
+from hangar._kube.login import Login
 from hangar._kube.objects import Kind, Object, key_of
-from hangar._support import tls
-from hangar._support.errors import BadInput, HangarError
+from hangar._support.errors import HangarError
 
 Reply = TypeVar("Reply")
 
@@ -83,16 +81,8 @@ class Verbs(ABC, Generic[Reply]):
     def __init__(self, access: Access, field_manager: str) -> None:
         self.server = access.server
         self._field_manager = field_manager
-        self._headers = {"Accept": "application/json", "User-Agent": f"hangar/{__version__}"}
-        if access.token:
-            self._headers["Authorization"] = f"Bearer {access.token}"
-        try:
-            self._tls = tls.client_context(access.ca, access.certificate, access.key)
-        except ssl.SSLError as error:
-            raise BadInput(
-                f"The certificates in the kubeconfig for {access.server} are unusable: "
-                f"{error.reason or 'not PEM'}. Export it again."
-            ) from error
+        self._server_name = access.server_name
+        self._login = Login(access)
 
     @abstractmethod
     def send(self, request: Request) -> Reply: ...
@@ -108,6 +98,18 @@ class Verbs(ABC, Generic[Reply]):
         namespace = resource["metadata"].get("namespace", "")
         path = target(kind.path(namespace and namespace + "/"), fieldManager=self._field_manager)
         return self.send(Request("POST", path, json.dumps(resource).encode()))
+
+    def put(self, kind: Kind, resource: Object, *, dry_run: bool = False) -> Reply:
+        """Replaces the object if `resource` has a resourceVersion, and otherwise creates it."""
+        exists = "resourceVersion" in resource["metadata"]
+        key = key_of(resource)
+        path = target(
+            kind.path(key if exists else key[: key.find("/") + 1]),
+            fieldManager=self._field_manager,
+            fieldValidation="Strict",
+            dryRun=dry_run and "All",
+        )
+        return self.send(Request("PUT" if exists else "POST", path, json.dumps(resource).encode()))
 
     def apply(
         self,
@@ -128,9 +130,11 @@ class Verbs(ABC, Generic[Reply]):
         body = json.dumps(resource, ensure_ascii=False).encode(errors="replace")
         return self.send(Request("PATCH", path, body, "application/apply-patch+yaml"))
 
-    def patch(self, kind: Kind, key: str, changes: Object, dry_run: bool = False) -> Reply:
+    def patch(
+        self, kind: Kind, key: str, changes: Object, dry_run: bool = False, part: str = ""
+    ) -> Reply:
         path = target(
-            kind.path(key),
+            kind.path(key) + part,
             fieldManager=self._field_manager,
             fieldValidation="Strict",
             dryRun=dry_run and "All",

@@ -22,7 +22,7 @@ log = structlog.get_logger()
 _SECRET_NAME = "datastore-default"
 
 
-async def _insist(what: str, attempt: Callable[[], Awaitable[object]]) -> None:
+async def insist(what: str, attempt: Callable[[], Awaitable[object]]) -> None:
     """Everything is starting at once, so refusals are expected for a while."""
     reported, pause = None, 0.05
     while True:
@@ -85,9 +85,9 @@ async def bootstrap(hub: Client, home: Home, manifest: Manifest) -> None:
             await hub.apply(names.DATASTORE, _default_datastore(settings))
 
     securing = asyncio.create_task(
-        _insist("secure the default datastore", lambda: _secure_datastore(settings))
+        insist("secure the default datastore", lambda: _secure_datastore(settings))
     )
-    await _insist("prepare the hub", install)
+    await insist("prepare the hub", install)
     # A broken default datastore must not keep tenants elsewhere from being managed.
     await asyncio.wait([securing], timeout=3)
     securing.cancel()

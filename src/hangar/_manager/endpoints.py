@@ -2,7 +2,8 @@
 
 import ssl
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
 
 import prometheus_client
 from aiohttp import web
@@ -11,27 +12,40 @@ from prometheus_client.registry import Collector
 
 from hangar._api import names
 from hangar._controllers.context import Context
-from hangar._kube.objects import dig, is_true
+from hangar._controllers.tenant.rollouts import Rollouts
+from hangar._kube.objects import condition_of, dig, is_true, key_of
 from hangar._support.address import Address
 from hangar._support.errors import HangarError
-from hangar._support.home import Home
 
 
 class Inventory(Collector):
     """Counts from the caches when asked, so that passes pay nothing for it."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, rollouts: Rollouts) -> None:
         self._context = context
+        self._rollouts = rollouts
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
+        managed = list(filter(self._context.manages, self._context.tenants.objects.values()))
         phases = Counter(
             dig(tenant, "status.kubernetesResources.version.status", "Provisioning")
-            for tenant in self._context.tenants.objects.values()
+            for tenant in managed
         )
         tenants = GaugeMetricFamily("hangar_tenants", "Tenants by phase.", labels=["phase"])
         for phase, count in phases.items():
             tenants.add_metric([phase], count)
         yield tenants
+        stalled = GaugeMetricFamily(
+            "hangar_tenant_stalled", "1 for each that needs a hand.", labels=["tenant", "reason"]
+        )
+        for tenant in managed:
+            if reason := condition_of(tenant, names.STALLED).get("reason"):
+                stalled.add_metric([key_of(tenant), reason], 1)
+        yield stalled
+        halted = bool(self._rollouts.halted_by)
+        yield GaugeMetricFamily(
+            "hangar_rollout_halted", "1 while a failed roll holds others.", halted
+        )
         for condition in (names.READY, names.ISOLATED):
             gauge = GaugeMetricFamily(
                 f"hangar_datastore_{condition.lower()}",
@@ -43,7 +57,10 @@ class Inventory(Collector):
             yield gauge
 
 
-async def serve(home: Home, address: Address, is_ready: Callable[[], bool]) -> web.BaseRunner:
+@asynccontextmanager
+async def serving(
+    addresses: Sequence[Address], is_ready: Callable[[], bool], tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     async def answer(request: web.BaseRequest) -> web.Response:
         match request.path:
             case "/healthz":
@@ -59,15 +76,17 @@ async def serve(home: Home, address: Address, is_ready: Callable[[], bool]) -> w
                 )
         return web.Response(status=404, text="try /healthz, /readyz or /metrics\n")
 
-    pki = home.pki / "hub"
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pki / "server.crt", pki / "server.key")
-    tls.load_verify_locations(pki / "ca.crt")
-    tls.verify_mode = ssl.CERT_REQUIRED
     runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.1)
     await runner.setup()
     try:
-        await web.TCPSite(runner, *address, ssl_context=tls).start()
-    except OSError as error:
-        raise HangarError(f"The manager cannot listen on {address}. Free the port.") from error
-    return runner
+        for address in addresses:
+            try:
+                await web.TCPSite(
+                    runner, address.host or None, address.port, ssl_context=tls
+                ).start()
+            except OSError as error:
+                message = f"The manager cannot listen on {address}. Free the port."
+                raise HangarError(message) from error
+        yield
+    finally:
+        await runner.cleanup()

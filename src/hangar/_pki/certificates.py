@@ -76,6 +76,10 @@ class KeyPair:
         return certificate, key
 
     @property
+    def expiry(self) -> datetime:
+        return _load_certificate(self.certificate).not_valid_after_utc
+
+    @property
     def renewal_time(self) -> datetime:
         """Two thirds into its life, which leaves holders of copies time to fetch the next."""
         certificate = _load_certificate(self.certificate)
@@ -120,6 +124,11 @@ class Authority:
         ):
             raise ValueError("the certificate is not a CA's")
 
+    def __eq__(self, other: object) -> bool:
+        """Whether what one signs passes for the other's."""
+        ours = self._certificate.public_key()
+        return isinstance(other, Authority) and other._certificate.public_key() == ours
+
     @classmethod
     def create(cls, name: str, algorithm: str | None = None, years: int = 10) -> Self:
         key, subject = keys.generate(algorithm), Identity(name).subject
@@ -149,7 +158,19 @@ class Authority:
                 draft = draft.add_extension(issuer, False)
         return _pair(draft.sign(self._key, hashes.SHA256()), key)
 
-    def fault(self, pair: KeyPair, identity: Identity, algorithm: str | None = None) -> str | None:
+    def vouches_for(self, pair: KeyPair, common_name: str) -> bool:
+        """Whether the holder of `pair` can log in under that name."""
+        try:
+            certificate, _ = pair.load()
+            certificate.verify_directly_issued_by(self._certificate)
+        except (InvalidSignature, TypeError, ValueError):
+            return False
+        held = certificate.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+        return [attribute.value for attribute in held] == [common_name]
+
+    def fault(
+        self, pair: KeyPair, identity: Identity, algorithm: str | None = None, ageing: bool = True
+    ) -> str | None:
         """Why `pair` must be issued again, if it must."""
         try:
             certificate, key = pair.load()
@@ -168,7 +189,7 @@ class Authority:
             return "it lacks a usage"
         if algorithm and keys.algorithm_of(key) != algorithm:
             return f"its key is not {algorithm}"
-        if pair.renewal_time <= clock.now():
+        if ageing and pair.renewal_time <= clock.now():
             return "it expires soon"
         return None
 

@@ -7,12 +7,13 @@ from hangar._api.addons import ImageAddon
 from hangar._kube import bootstrap_token, objects
 from hangar._kube.objects import Kind, Object
 from hangar._local_cluster import image_name
-from hangar._plan import flags
+from hangar._plan import flags, konnectivity, write_limits
 from hangar._plan.planned import Planned, binding, group, make, readable
 from hangar._plan.tenant import Tenant, minor_of
 from hangar._support import yamltext
 from hangar._support.address import Address
 from hangar._toolbox.catalog import COREDNS
+from hangar._workload import Exposure
 
 MANAGED = {f"{names.HANGAR}/addon": "true"}
 
@@ -39,6 +40,8 @@ OBJECTS: dict[str, list[tuple[Kind, str]]] = {
         (objects.CONFIG_MAP, "kube-system/kube-proxy"),
         (objects.DAEMON_SET, "kube-system/kube-proxy"),
     ],
+    "konnectivity": konnectivity.OBJECTS,
+    "writePermissions": write_limits.OBJECTS,
 }
 """In the order in which they are made. So while any of an add-on is there, the first is."""
 
@@ -314,12 +317,14 @@ def _kube_proxy(tenant: Tenant, addon: ImageAddon, endpoint: Address) -> Planned
     ]
 
 
-def plan_addons(tenant: Tenant, endpoint: Address) -> dict[str, Planned]:
-    """An add-on that is not asked for has no objects."""
-    asked = tenant.spec.addons
+def plan_addons(tenant: Tenant, exposure: Exposure) -> dict[str, Planned]:
+    """What comes and goes with a field of the spec. One that is not asked for has no objects."""
+    asked, endpoint = tenant.spec.addons, tenant.for_nodes(tenant.advertised(exposure))
     planned = {
         "coreDNS": _core_dns(tenant, asked.core_dns, endpoint) if asked.core_dns else [],
         "kubeProxy": _kube_proxy(tenant, asked.kube_proxy, endpoint) if asked.kube_proxy else [],
+        "konnectivity": konnectivity.plan_agents(tenant, exposure),
+        "writePermissions": write_limits.plan_write_limits(tenant),
     }
     for items in planned.values():
         for _, resource in items:

@@ -1,12 +1,14 @@
-"""A tenant's Workload: its three components and their flags."""
+"""A tenant's Workload: its components and their flags."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from hangar._api import names
-from hangar._kube.objects import Object
+from hangar._api.addons import DEFAULT_PROXY_PORT
+from hangar._kube.objects import dig, pruned
 from hangar._local_cluster import egress_socket
-from hangar._plan import credentials, flags
+from hangar._plan import credentials, flags, konnectivity, write_limits
+from hangar._plan.pods import plan_pods
 from hangar._plan.tenant import Tenant, invalid
 from hangar._support import yamltext
 from hangar._support.address import LOOPBACK
@@ -40,14 +42,18 @@ _MOUNTED = {
     credentials.CONTROLLER_MANAGER: "",
     credentials.SCHEDULER: "",
     credentials.DATASTORE_CERTIFICATE: "etcd/",
+    credentials.KONNECTIVITY_KUBECONFIG: "",
 }
 _NEVER_MOUNTED = ("tls.crt", "tls.key", "front-proxy-ca.key")
-_EGRESS = "egress-selector.yaml"
+_EGRESS = "egress-selector-configuration.yaml"
+EGRESS_CONFIG_MAP = "konnectivity-egress-selector-configuration"
 
 
 class Storage(NamedTuple):
     endpoints: Sequence[str]
     schema: str
+    overrides: Mapping[str, Sequence[str]] = {}
+    """The endpoints for resources that are kept elsewhere."""
 
 
 class ControlPlane(NamedTuple):
@@ -80,7 +86,7 @@ def _api_server(
     kubernetes = tenant.spec.kubernetes
     plugins = dict.fromkeys([*kubernetes.admission_controllers, "NodeRestriction"])
     wiring = _serving(API_SERVER) | {
-        "advertise-address": tenant.advertised(exposure).host,
+        "advertise-address": tenant.spec.network_profile.advertise_address or exposure.ip,
         # A replica's own port is not the endpoint's, so the manager publishes the endpoint.
         "endpoint-reconciler-type": "none",
         "service-cluster-ip-range": tenant.service_ranges,
@@ -109,7 +115,12 @@ def _api_server(
         **_REQUEST_HEADERS,
         **flags.QUICK_SHUTDOWN,
     }
-    if tenant.local_nodes:
+    if storage.overrides:
+        wiring["etcd-servers-overrides"] = ",".join(
+            f"{resource}#" + ";".join(f"https://{endpoint}" for endpoint in endpoints)
+            for resource, endpoints in storage.overrides.items()
+        )
+    if egress_configuration(tenant):
         defaults["egress-selector-config-file"] = file_at(_EGRESS)
     if "authorization-config" in map(flags.flag_name, extra):
         del defaults["authorization-mode"]  # The server refuses the two together.
@@ -175,60 +186,87 @@ def _component(tenant: Tenant, name: str, args: tuple[str, ...], port: int) -> C
     )
 
 
-def _egress_files(tenant: Tenant) -> list[File]:
-    if not tenant.local_nodes:
-        return []
-    transport = {"uds": {"udsName": str(egress_socket(tenant.local_nodes.cluster_id))}}
-    connection = {"proxyProtocol": "HTTPConnect", "transport": transport}
+def egress_configuration(tenant: Tenant) -> dict[str, str]:
+    """The file, if any, that has the API server reach its cluster through a proxy."""
+    if tenant.spec.addons.konnectivity:
+        protocol, socket = "GRPC", konnectivity.SOCKET
+    elif tenant.local_nodes:
+        protocol, socket = "HTTPConnect", str(egress_socket(tenant.local_nodes.cluster_id))
+    else:
+        return {}
+    connection = {"proxyProtocol": protocol, "transport": {"uds": {"udsName": socket}}}
     configuration = {
         "apiVersion": "apiserver.k8s.io/v1beta1",
         "kind": "EgressSelectorConfiguration",
         "egressSelections": [{"name": "cluster", "connection": connection}],
     }
-    return [File(_EGRESS, yamltext.dump(configuration).encode())]
+    return {_EGRESS: yamltext.dump(configuration)}
 
 
-def _cluster_options(tenant: Tenant) -> Object:
+def _files(tenant: Tenant, secrets: Mapping[str, credentials.Data]) -> tuple[File, ...]:
+    mounted = [
+        File(directory + key, content, source=(f"{tenant.name}-{secret}", key))
+        for secret, directory in _MOUNTED.items()
+        for key, content in sorted(secrets.get(secret, {}).items())
+        if key not in _NEVER_MOUNTED
+    ]
+    egress = [
+        File(key, text.encode(), (f"{tenant.name}-{EGRESS_CONFIG_MAP}", key), from_config_map=True)
+        for key, text in egress_configuration(tenant).items()
+    ]
+    return (*mounted, *egress)
+
+
+def _cluster_options(tenant: Tenant) -> tuple[str, ...]:
     spec = tenant.spec.model_dump(by_alias=True, exclude_defaults=True)
     control_plane, profile = spec["controlPlane"], spec.get("networkProfile", {})
     options = {
         f"spec.controlPlane.{section}.{field}": value
         for section in ("deployment", "service")
         for field, value in control_plane.get(section, {}).items()
-        if field not in ("replicas", "extraArgs")
+        # Every manifest needs a serviceType, and any endpoint is as good as a ClusterIP.
+        if field not in ("replicas", "extraArgs") and value != "ClusterIP"
     }
     for field in ("ingress", "gateway"):
         options[f"spec.controlPlane.{field}"] = control_plane.get(field)
     for field in ("allowAddressAsExternalIP", "loadBalancerClass", "loadBalancerSourceRanges"):
         options[f"spec.networkProfile.{field}"] = profile.get(field)
+    proxy = dig(spec, "addons.konnectivity.server", {})
+    for field in ("image", "version", "resources", "securityContext"):
+        options[f"spec.addons.konnectivity.server.{field}"] = proxy.get(field)
     if not tenant.requested_address:
         options["spec.networkProfile.port"] = profile.get("port")
-    return {path: value for path, value in options.items() if value not in (None, {}, [])}
+        if proxy.get("port") != DEFAULT_PROXY_PORT:
+            options["spec.addons.konnectivity.server.port"] = proxy.get("port")
+    return tuple(pruned(options))
 
 
-def not_yet_supported(tenant: Tenant) -> list[str]:
-    """The fields in use that no runtime honours in this release."""
-    spec, extra_args = tenant.spec, tenant.spec.control_plane.deployment.extra_args
-    used = {
-        "spec.addons.konnectivity": spec.addons.konnectivity,
-        "spec.controlPlane.deployment.extraArgs.kine": extra_args.kine,
-        "spec.dataStoreOverrides": spec.data_store_overrides,
-        "spec.kubernetes.kubelet.configurationJSONPatches": (
-            spec.kubernetes.kubelet.configuration_json_patches
+def without_effect(tenant: Tenant) -> dict[str, list[str]]:
+    """The fields in use that no runtime honours, by explanation."""
+    deployment = tenant.spec.control_plane.deployment
+    kine = {
+        "extraArgs.kine": deployment.extra_args.kine,
+        "resources.kine": deployment.resources and deployment.resources.kine,
+        "additionalContainers[kine]": any(
+            container.get("name") == "kine" for container in deployment.additional_containers or []
         ),
-        "spec.writePermissions": spec.write_permissions
-        and any(spec.write_permissions.model_dump().values()),
     }
-    return [path for path, value in used.items() if value]
+    unlimited = write_limits.blocked(tenant) and not write_limits.is_possible(tenant)
+    return {
+        "No effect on etcd": [f"spec.controlPlane.deployment.{f}" for f in kine if kine[f]],
+        "Needs Kubernetes 1.30 or newer": ["spec.writePermissions"] * bool(unlimited),
+    }
 
 
 def plan_control_plane(
     tenant: Tenant, exposure: Exposure, storage: Storage, secrets: Mapping[str, credentials.Data]
 ) -> ControlPlane:
-    extra = tenant.spec.control_plane.deployment.extra_args
-    for field, arguments in extra.model_dump(by_alias=True, exclude_none=True).items():
+    extra, proxy = tenant.spec.control_plane.deployment.extra_args, tenant.spec.addons.konnectivity
+    given = extra.model_dump(by_alias=True, exclude_none=True)
+    given |= {"konnectivity": proxy.server.extra_args or []} if proxy else {}
+    for field, arguments in given.items():
         if any("\0" in argument for argument in arguments):
-            raise invalid(f"extraArgs.{field} holds a NUL character. Remove it.")
+            raise invalid(f"The extraArgs for {field} hold a NUL character. Remove it.")
     scheduler_wiring = _client_of_api_server(SCHEDULER, "scheduler.conf")
     merged = {
         API_SERVER: _api_server(tenant, exposure, storage, extra.api_server or []),
@@ -236,26 +274,19 @@ def plan_control_plane(
         SCHEDULER: flags.merge(scheduler_wiring, _CLIENT_DEFAULTS, extra.scheduler or []),
     }
     ports = {API_SERVER: exposure.internal.port, CONTROLLER_MANAGER: 10257, SCHEDULER: 10259}
-    mounted = [
-        File(directory + key, content, source=(f"{tenant.name}-{secret}", key))
-        for secret, directory in _MOUNTED.items()
-        for key, content in sorted(secrets[secret].items())
-        if key not in _NEVER_MOUNTED
-    ]
-    template = Template(
-        components=tuple(
-            _component(tenant, name, merged[name].args, ports[name]) for name in merged
-        ),
-        files=(*mounted, *_egress_files(tenant)),
-        serving_port=API_SERVER,
-    )
+    components = [_component(tenant, name, merged[name].args, ports[name]) for name in merged]
+    if proxy:
+        merged[konnectivity.SERVER] = konnectivity.server_flags(tenant, proxy)
+        # First, so that it stops last.
+        components.insert(0, konnectivity.server(proxy, merged[konnectivity.SERVER].args))
     advertised = tenant.advertised(exposure)
     for_nodes = tenant.for_nodes(advertised)
     workload = Workload(
         name=names.tenant_workload(tenant.key),
-        template=template,
+        template=Template(tuple(components), _files(tenant, secrets), serving_port=API_SERVER),
         replicas=tenant.replicas,
         also_at=None if for_nodes == advertised else for_nodes.host,
+        on_cluster=plan_pods(tenant, components),
         cluster_options=_cluster_options(tenant),
     )
     ignored = [f"{flag} for {name}" for name in merged for flag in merged[name].ignored]

@@ -4,17 +4,17 @@ Each function takes what a Secret holds now and returns what it should hold, so 
 that is still right is kept.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from hangar._kube import kubeconfig
 from hangar._pki import keys
 from hangar._pki.certificates import Authority, Identity, KeyPair
 from hangar._plan.tenant import Tenant
-from hangar._support import yamltext
+from hangar._support import clock, yamltext
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.errors import BadInput
 from hangar._workload import Exposure
@@ -32,6 +32,9 @@ CONTROLLER_MANAGER = "controller-manager-kubeconfig"
 SCHEDULER = "scheduler-kubeconfig"
 DATASTORE_CONFIG = "datastore-config"
 DATASTORE_CERTIFICATE = "datastore-certificate"
+KONNECTIVITY_CERTIFICATE = "konnectivity-certificate"
+KONNECTIVITY_KUBECONFIG = "konnectivity-kubeconfig"
+KONNECTIVITY_LEAVES = (KONNECTIVITY_CERTIFICATE, KONNECTIVITY_KUBECONFIG)
 LEAVES = (
     API_SERVER,
     KUBELET_CLIENT,
@@ -40,13 +43,23 @@ LEAVES = (
     ADMIN,
     CONTROLLER_MANAGER,
     SCHEDULER,
+    *KONNECTIVITY_LEAVES,
 )
 
 ADMINS_GROUP = "kubeadm:cluster-admins"
+KONNECTIVITY_USER = "system:konnectivity-server"
+MANAGER = Identity("kubehangar.io:manager", ("system:masters",))
+"""Who the manager is inside a tenant. Its certificate is never stored."""
 
 
 def pair_in(data: Mapping[str, bytes], stem: str) -> KeyPair:
     return KeyPair(data.get(f"{stem}.crt", b""), data.get(f"{stem}.key", b""))
+
+
+def authority_in(data: Data) -> Authority:
+    """Of the Secret with the tenant's CA. Raises ValueError if that is unusable."""
+    # In a Secret from cert-manager, the pair is tls.* and ca.crt is its issuer.
+    return Authority(pair_in(data, "ca" if "ca.key" in data else "tls"))
 
 
 def _keys_of(pair: KeyPair, *stems: str) -> Data:
@@ -55,9 +68,7 @@ def _keys_of(pair: KeyPair, *stems: str) -> Data:
 
 
 def _ca_keys(data: Data) -> Data:
-    # In a Secret from cert-manager, the pair is tls.* and ca.crt is its issuer.
-    pair = Authority(pair_in(data, "ca" if "ca.key" in data else "tls")).pair
-    return _keys_of(pair, "ca", "tls")
+    return _keys_of(authority_in(data).pair, "ca", "tls")
 
 
 def _front_proxy_keys(data: Data) -> Data:
@@ -119,6 +130,8 @@ def serving_hosts(tenant: Tenant, exposure: Exposure) -> frozenset[str]:
             *(str(network[1]) for network in tenant.service_networks),
             exposure.address.host,
             exposure.internal.host,
+            *exposure.other_hosts,
+            tenant.unrouted(exposure).host,
             tenant.advertised(exposure).host,
             tenant.for_nodes(tenant.advertised(exposure)).host,
             *(profile.cert_sans or []),
@@ -133,6 +146,9 @@ class Leaves:
     tenant: Tenant
     current: Mapping[str, Data]
     """A Secret to be rotated is left out."""
+    renew_within: timedelta = timedelta(0)
+    """Of its expiry, if that is before two thirds of a certificate's life."""
+    never_renewed: Container[str] = ()
     wanted: dict[str, Data] = field(default_factory=dict)
     reissued: dict[str, str] = field(default_factory=dict)
     """Why a Secret that had a certificate got another."""
@@ -140,11 +156,16 @@ class Leaves:
 
     def _pair(self, secret: str, held: KeyPair, authority: Authority, who: Identity) -> KeyPair:
         algorithm = self.tenant.key_algorithm
-        if fault := authority.fault(held, who, algorithm):
+        renews = secret not in self.never_renewed
+        fault = authority.fault(held, who, algorithm, ageing=renews)
+        if not fault and renews and held.expiry - self.renew_within <= clock.now():
+            fault = "it expires soon"
+        if fault:
             if self.current.get(secret):
                 self.reissued[secret] = fault
             held = authority.issue(who, algorithm)
-        self.renewal_times.append(held.renewal_time)
+        if renews:
+            self.renewal_times.append(min(held.renewal_time, held.expiry - self.renew_within))
         return held
 
     def certificate(self, secret: str, stem: str, authority: Authority, who: Identity) -> None:
@@ -172,16 +193,14 @@ class Leaves:
 
 
 def plan_leaves(
-    tenant: Tenant,
+    leaves: Leaves,
     exposure: Exposure,
     roots: Mapping[str, Data],
-    current: Mapping[str, Data],
     datastore_ca: Authority,
     datastore_user: str,
 ) -> Leaves:
-    ca = Authority(pair_in(roots[CA], "ca"))
+    tenant, ca = leaves.tenant, authority_in(roots[CA])
     front_proxy_ca = Authority(pair_in(roots[FRONT_PROXY_CA], "front-proxy-ca"))
-    leaves = Leaves(tenant, current)
 
     server = Identity("kube-apiserver", hosts=serving_hosts(tenant, exposure))
     leaves.certificate(API_SERVER, "apiserver", ca, server)
@@ -197,5 +216,9 @@ def plan_leaves(
         leaves.kubeconfigs(ADMIN, servers, ca, Identity(f"kubernetes-{name}", (group,)))
     for secret, name in ((CONTROLLER_MANAGER, "controller-manager"), (SCHEDULER, "scheduler")):
         component = Identity(f"system:kube-{name}")
-        leaves.kubeconfigs(secret, {f"{name}.conf": exposure.internal}, ca, component)
+        leaves.kubeconfigs(secret, {f"{name}.conf": exposure.own}, ca, component)
+    if tenant.spec.addons.konnectivity:
+        proxy, servers = Identity(KONNECTIVITY_USER), {"konnectivity-server.conf": exposure.own}
+        leaves.certificate(KONNECTIVITY_CERTIFICATE, "tls", ca, proxy)
+        leaves.kubeconfigs(KONNECTIVITY_KUBECONFIG, servers, ca, proxy)
     return leaves

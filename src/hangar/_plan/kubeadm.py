@@ -1,15 +1,21 @@
 """What `kubeadm init` would leave inside a cluster for `kubeadm join`."""
 
+import copy
 import ipaddress
 import json
+from typing import Any
 
+import jsonpatch
+
+from hangar._api.tenant import JsonPatch
 from hangar._kube import bootstrap_token, kubeconfig, objects
 from hangar._kube.objects import Object
 from hangar._plan.credentials import ADMINS_GROUP
 from hangar._plan.planned import Planned, binding, get_rule, group, make, readable, user
-from hangar._plan.tenant import Tenant, minor_of
+from hangar._plan.tenant import Tenant, invalid, minor_of
 from hangar._support import yamltext
 from hangar._support.address import Address
+from hangar._workload import Exposure
 
 CRI_SOCKET = "unix:///run/containerd/containerd.sock"
 CLUSTER_INFO = "kube-public/cluster-info"
@@ -42,6 +48,36 @@ def _cluster_configuration(tenant: Tenant, endpoint: Address) -> Object:
 
 
 def kubelet_configuration(tenant: Tenant) -> Object:
+    config = _plain_kubelet_configuration(tenant)
+    for number, step in enumerate(tenant.spec.kubernetes.kubelet.configuration_json_patches or []):
+        try:
+            config = _patched(config, step)
+        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError) as error:
+            raise invalid(
+                f"spec.kubernetes.kubelet.configurationJSONPatches[{number}] cannot {step.op} "
+                f"{step.path!r}. Correct it."
+            ) from error
+    return config
+
+
+def _patched(config: Object, step: JsonPatch) -> Object:
+    """Patches are written for a file with every default in it, and ours leaves those out."""
+    operation = step.model_dump(by_alias=True, exclude_unset=True)
+    *parents, last = jsonpatch.JsonPointer(step.path).parts or [""]
+    holder: Any = (padded := copy.deepcopy(config))
+    for part in parents:
+        empty: object = [] if last == "-" and part is parents[-1] else {}
+        holder = holder.setdefault(part, empty) if isinstance(holder, dict) else None
+    if step.path and isinstance(holder, dict) and last not in holder:
+        if step.op == "remove":
+            return config
+        operation |= {"op": "add"} if step.op == "replace" else {}
+    if not isinstance(patched := jsonpatch.apply_patch(padded, [operation]), dict):
+        raise TypeError
+    return patched
+
+
+def _plain_kubelet_configuration(tenant: Tenant) -> Object:
     # Only what must be said: a kubelet refuses defaults that come from a newer version.
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -99,17 +135,28 @@ def _kubernetes_endpoint(endpoint: Address) -> Planned:
     """What the `kubernetes` Service leads to. It may not lead to loopback."""
     address = ipaddress.ip_address(endpoint.host)
     reachable = not (address.is_loopback or address.is_link_local)
-    return make(
-        objects.ENDPOINT_SLICE,
-        "default/kubernetes",
-        {"labels": {"kubernetes.io/service-name": "kubernetes"}},
-        addressType=f"IPv{address.version}",
-        endpoints=[{"addresses": [str(address)], "conditions": {"ready": True}}] * reachable,
-        ports=[{"name": "https", "port": endpoint.port, "protocol": "TCP"}],
-    )
+    ports = [{"name": "https", "port": endpoint.port, "protocol": "TCP"}]
+    return [
+        *make(
+            objects.ENDPOINT_SLICE,
+            "default/kubernetes",
+            {"labels": {"kubernetes.io/service-name": "kubernetes"}},
+            addressType=f"IPv{address.version}",
+            endpoints=[{"addresses": [str(address)], "conditions": {"ready": True}}] * reachable,
+            ports=ports,
+        ),
+        # Older controllers still read this one.
+        *make(
+            objects.ENDPOINTS,
+            "default/kubernetes",
+            {"labels": {"endpointslice.kubernetes.io/skip-mirror": "true"}},
+            subsets=[{"addresses": [{"ip": str(address)}], "ports": ports}] * reachable,
+        ),
+    ]
 
 
-def plan_inside(tenant: Tenant, endpoint: Address, ca: bytes) -> Planned:
+def plan_inside(tenant: Tenant, exposure: Exposure, ca: bytes) -> Planned:
+    endpoint = tenant.for_nodes(tenant.advertised(exposure))
     cluster_info = {
         "apiVersion": "v1",
         "kind": "Config",
@@ -147,5 +194,5 @@ def plan_inside(tenant: Tenant, endpoint: Address, ca: bytes) -> Planned:
         *binding(
             "kubeadm:node-autoapprove-certificate-rotation", f"{_CSR_ROLES}:selfnodeclient", _NODES
         ),
-        *_kubernetes_endpoint(endpoint),
+        *_kubernetes_endpoint(tenant.for_pods(exposure)),
     ]

@@ -140,12 +140,13 @@ class NodePlanner:
 
     def cluster(self, nodes: Sequence[Node], own_images: Sequence[str], logs: str) -> Cluster:
         tenant, addons = self.tenant, self.tenant.spec.addons
+        agent_port = objects.dig(tenant.resource, "status.addons.konnectivity.service.port")
         proxy_ports = [_loopback_port(self.proxies.get(name, "")) for name in _PROXIES]
         has_dns = addons.core_dns and addons.kube_proxy and self.spec.network.default_cni
         name = f"kubernetes.default.svc.{tenant.spec.network_profile.cluster_domain}"
         return Cluster(
             log_directory=logs,
-            api_port=self.endpoint.port,
+            api_ports=tuple(filter(None, (self.endpoint.port, agent_port))),
             pod_ranges=tuple(map(str, tenant.pod_networks)),
             service_ranges=tuple(map(str, tenant.service_networks)),
             nodes=tuple(nodes),

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 
 from hangar._api import names
 from hangar._kube.objects import Object, dig
-from hangar._plan import conditions, credentials
+from hangar._plan import conditions, credentials, konnectivity
 from hangar._plan.conditions import Finding
+from hangar._plan.planned import Planned
 from hangar._support import clock
 from hangar._support.address import Address
 from hangar._support.errors import NotReady, Stalled, Waiting
-from hangar._workload import WorkloadStatus
+from hangar._workload import Exposure, WorkloadStatus
 
+_LIMITED = "WriteLimited"
 _SECRET_PATHS = {
     credentials.CA: "certificates.ca",
     credentials.FRONT_PROXY_CA: "certificates.frontProxyCA",
@@ -24,6 +26,8 @@ _SECRET_PATHS = {
     credentials.CONTROLLER_MANAGER: "kubeconfig.controllerManager",
     credentials.SCHEDULER: "kubeconfig.scheduler",
     credentials.DATASTORE_CERTIFICATE: "storage.certificate",
+    credentials.KONNECTIVITY_CERTIFICATE: "addons.konnectivity.certificate",
+    credentials.KONNECTIVITY_KUBECONFIG: "addons.konnectivity.kubeconfig",
 }
 
 
@@ -39,10 +43,14 @@ def rollout_obstacle(key: str, workload: WorkloadStatus) -> NotReady | None:
             f"{failing.name} keeps exiting: {failing.failure} "
             f"(correct its flags; `hangar logs {key} {failing.name}` has more).",
         )
+    if workload.failure:
+        return Stalled("ReplicasFailing", workload.failure)
     if workload.rolled_out:
         return None if workload.desired else Waiting(names.STOPPED, "Stopped, with its data kept.")
     if not workload.desired:
         return Waiting("Stopping", "Waiting for the replicas to stop.")
+    if workload.delay:
+        return Waiting("Starting", workload.delay)
     current = [r for r in workload.replicas if r.updated and not r.retiring]
     for replica in current:
         for component in replica.components:
@@ -54,12 +62,32 @@ def rollout_obstacle(key: str, workload: WorkloadStatus) -> NotReady | None:
     return Waiting("RollingOut", "Waiting for the old replicas to stop.")
 
 
+def _route(exposure: Exposure, name: str, port: int | None) -> Object | None:
+    observed, entrance = exposure.observed.get(f"TLSRoute/{name}"), exposure.routed
+    if observed is None or not entrance:
+        return None
+    parents, address = observed.get("parents", []), Address(entrance.host, port or entrance.port)
+    accepted = any(
+        (condition["type"], condition["status"]) == ("Accepted", "True")
+        for parent in parents
+        for condition in parent.get("conditions", [])
+    )
+    point = {
+        "type": "Hostname",
+        "value": address.host,
+        "port": address.port,
+        "urls": [address.url],
+    }
+    return {"parents": parents, "routeRef": {"name": name}, "accessPoints": [point] * accepted}
+
+
 class StatusDraft:
     def __init__(self, resource: Object) -> None:
         self._resource = resource
         self._name = resource["metadata"]["name"]
         self._names = {"name": self._name, "namespace": resource["metadata"]["namespace"]}
-        self._findings: dict[str, Finding | None] = {}
+        self._findings: dict[str, Finding | None] = {names.PAUSED: None}
+        self._limited = dig(resource, "status.kubernetesResources.version.status") == _LIMITED
         self.status: Object = copy.deepcopy(resource.get("status", {}))
 
     def _section(self, path: str) -> Object:
@@ -73,9 +101,27 @@ class StatusDraft:
         if any(section.get(name) != value for name, value in fields.items()):
             section.update(fields, lastUpdate=clock.timestamp(clock.now()))
 
-    def endpoint(self, address: Address) -> None:
-        self.status["controlPlaneEndpoint"] = str(address)
-        self._section("kubernetesResources.service").update(self._names, port=address.port)
+    def finding(self, condition: str, finding: Finding | None) -> None:
+        self._findings[condition] = finding
+
+    def endpoint(self, exposure: Exposure) -> None:
+        self.status["controlPlaneEndpoint"] = str(exposure.address)
+        service = self._names | exposure.observed.get(f"Service/{self._name}", {})
+        ingress = exposure.observed.get(f"Ingress/{self._name}")
+        proxy_port = exposure.side_ports.get(konnectivity.SERVER)
+        sections = {
+            "kubernetesResources.service": service | {"port": exposure.address.port},
+            "kubernetesResources.ingress": ingress is not None and self._names | ingress,
+            "kubernetesResources.gateway": _route(exposure, self._name, None),
+            "addons.konnectivity.service": proxy_port and service | {"port": proxy_port},
+            "addons.konnectivity.gateway": _route(
+                exposure, f"{self._name}-konnectivity", proxy_port
+            ),
+        }
+        for path, section in sections.items():
+            parent, _, name = path.rpartition(".")
+            self._section(parent).pop(name, None)
+            self._section(parent).update({name: section} if section else {})
 
     def storage(self, datastore: str, driver: str, schema: str, user: str) -> None:
         self._section("storage").update(dataStoreName=datastore, driver=driver)
@@ -97,9 +143,23 @@ class StatusDraft:
     def joinable(self, digest: str) -> None:
         self._stamped("kubeadmPhase.bootstrapToken", checksum=digest)
 
-    def addons(self, enabled: Mapping[str, bool]) -> None:
-        for addon, state in enabled.items():
-            self._stamped(f"addons.{addon}", enabled=state)
+    def egress(self, name: str, data: Mapping[str, str]) -> None:
+        digest = checksum({key: value.encode() for key, value in data.items()})
+        self._section("addons.konnectivity.configMap").update(name=name, checksum=digest)
+
+    def addons(self, planned: Mapping[str, Planned]) -> None:
+        for addon in ("coreDNS", "kubeProxy"):
+            self._stamped(f"addons.{addon}", enabled=bool(planned[addon]))
+        self._limited = bool(planned["writePermissions"])
+        if not planned["konnectivity"]:
+            self._section("addons")["konnectivity"] = {"enabled": False}
+            return
+        self._section("addons.konnectivity")["enabled"] = True
+        fields = ("sa", "clusterrolebinding", "agent")
+        for field, (kind, made) in zip(fields, planned["konnectivity"], strict=True):
+            place = {n: v for n, v in made["metadata"].items() if n in ("name", "namespace")}
+            mode = {"mode": kind.name} if field == "agent" else {}
+            self._stamped(f"addons.konnectivity.{field}", **place, **mode)
 
     def ignored(self, remarks: Mapping[str, list[str]]) -> None:
         """`remarks` has, for each explanation, what it applies to."""
@@ -121,6 +181,7 @@ class StatusDraft:
         self._stamped(
             "kubernetesResources.deployment",
             **self._names,
+            **workload.details,
             selector=f"{names.NAME_LABEL}={self._name}",
             replicas=len(active),
             readyReplicas=workload.ready,
@@ -144,8 +205,9 @@ class StatusDraft:
         before = dig(self.status, "kubernetesResources.version.status", "Provisioning")
         if dig(self._resource, "spec.controlPlane.deployment.replicas") == 0:
             return "NotReady" if workload.replicas else "Sleeping"
+        usable = _LIMITED if self._limited else "Ready"
         if obstacle is None:
-            return "Ready"
+            return usable
         if before == "Provisioning" or not installed:
             return "Provisioning"
         if not workload.ready:
@@ -153,4 +215,4 @@ class StatusDraft:
         if installed != wanted:
             return "Upgrading"
         # Cluster API takes this for "can be used", which holds all through a rollout.
-        return "Ready" if before in ("Ready", "Upgrading") else "NotReady"
+        return usable if before in ("Ready", "Upgrading", _LIMITED) else "NotReady"

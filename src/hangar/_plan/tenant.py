@@ -27,10 +27,17 @@ def minor_of(version: str) -> int:
     return int(version.split(".")[1])
 
 
-def datastore_of(resource: Object) -> str:
-    """Where the tenant's data is, or else where it is going to be."""
-    chosen = dig(resource, "spec.dataStore") or names.DEFAULT_DATASTORE
-    return str(dig(resource, "status.storage.dataStoreName", chosen))
+def owned_metadata(resource: Object, component: str) -> Object:
+    """For what a tenant has in the hub."""
+    name, uid = resource["metadata"]["name"], resource["metadata"]["uid"]
+    labels = {
+        names.PROJECT_LABEL: "kamaji",
+        names.NAME_LABEL: name,
+        names.COMPONENT_LABEL: component,
+    }
+    kind = {"apiVersion": names.TENANT.api_version, "kind": names.TENANT.name}
+    owner = kind | {"name": name, "uid": uid, "controller": True}
+    return {"labels": labels, "ownerReferences": [owner]}
 
 
 class LocalNodes(NamedTuple):
@@ -54,6 +61,7 @@ class LocalNodes(NamedTuple):
 @dataclass(frozen=True)
 class Tenant:
     key: str
+    resource: Object
     spec: TenantSpec
     key_algorithm: str | None
     service_networks: list[Network]
@@ -70,10 +78,13 @@ class Tenant:
         profile, defaults = spec.network_profile, NetworkProfile()
         services = profile.service_cidrs or [profile.service_cidr or defaults.service_cidr]
         pods = profile.pod_cidrs or [profile.pod_cidr or defaults.pod_cidr]
+        # So that Kamaji can read the keys, should it get the tenant back.
+        kamajis = "RSA-2048" if names.is_adopted(resource) else None
         tenant = cls(
             key=key_of(resource),
+            resource=resource,
             spec=spec,
-            key_algorithm=annotations_of(resource).get(names.KEY_ALGORITHM_ANNOTATION),
+            key_algorithm=annotations_of(resource).get(names.KEY_ALGORITHM_ANNOTATION, kamajis),
             service_networks=[ipaddress.ip_network(cidr, strict=False) for cidr in services],
             pod_networks=[ipaddress.ip_network(cidr, strict=False) for cidr in pods],
             settled_version=dig(resource, INSTALLED_VERSION, spec.kubernetes.version).lstrip("v"),
@@ -127,8 +138,17 @@ class Tenant:
 
     def advertised(self, exposure: Exposure) -> Address:
         """The address that nodes and admin.conf use."""
+        return exposure.routed or self.unrouted(exposure)
+
+    def unrouted(self, exposure: Exposure) -> Address:
+        """The same, for what cannot go through an Ingress or a Gateway."""
         host = self.spec.network_profile.advertise_address or exposure.address.host
         return Address(host, exposure.address.port)
+
+    def for_pods(self, exposure: Exposure) -> Address:
+        """What the `kubernetes` Service leads to, which has to be an IP address."""
+        host = self.spec.network_profile.advertise_address or exposure.resolved or exposure.ip
+        return self.for_nodes(Address(host, exposure.address.port))
 
     def for_nodes(self, advertised: Address) -> Address:
         """Local nodes have a loopback of their own, so they get our address on their subnet."""

@@ -3,7 +3,7 @@ from typing import Protocol
 
 from hangar._local_cluster import Cluster, ClusterStatus
 from hangar._support.address import Address
-from hangar._workload import Exposure, Tool, Workload, WorkloadStatus
+from hangar._workload import Exposure, Front, Tool, Workload, WorkloadStatus
 
 
 class Runtime(Protocol):
@@ -12,17 +12,31 @@ class Runtime(Protocol):
     listeners: list[Callable[[str], None]]
     """Called with a Workload's name when its status changes."""
 
+    def workloads(self) -> list[str]: ...
+
     def status(self, name: str) -> WorkloadStatus: ...
 
     def ignored(self, workload: Workload) -> dict[str, list[str]]:
         """The paths of the cluster options that have no effect here, by explanation."""
         ...
 
-    async def expose(self, name: str, requested: Address | None) -> Exposure:
+    async def expose(self, name: str, front: Front) -> Exposure:
         """Give the Workload a lasting endpoint. It comes first: certificates name it."""
         ...
 
+    def would_roll(self, workload: Workload) -> bool:
+        """Whether applying it would replace running replicas."""
+        ...
+
     async def apply(self, workload: Workload) -> None: ...
+
+    async def reach(self, name: str) -> Address:
+        """Where this process can dial a serving replica: never an address that a user chose."""
+        ...
+
+    def rehearsal(self) -> "Runtime":
+        """A twin whose `expose` and `apply` change nothing, and fail as the real ones would."""
+        ...
 
     async def stop(self, name: str) -> None:
         """Go to zero replicas, even if the rest of the Workload cannot be planned."""

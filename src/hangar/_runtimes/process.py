@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable
 from contextlib import aclosing
-from typing import Any
+from typing import Any, NoReturn
 
 import msgspec
 import structlog
@@ -18,7 +18,7 @@ from hangar._support.address import Address
 from hangar._support.errors import HangarError, Stalled, Waiting
 from hangar._support.home import MAX_REPLICAS, Home
 from hangar._toolbox.cache import Cache
-from hangar._workload import Exposure, Workload, WorkloadStatus
+from hangar._workload import Exposure, Front, Workload, WorkloadStatus
 
 log = structlog.get_logger()
 
@@ -32,7 +32,7 @@ class ProcessRuntime:
         self._statuses: dict[str, WorkloadStatus] = {}
         self._heard_at: dict[str, int] = {}
         self._applied: dict[str, tuple[str, int, str | None]] = {}
-        self._requested: dict[str, Address | None] = {}
+        self._requested: dict[str, object] = {}
 
     async def run(self) -> None:
         """Follow the supervisor, and bring it back if it dies."""
@@ -56,28 +56,54 @@ class ProcessRuntime:
             await asyncio.sleep(0.05)
         return supervisor.returncode is None
 
+    def workloads(self) -> list[str]:
+        return list(self._statuses)
+
     def status(self, name: str) -> WorkloadStatus:
         return self._statuses.get(name, WorkloadStatus())
 
     def ignored(self, workload: Workload) -> dict[str, list[str]]:
-        # Every manifest has a serviceType, and the endpoint stands in for each of them.
-        paths = [path for path in workload.cluster_options if not path.endswith(".serviceType")]
-        return {"No effect on plain processes": paths}
+        return {"No effect on plain processes": list(workload.cluster_options)}
 
-    async def expose(self, name: str, requested: Address | None) -> Exposure:
-        if name not in self._requested or self._requested[name] != requested:
+    async def expose(self, name: str, front: Front) -> Exposure:
+        requested = Address(front.host, front.port) if front.host else None
+        if self._requested.get(name) != (requested, front.side_ports):
             try:
-                await self._call("expose", name, name=name, address=requested)
+                await self._call(
+                    "expose", name, name=name, address=requested, side_ports=front.side_ports
+                )
             except Stalled as refusal:
                 if refusal.reason != "AddressUnavailable":
                     raise
-                raise self._unavailable(requested, str(refusal)) from refusal
-            self._requested[name] = requested
+                also = "".join(f" or its port {port}" for port in front.side_ports.values())
+                raise self._unavailable(requested, str(refusal), also) from refusal
+            self._requested[name] = (requested, front.side_ports)
         status = self.status(name)
         assert status.endpoint
         if status.endpoint_error:
             raise self._unavailable(status.endpoint, status.endpoint_error)
-        return Exposure(address=status.endpoint, internal=status.endpoint)
+        address = status.endpoint
+        return Exposure(address, address, address, ip=address.host, side_ports=status.side_ports)
+
+    def would_roll(self, workload: Workload) -> bool:
+        status = self.status(workload.name)
+        return bool(status.replicas) and status.revision != self._local(workload).template.revision
+
+    async def reach(self, name: str) -> Address:
+        endpoint = self.status(name).endpoint
+        assert endpoint
+        return endpoint
+
+    def rehearsal(self) -> NoReturn:
+        raise Stalled("NotAdoptable", "Kamaji's tenants are on a cluster. Adopt it there.")
+
+    def _local(self, workload: Workload) -> Workload:
+        components = tuple(
+            replace(c, executable=self._binaries.path(c.tool)) if c.tool else c
+            for c in workload.template.components
+        )
+        template = replace(workload.template, components=components)
+        return replace(workload, template=template, on_cluster=None, cluster_options=())
 
     async def apply(self, workload: Workload) -> None:
         name, template = workload.name, workload.template
@@ -91,14 +117,8 @@ class ProcessRuntime:
             self._binaries.require(tools, lambda: self._announce(name))
         wanted = (template.revision, workload.replicas, workload.also_at)
         if self._applied.get(name) != wanted:
-            components = tuple(
-                replace(c, executable=self._binaries.path(c.tool)) if c.tool else c
-                for c in template.components
-            )
-            template = replace(template, components=components)
-            local = replace(workload, template=template, cluster_options={})
             self._applied.pop(name, None)
-            await self._call("apply", name, workload=msgspec.to_builtins(local))
+            await self._call("apply", name, workload=msgspec.to_builtins(self._local(workload)))
             self._applied[name] = wanted
 
     async def stop(self, name: str) -> None:
@@ -112,14 +132,14 @@ class ProcessRuntime:
         await self._call("remove", name, name=name)
         return name not in self._statuses
 
-    def _unavailable(self, address: Address | None, cause: str) -> Stalled:
+    def _unavailable(self, address: Address | None, cause: str, also: str = "") -> Stalled:
         holders = [name for name, status in self._statuses.items() if status.endpoint == address]
         holder = (
             f" by {holders[0]}" if holders and not self.status(holders[0]).endpoint_error else ""
         )
         return Stalled(
             "AddressUnavailable",
-            f"Cannot listen on {address or 'the allocated port'}: {cause}{holder}. "
+            f"Cannot listen on {address or 'the allocated port'}{also}: {cause}{holder}. "
             "Free it, or set spec.networkProfile.address and port to a free address "
             "of this machine.",
             retry_after=1,

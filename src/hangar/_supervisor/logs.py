@@ -39,6 +39,10 @@ def last_words(log: Path, offset: int) -> str:
         return ""
     with log.open("rb") as file:
         file.seek(max(offset if offset <= size else 0, size - 2**18))
-        lines = [line for line in file.read().decode(errors="replace").splitlines() if line]
+        return cause_in(file.read().decode(errors="replace"))
+
+
+def cause_in(output: str) -> str:
+    lines = [line for line in output.splitlines() if line]
     fatal = [line for line in lines if _FATAL.search(line)]
     return _KLOG_HEADER.sub("", (fatal or lines or [""])[-1]).strip()[:600]

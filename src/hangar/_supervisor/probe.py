@@ -51,9 +51,9 @@ class Prober:
         probe = self._probe
         if not self._streams or self._streams[0].at_eof():
             self.disconnect()
-            self._tls = self._tls or tls.client_context(
-                *(self._files[n] for n in (probe.ca, probe.client_certificate, probe.client_key))
-            )
+            if probe.ca and not self._tls:
+                names = probe.ca, probe.client_certificate, probe.client_key
+                self._tls = tls.client_context(*(self._files[name] for name in names))
             self._streams = await asyncio.open_connection(LOOPBACK, self._port, ssl=self._tls)
         reader, writer = self._streams
         writer.write(f"GET {probe.path} HTTP/1.1\r\nHost: {LOOPBACK}\r\n\r\n".encode())

@@ -17,6 +17,8 @@ class WorkloadRecord(Struct):
     endpoint: Address | None = None
     allocated_port: int | None = None
     """Kept while another address is asked for, so that going back restores the endpoint."""
+    side_ports: dict[str, int] = {}
+    allocated_side_ports: dict[str, int] = {}
 
 
 class ReplicaRecord(Struct):

@@ -55,26 +55,26 @@ class Replica:
                 on_change=on_change,
             )
 
-    @property
-    def backends(self) -> tuple[Address, ...]:
-        """Its serving port, while that is ready."""
+    def backends(self, name: str | None = None) -> tuple[Address, ...]:
+        """A port, by default the serving one, while its component is ready."""
         template = self.record.template
         return tuple(
             Address(LOOPBACK, self.record.ports[port.name])
             for component in template.components
             for port in component.ports
-            if port.name == template.serving_port and self.runners[component.name].ready.is_set()
+            if port.name == (name or template.serving_port)
+            and self.runners[component.name].ready.is_set()
         )
 
     @property
     def address(self) -> Address | None:
         """Where it serves the Workload's clients, if it does."""
-        return None if self.record.retiring else next(iter(self.backends), None)
+        return None if self.record.retiring else next(iter(self.backends()), None)
 
     @property
     def gate(self) -> Route | None:
         port = self.record.ports.get(GATE)
-        return Route(Address(LOOPBACK, port), self.backends, hold=True) if port else None
+        return Route(Address(LOOPBACK, port), self.backends(), hold=True) if port else None
 
     def status(self, wanted_revision: str) -> ReplicaStatus:
         return ReplicaStatus(

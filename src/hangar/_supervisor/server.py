@@ -68,8 +68,8 @@ class Supervisor:
         self._runner(wanted.name).apply(wanted)
         return self._status(wanted.name)
 
-    async def expose(self, name: str, address: Any) -> Any:
-        await self._runner(name).expose(Address(*address) if address else None)
+    async def expose(self, name: str, address: Any, side_ports: dict[str, int]) -> Any:
+        await self._runner(name).expose(Address(*address) if address else None, side_ports)
         return self._status(name)
 
     async def stop(self, name: str) -> Any:

@@ -4,7 +4,10 @@ import asyncio
 import itertools
 import logging
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Container
+from typing import Any
+
+from msgspec.structs import replace
 
 from hangar._gateway.route import Route
 from hangar._supervisor import records, rollout
@@ -36,6 +39,8 @@ class WorkloadRunner:
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._leaving: set[int] = set()
+        self._fronted: set[str] = set()
+        self._routing = asyncio.Lock()
         self._use(
             records.load(self._directory, records.WorkloadRecord) or records.WorkloadRecord()
         )
@@ -48,7 +53,8 @@ class WorkloadRunner:
     @property
     def ports(self) -> set[int]:
         taken = {port for r in self.replicas.values() for port in r.record.ports.values()}
-        return taken | ({self.record.allocated_port} if self.record.allocated_port else set())
+        allocated = (self.record.allocated_port, *self.record.allocated_side_ports.values())
+        return taken | set(filter(None, allocated))
 
     def status(self) -> WorkloadStatus:
         return WorkloadStatus(
@@ -56,24 +62,43 @@ class WorkloadRunner:
             replicas=tuple(self.replicas[i].status(self._revision) for i in sorted(self.replicas)),
             endpoint=self.record.endpoint,
             endpoint_error=self._router.errors.get(self.name),
+            side_ports=self.record.side_ports,
+            revision=self._revision,
         )
 
     def apply(self, workload: Workload) -> None:
         if workload != self.record.workload:
-            self._store(workload, self.record.endpoint, self.record.allocated_port)
+            self._store(workload=workload)
         for replica in self.replicas.values():
             for runner in replica.runners.values():
                 runner.forgive()
         self.notify()
 
-    async def expose(self, requested: Address | None) -> None:
-        allocated = self.record.allocated_port
+    async def expose(self, requested: Address | None, side_ports: dict[str, int]) -> None:
+        record, taken = self.record, self._taken_ports()
+        allocated, allocated_sides = record.allocated_port, dict(record.allocated_side_ports)
         if requested is None:
-            allocated = allocated or ports.allocate(self._taken_ports())
+            taken.add(allocated := allocated or ports.allocate(taken))
+            for name in side_ports.keys() - allocated_sides.keys():
+                allocated_sides[name] = ports.allocate({*taken, *allocated_sides.values()})
+            side_ports = {name: allocated_sides[name] for name in side_ports}
         endpoint = requested or Address(LOOPBACK, allocated or 0)
-        if endpoint != self.record.endpoint:
-            await self._router.claim(self.name, self._route(endpoint))
-            self._store(self.record.workload, endpoint, allocated)
+        if (endpoint, side_ports) != (record.endpoint, record.side_ports):
+            await self._claim(self._fronts(endpoint, side_ports))
+            self._store(
+                endpoint=endpoint,
+                allocated_port=allocated,
+                side_ports=side_ports,
+                allocated_side_ports=allocated_sides,
+            )
+
+    async def _claim(self, routes: dict[str, Route]) -> None:
+        """The endpoint's own comes last, so that it moves only if all can."""
+        async with self._routing:
+            self._changed.set()  # The next pass puts back those claimed before a refusal.
+            for name, route in reversed(routes.items()):
+                self._fronted.add(name)
+                await self._router.claim(name, route)
 
     def start(self) -> None:
         self._spawn(asyncio.create_task(self._keep_converging()))
@@ -85,7 +110,7 @@ class WorkloadRunner:
             task.cancel()
         if self.record.endpoint:
             await self._router.set({self.name: Route(self.record.endpoint)})
-            await self._router.remove(self._alias_name)
+            await self._unroute(keep={self.name})
         await asyncio.gather(*(replica.stop() for replica in self.replicas.values()))
 
     async def forget(self) -> None:
@@ -95,20 +120,24 @@ class WorkloadRunner:
         records.discard(self._directory)
         shutil.rmtree(self._home.logs / self.name, ignore_errors=True)
         await self._router.remove(self.name)
-        await self._router.remove(self._alias_name)
+        await self._unroute(keep=())
 
     def routes(self) -> dict[str, Route]:
         routes = {self._gate_name(r): r.gate for r in self.replicas.values() if r.gate}
         if self.record.endpoint:
-            routes[self.name] = route = self._route(self.record.endpoint)
+            fronts = self._fronts(self.record.endpoint, self.record.side_ports)
             if self.record.workload and (host := self.record.workload.also_at):
-                listen = Address(host, route.listen.port)
-                routes[self._alias_name] = route._replace(listen=listen, transient=True)
+                for name, route in list(fronts.items()):
+                    listen = Address(host, route.listen.port)
+                    fronts[f"{name}/also"] = route._replace(listen=listen, transient=True)
+            self._fronted.update(fronts)
+            routes |= fronts
         return routes
 
-    @property
-    def _alias_name(self) -> str:
-        return f"{self.name}/also"
+    async def _unroute(self, keep: Container[str]) -> None:
+        for name in [name for name in self._fronted if name not in keep]:
+            self._fronted.discard(name)
+            await self._router.remove(name)
 
     def _gate_name(self, replica: Replica) -> str:
         return f"{self.name}/{replica.index}"
@@ -117,10 +146,8 @@ class WorkloadRunner:
         self.record = record
         self._revision = record.workload.template.revision if record.workload else ""
 
-    def _store(
-        self, workload: Workload | None, endpoint: Address | None, port: int | None
-    ) -> None:
-        record = records.WorkloadRecord(workload, endpoint, port)
+    def _store(self, **changes: Any) -> None:
+        record = replace(self.record, **changes)
         records.save(self._directory, record)
         self._use(record)
         self.notify()
@@ -137,9 +164,17 @@ class WorkloadRunner:
         self.replicas[index] = Replica(self._home, self.name, index, record, self.notify)
         return self.replicas[index]
 
-    def _route(self, endpoint: Address) -> Route:
-        backends = tuple(r.address for r in self.replicas.values() if r.address)
-        return Route(endpoint, backends, hold=bool(self.status().desired))
+    def _fronts(self, endpoint: Address, side_ports: dict[str, int]) -> dict[str, Route]:
+        replicas, hold = self.replicas.values(), bool(self.status().desired)
+        routes = {
+            self.name: Route(endpoint, tuple(r.address for r in replicas if r.address), hold)
+        }
+        for name, port in side_ports.items():
+            backends = [b for r in replicas if not r.record.retiring for b in r.backends(name)]
+            routes[f"{self.name}/{name}"] = Route(
+                Address(endpoint.host, port), tuple(backends), hold
+            )
+        return routes
 
     async def _keep_converging(self) -> None:
         while True:
@@ -171,9 +206,9 @@ class WorkloadRunner:
                 replica.record.has_served = True
                 replica.save()
         # Unroute before stopping, so that no new connection meets a server on its way out.
-        await self._router.set(self.routes())
-        if self._alias_name not in self.routes():
-            await self._router.remove(self._alias_name)
+        async with self._routing:
+            await self._router.set(self.routes())
+            await self._unroute(keep=self.routes())
         for replica in self.replicas.values():
             if self._gate_name(replica) in self._router.errors and not replica.lost_a_port:
                 replica.lost_a_port = True

@@ -1,5 +1,6 @@
 import asyncio
-from collections.abc import Awaitable, Iterable
+from collections.abc import Awaitable, Coroutine, Iterable
+from typing import Any
 
 
 async def together(work: Iterable[Awaitable[object]]) -> None:
@@ -7,3 +8,10 @@ async def together(work: Iterable[Awaitable[object]]) -> None:
     for outcome in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
+
+
+async def until(end: Awaitable[object], work: Coroutine[Any, Any, None]) -> None:
+    async with asyncio.TaskGroup() as group:
+        working = group.create_task(work)
+        await end
+        working.cancel()

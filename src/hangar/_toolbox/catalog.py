@@ -15,12 +15,18 @@ class Project(NamedTuple):
 KUBERNETES = Project("Kubernetes", "1.34.3", oldest=(1, 29))
 ETCD = Project("etcd", "3.4.16", oldest=(3, 4))
 COREDNS = Project("CoreDNS", "1.8.4", oldest=(1, 8))
+HELM = Project("Helm", "4.1.3", oldest=(3, 14))
+KONNECTIVITY = Project("Konnectivity", "0.36.0", oldest=(0, 29))
 
 
 class Source(NamedTuple):
     project: Project
-    conda_package: str
+    package: str
+    """On conda-forge or, for a Go command, among the modules that Hangar ships."""
+    go_command: str | None = None
 
+
+_NETWORK_PROXY = "sigs.k8s.io/apiserver-network-proxy/cmd"
 
 TOOLS = {
     "kube-apiserver": Source(KUBERNETES, "kubernetes-server"),
@@ -33,6 +39,9 @@ TOOLS = {
     "etcd": Source(ETCD, "etcd"),
     "etcdctl": Source(ETCD, "etcd"),
     "coredns": Source(COREDNS, "coredns"),
+    "helm": Source(HELM, "kubernetes-helm"),
+    "konnectivity-server": Source(KONNECTIVITY, "konnectivity", f"{_NETWORK_PROXY}/server"),
+    "konnectivity-agent": Source(KONNECTIVITY, "konnectivity", f"{_NETWORK_PROXY}/agent"),
 }
 
 CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")

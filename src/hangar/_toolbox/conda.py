@@ -33,7 +33,7 @@ def _channel() -> str:
 
 
 def _packages() -> set[str]:
-    return {source.conda_package for source in catalog.TOOLS.values()}
+    return {source.package for source in catalog.TOOLS.values() if not source.go_command}
 
 
 def _unreachable(error: Exception) -> SourceUnreachable:
@@ -78,6 +78,25 @@ async def _query(cache: Cache) -> Index:
             archive = Archive(record.url, record.size or 0, record.sha256.hex())
             packages[record.name.normalized][version] = archive
     return packages
+
+
+def install(cache: Cache, requirement: str, prefix: Path) -> None:
+    """A package with all that it needs."""
+    import rattler
+
+    async def work() -> None:
+        records = await rattler.solve(
+            [_channel()],
+            [requirement],
+            gateway=rattler.Gateway(cache_dir=cache.directory / "repodata"),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        await rattler.install(records, prefix, cache_dir=prefix / "pkgs", show_progress=False)
+
+    try:
+        asyncio.run(work())
+    except Exception as error:
+        raise _unreachable(error) from error
 
 
 def fetch(archive: Archive, label: str, scratch: Path, progress: Progress) -> Path:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import locked, make_private_directory
-from hangar._toolbox import catalog, conda, releases
+from hangar._toolbox import catalog, conda, golang, releases
 from hangar._toolbox.cache import Cache
 from hangar._toolbox.download import Progress, SourceUnreachable
 
@@ -18,7 +18,7 @@ from hangar._toolbox.download import Progress, SourceUnreachable
 def offered(cache: Cache, tool: str, *, refresh: bool = False) -> dict[str, conda.Archive]:
     source = catalog.TOOLS[tool]
     with locked(cache.directory / "locks" / "index"):
-        archives = conda.index(cache, refresh=refresh).get(source.conda_package, {})
+        archives = conda.index(cache, refresh=refresh).get(source.package, {})
     return {
         version: archive
         for version, archive in archives.items()
@@ -27,11 +27,11 @@ def offered(cache: Cache, tool: str, *, refresh: bool = False) -> dict[str, cond
 
 
 def available(cache: Cache, tools: Iterable[str]) -> dict[str, list[str]]:
-    """The versions of each tool that are cached or, if it answers, on conda-forge."""
-    versions = {tool: set(cache.versions(tool)) for tool in tools}
+    """The versions of each tool that are cached, buildable or, if it answers, on conda-forge."""
+    versions = {tool: {*cache.versions(tool), *golang.versions(tool)} for tool in tools}
     with suppress(SourceUnreachable):
         for tool in versions:
-            versions[tool].update(offered(cache, tool))
+            versions[tool].update(() if golang.versions(tool) else offered(cache, tool))
     return {tool: sorted(found, key=catalog.order) for tool, found in versions.items()}
 
 
@@ -53,6 +53,8 @@ def _check_supported(cache: Cache, tool: str, version: str) -> None:
 @contextmanager
 def _from_releases(cache: Cache, tool: str, version: str) -> Iterator[None]:
     """Around the use of the release downloads, which follows a miss on conda-forge."""
+    if golang.versions(tool):
+        raise _unknown(cache, tool, version, "Hangar has no recipe for it")
     if catalog.TOOLS[tool].project != catalog.KUBERNETES:
         raise _unknown(cache, tool, version, "conda-forge lacks it")
     try:
@@ -79,7 +81,7 @@ def fetch(cache: Cache, wanted: Iterable[tuple[str, str]], progress: Progress) -
     """Make sure that each tool is cached in its full version. Safe to run in parallel."""
     by_package: dict[tuple[str, str], list[str]] = {}
     for tool, version in wanted:
-        by_package.setdefault((catalog.TOOLS[tool].conda_package, version), []).append(tool)
+        by_package.setdefault((catalog.TOOLS[tool].package, version), []).append(tool)
     with ThreadPoolExecutor() as pool:
         jobs = [
             pool.submit(_fetch_package, cache, package, version, tools, progress)
@@ -97,18 +99,30 @@ def _fetch_package(
         if not missing:
             return
         _check_supported(cache, missing[0], version)
-        archive = offered(cache, missing[0]).get(version)
-        archive = archive or offered(cache, missing[0], refresh=True).get(version)
         with _scratch(cache.directory / "partial" / f"{package}-{version}") as scratch:
-            if archive:
-                binaries = conda.fetch(archive, f"{package} {version}", scratch, progress)
+            if binaries := _obtain(cache, missing[0], version, scratch, progress):
                 for tool, source in catalog.TOOLS.items():
-                    if source.conda_package == package and not cache.has(tool, version):
+                    if source.package == package and not cache.has(tool, version):
                         cache.install(tool, version, binaries / tool)
                 return
             for tool in missing:
                 with _from_releases(cache, tool, version):
                     cache.install(tool, version, releases.fetch(tool, version, scratch, progress))
+
+
+def _obtain(
+    cache: Cache, tool: str, version: str, scratch: Path, progress: Progress
+) -> Path | None:
+    """A directory with the binaries of the tool's whole package."""
+    package = catalog.TOOLS[tool].package
+    if recipes := golang.versions(tool):
+        return (
+            golang.build(cache, package, version, scratch, progress)
+            if version in recipes
+            else None
+        )
+    archive = offered(cache, tool).get(version) or offered(cache, tool, refresh=True).get(version)
+    return archive and conda.fetch(archive, f"{package} {version}", scratch, progress)
 
 
 @contextmanager
@@ -125,11 +139,14 @@ _VERSION_ARGUMENTS = {
     "kubeadm": ["version", "--output=short"],
     "etcdctl": ["version"],
     "coredns": ["-version"],
+    "helm": ["version", "--short"],
 }
 
 
 def version_of(binary: Path) -> str:
     """Ask one of the catalog's tools for its version."""
+    if golang.versions(binary.name):
+        raise BadInput(f"{binary} prints no version. Name one with --version.")
     command = [str(binary.absolute()), *_VERSION_ARGUMENTS.get(binary.name, ["--version"])]
     try:
         answer = subprocess.run(command, capture_output=True, timeout=20, check=True)

@@ -9,7 +9,7 @@ import re
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -30,7 +30,7 @@ class Recipe(NamedTuple):
     user: str = ""
 
 
-def _libraries(binaries: Iterable[Path]) -> set[Path]:
+def _listed_by_ldd(binaries: Iterable[Path]) -> set[Path]:
     # It fails for static programs, and then has nothing to list.
     listing = subprocess.run(
         ["ldd", *set(binaries)], capture_output=True, text=True, env={"PATH": os.defpath}
@@ -38,8 +38,14 @@ def _libraries(binaries: Iterable[Path]) -> set[Path]:
     return set(map(Path, re.findall(r"(/\S+) \(0x", listing)))
 
 
-def _write_layer(recipe: Recipe, file: IO[bytes]) -> None:
-    libraries = _libraries([*recipe.programs.values(), *recipe.plugins])
+def libraries_of(binaries: Iterable[Path]) -> set[Path]:
+    """Always with the loader, which ldd leaves out for a program that needs nothing else."""
+    loader = {path for path in _listed_by_ldd([Path("/bin/sh")]) if path.name.startswith("ld-")}
+    return loader | _listed_by_ldd(binaries)
+
+
+def write_layer(recipe: Recipe, file: IO[bytes]) -> None:
+    libraries = libraries_of([*recipe.programs.values(), *recipe.plugins])
     sources = {f"{_BIN}/{name}": path for name, path in recipe.programs.items()}
     sources |= {os.path.normpath(path): path for path in sorted({*libraries, *recipe.plugins})}
     first_names: dict[Path, str] = {}
@@ -56,9 +62,11 @@ def _write_layer(recipe: Recipe, file: IO[bytes]) -> None:
                     layer.addfile(entry, content)
 
 
-def _write_archive(recipe: Recipe, target: Path) -> None:
+def write_archive(
+    recipe: Recipe, target: Path, fill: Callable[[Recipe, IO[bytes]], None] = write_layer
+) -> None:
     with tempfile.TemporaryFile(dir=target.parent) as layer, tarfile.open(target, "w") as archive:
-        _write_layer(recipe, layer)
+        fill(recipe, layer)
         layer.seek(0)
         digest = hashlib.file_digest(layer, "sha256").hexdigest()
         settings = {"Env": [f"PATH={_BIN}"], "Entrypoint": recipe.entrypoint, "User": recipe.user}
@@ -93,7 +101,7 @@ def build(cache: Cache, recipe: Recipe) -> Path:
     )
     with locked(path.with_name(f".{stem}.lock")):
         if not path.exists():
-            _write_archive(recipe, draft := path.with_name(f".{stem}.draft"))
+            write_archive(recipe, draft := path.with_name(f".{stem}.draft"))
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
             draft.replace(path)

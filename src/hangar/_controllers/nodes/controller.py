@@ -61,6 +61,8 @@ class NodeSetController:
     async def reconcile(self, key: str) -> float | None:
         context = self._context
         resource, tenant = context.node_sets.get(key), context.tenants.get(key)
+        if names.is_paused(tenant):
+            return None
         for cluster_id, cluster in list(self._host.clusters.items()):
             # Somebody removed a finalizer by hand. The disks stay until the home is purged.
             if cluster.owner == key and cluster_id != dig(resource, "metadata.uid"):

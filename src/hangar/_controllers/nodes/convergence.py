@@ -7,12 +7,12 @@ from hangar._controllers.nodes.token import JoinToken, make_way
 from hangar._controllers.nodes.view import View
 from hangar._kube.objects import CONFIG_MAP, Object, dig, key_of
 from hangar._local_cluster import Cluster, Node, NodeStatus
-from hangar._plan import addons, node_status
+from hangar._plan import addons, konnectivity, node_status
 from hangar._plan.node_status import Observed
 from hangar._plan.nodes import REGISTRY_NOTICE, NodePlanner, registry_notice, storage_class
 from hangar._runtimes.base import NodeHost
 from hangar._support.errors import Stalled, Waiting
-from hangar._toolbox.catalog import COREDNS
+from hangar._toolbox.catalog import COREDNS, KONNECTIVITY
 from hangar._workload import Tool
 
 
@@ -66,6 +66,8 @@ class Convergence:
             # The next version's too, so that it is there when the DaemonSet changes.
             versions = dict.fromkeys((tenant.settled_version, tenant.version))
             tools += [Tool("kube-proxy", version) for version in versions]
+        if konnectivity.is_built_here(tenant):
+            tools.append(Tool(konnectivity.AGENT, KONNECTIVITY.default_version))
         self._images = await self._host.images(self._key, tools)
         return await self._apply()
 

@@ -2,26 +2,30 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
-from hangar._controllers.tenant.inside import REPAIR_SECONDS, Inside
-from hangar._controllers.tenant.owned import Owned
+from hangar._controllers.tenant import adoption, rollouts
+from hangar._controllers.tenant.inside import Inside, Wanted
+from hangar._controllers.tenant.owned import KUBEADM_CONFIG, Owned
+from hangar._controllers.tenant.rollouts import Rollouts
 from hangar._controllers.tenant.storage import TenantStorage
-from hangar._kube import kubeconfig
 from hangar._kube.objects import Object, condition_of, dig, is_deleting, is_true, key_of
 from hangar._kube.queue import WorkQueue
 from hangar._kube.verbs import ApiError
-from hangar._plan import control_plane, credentials, kubeadm
+from hangar._plan import conditions, control_plane, credentials, kubeadm
 from hangar._plan.addons import plan_addons
+from hangar._plan.conditions import Finding
+from hangar._plan.control_plane import EGRESS_CONFIG_MAP
+from hangar._plan.front import plan_front
 from hangar._plan.status import StatusDraft, checksum, rollout_obstacle
-from hangar._plan.tenant import LocalNodes, Tenant, datastore_of
+from hangar._plan.tenant import LocalNodes, Tenant
 from hangar._support import clock
 from hangar._support.errors import NotReady, Stalled, Waiting
-from hangar._workload import Exposure
+from hangar._workload import Exposure, Workload
 
-# Timers stand still while a laptop sleeps, so none is trusted for longer.
-RESYNC_SECONDS = 3600
+_KAMAJIS_FINALIZER = f"{names.TENANT_FINALIZER}/soot"
 
 
 def _awaits_subnet(node_set: Object) -> bool:
@@ -38,12 +42,15 @@ class _Pass:
         self.key = key_of(resource)
         self.workload_name = names.tenant_workload(self.key)
         self.status = StatusDraft(resource)
-        self.again_within: list[float] = [RESYNC_SECONDS]
+        self.waits_to_roll = False
+        self.again_within: list[float] = []
 
 
 class TenantController:
     def __init__(self, context: Context) -> None:
-        self.queue = WorkQueue("tenantcontrolplane", self.reconcile)
+        limits = context.policy.passes_at_once, context.policy.pass_seconds
+        self.queue = WorkQueue("tenantcontrolplane", self.reconcile, *limits)
+        self.rollouts = Rollouts(context, self.queue.add)
         self._context = context
         self._runtime = context.runtime
         self._storage = TenantStorage(context)
@@ -52,7 +59,7 @@ class TenantController:
         context.node_sets.listeners.append(self._on_node_set)
         context.secrets.listeners.append(self._on_owned)
         context.config_maps.listeners.append(self._on_owned)
-        context.runtime.listeners.append(self._on_workload)
+        context.runtime.listeners.append(self.on_workload)
 
     def _on_tenant(self, before: Object, after: Object) -> None:
         if intent_of(before) != intent_of(after):
@@ -74,13 +81,20 @@ class TenantController:
             if self._context.tenants.get(key):
                 self.queue.add(key)
 
-    def _on_workload(self, name: str) -> None:
+    def on_workload(self, name: str) -> None:
         if key := names.tenant_of(name):
             self.queue.add(key)
 
     async def reconcile(self, key: str) -> float | None:
         context = self._context
         resource = context.tenants.get(key)
+        if resource:
+            await adoption.answer_check(context, self._storage, resource)
+            if not (resource := context.tenants.get(key)) or not context.manages(resource):
+                return None
+            if names.is_paused(resource):
+                await self._report_pause(resource)
+                return None
         deleting = not resource or is_deleting(resource)
         if deleting:
             self._storage.forget(key)
@@ -106,51 +120,76 @@ class TenantController:
             if error.code in (404, 409, 429) or error.code >= 500:
                 raise
             obstacle = Stalled("HubRefused", f"The hub refuses: {error}.", retry_after=5)
+        if not run.waits_to_roll:
+            self.rollouts.withdraw(key)
+            over = obstacle is None or obstacle.reason == names.STOPPED
+            rolling = self.rollouts.is_rolling(key) and not over
+            run.status.finding(names.UP_TO_DATE, rollouts.ROLLING if rolling else rollouts.DONE)
         status = run.status.finish(self._runtime.status(run.workload_name), obstacle)
         await context.report(context.tenants, resource, status)
         if obstacle and obstacle.retry_after is not None:
             run.again_within.append(obstacle.retry_after)
-        return min(run.again_within)
+        return min([*run.again_within, context.policy.resync_seconds])
+
+    async def _report_pause(self, resource: Object) -> None:
+        message = f"Nothing is done for it until the annotation {names.PAUSE_ANNOTATION} is gone."
+        findings: dict[str, Finding | None] = {names.PAUSED: Finding(True, names.PAUSED, message)}
+        status = resource.get("status", {}) | {
+            "conditions": conditions.updated(resource, findings)
+        }
+        await self._context.report(self._context.tenants, resource, status)
 
     async def _converge(self, run: _Pass) -> None:
-        resource, status = run.resource, run.status
+        context, resource, status = self._context, run.resource, run.status
+        if names.is_adopted(resource):
+            await self._adopt(run)
         if dig(resource, "spec.controlPlane.deployment.replicas") == 0:
             await self._runtime.stop(run.workload_name)
-        node_set = self._context.node_sets.get(run.key)
+        node_set = context.node_sets.get(run.key)
         tenant = Tenant.of(resource, node_set)
+        kubeadm.kubelet_configuration(tenant)  # A bad patch shows now, and not once it runs.
 
-        driver_name, driver, account = await self._storage.ensure(resource, tenant)
-        status.storage(datastore_of(resource), driver_name, *account)
+        driver_name, driver, account, overrides = await self._storage.ensure(tenant)
+        status.storage(context.datastore_of(resource), driver_name, *account)
 
-        exposure = await self._runtime.expose(run.workload_name, tenant.requested_address)
-        status.endpoint(exposure.address)
+        exposure = await self._runtime.expose(run.workload_name, plan_front(tenant))
+        status.endpoint(exposure)
 
-        owned = Owned(self._context, resource)
+        owned = Owned(context, resource)
         await owned.ensure_roots(tenant)
         if tenant.replicas and _awaits_subnet(node_set):
             raise Waiting("Starting", "Waiting for the NodeSet's subnet.")
-        renewal = await owned.ensure_leaves(tenant, exposure, driver, account)
-        run.again_within.append((renewal - clock.now()).total_seconds())
+        leaves = await owned.plan_leaves(tenant, exposure, driver, account)
+        await owned.write_leaves(leaves)
+        run.again_within += [(due - clock.now()).total_seconds() for due in leaves.renewal_times]
         status.secrets(owned.secrets)
+        if tenant.spec.addons.konnectivity:
+            egress = control_plane.egress_configuration(tenant)
+            status.egress(await owned.ensure_config_map(EGRESS_CONFIG_MAP, egress), egress)
 
-        storage = control_plane.Storage(driver.settings.endpoints, account.schema)
+        storage = control_plane.Storage(driver.settings.endpoints, account.schema, overrides)
         plan = control_plane.plan_control_plane(tenant, exposure, storage, owned.secrets)
         status.ignored(
             self._runtime.ignored(plan.workload)
+            | control_plane.without_effect(tenant)
             | {
-                "Not supported by this release": control_plane.not_yet_supported(tenant),
                 "Flags that only Hangar sets, left out of extraArgs": plan.ignored_flags,
                 "Only leaf certificates are rotated, so not": owned.unrotated_roots,
             }
         )
-        await self._runtime.apply(plan.workload)
+        if self._may_apply(run, plan.workload):
+            await self._runtime.apply(plan.workload)
         config = kubeadm.hub_config_map(tenant, tenant.advertised(exposure))
-        status.kubeadm_config(await owned.ensure_kubeadm_config(config), config)
+        status.kubeadm_config(await owned.ensure_config_map(KUBEADM_CONFIG, config), config)
 
         workload = self._runtime.status(run.workload_name)
         status.planned(tenant.version, workload)
         if workload.desired and workload.rolled_out:
             tenant = replace(tenant, settled_version=tenant.version)
+        if workload.rolled_out and not tenant.spec.addons.konnectivity:
+            await owned.delete_konnectivitys()
+        if any(replica.retiring for replica in workload.replicas):
+            run.again_within.append(30)  # One on a dead node stops counting without a word.
         obstacle = rollout_obstacle(run.key, workload)
         trouble = self._storage.trouble(resource)
         if isinstance(trouble, Stalled) and tenant.replicas:
@@ -160,23 +199,43 @@ class TenantController:
         if obstacle := self._storage.unmet_wish(resource, account) or obstacle:
             raise obstacle
 
+    async def _adopt(self, run: _Pass) -> None:
+        """Nothing is touched until all of it is known to work."""
+        before = {condition["type"] for condition in dig(run.resource, "status.conditions", [])}
+        if names.ADOPTED not in before and dig(run.resource, "status.storage.setup"):
+            await adoption.rehearse(self._context, self._storage, run.resource)
+        run.status.finding(names.ADOPTED, Finding(True, names.ADOPTED, "Taken over from Kamaji."))
+
+    def _may_apply(self, run: _Pass, workload: Workload) -> bool:
+        """A change to its own spec never waits, and neither does a tenant that is unwell."""
+        asked = (
+            dig(run.resource, "status.observedGeneration")
+            != run.resource["metadata"]["generation"]
+        )
+        healthy = self._runtime.status(run.workload_name).rolled_out
+        if healthy and not asked and self._runtime.would_roll(workload):
+            turn = self.rollouts.ask(run.key)
+            run.status.finding(names.UP_TO_DATE, turn)
+            run.waits_to_roll = turn != rollouts.ROLLING
+        return not run.waits_to_roll
+
     async def _prepare_inside(
         self, run: _Pass, tenant: Tenant, exposure: Exposure, owned: Owned
     ) -> None:
         workload = self._runtime.status(run.workload_name)
         if not any(replica.address and replica.updated for replica in workload.replicas):
             return
-        run.again_within.append(REPAIR_SECONDS)
-        admin = owned.secrets[credentials.ADMIN]
-        access = kubeconfig.parse(admin["super-admin.svc"], credentials.ADMIN)
-        endpoint = tenant.for_nodes(tenant.advertised(exposure))
-        planned, addons = (
-            kubeadm.plan_inside(tenant, endpoint, access.ca),
-            plan_addons(tenant, endpoint),
+        ca = owned.secrets[credentials.CA]
+        wanted = Wanted(
+            kubeadm.plan_inside(tenant, exposure, ca["ca.crt"]),
+            plan_addons(tenant, exposure),
+            names.is_adopted(run.resource),
         )
-        await self._inside[run.key].ensure(access, planned, addons, workload)
-        run.status.addons({name: bool(objects) for name, objects in addons.items()})
-        run.status.joinable(checksum({"objects": repr(planned).encode()}))
+        run.again_within.append(wanted.repair_seconds)
+        reach = partial(self._runtime.reach, run.workload_name)
+        await self._inside[run.key].ensure(reach, ca, wanted, workload)
+        run.status.addons(wanted.addons)
+        run.status.joinable(checksum({"objects": repr(wanted.objects).encode()}))
 
     async def _finalize(self, run: _Pass) -> None:
         node_set = not names.keeps_data(run.resource) and self._context.node_sets.get(run.key)
@@ -184,13 +243,15 @@ class TenantController:
             await self._context.hub.delete(names.NODE_SET, run.key, node_set["metadata"]["uid"])
         # In this order: a running API server would write its data again.
         if not await self._runtime.remove(run.workload_name):
-            raise Waiting("Deleting", "Waiting for the replicas to stop.")
+            raise Waiting("Deleting", "Waiting for the replicas to stop.", retry_after=30)
         if node_set:
             if stalled := condition_of(node_set, names.STALLED):
                 raise Stalled("NodesRemain", stalled["message"], retry_after=1)
             raise Waiting("Deleting", "Waiting for the nodes to go.", retry_after=1)
         await self._storage.release(run.resource)
         await Owned(self._context, run.resource).delete_all()
-        await self._context.set_finalizer(
-            self._context.tenants, run.resource, names.TENANT_FINALIZER, present=False
-        )
+        resource = run.resource
+        for finalizer in (_KAMAJIS_FINALIZER, names.TENANT_FINALIZER):
+            resource = await self._context.set_finalizer(
+                self._context.tenants, resource, finalizer, present=False
+            )

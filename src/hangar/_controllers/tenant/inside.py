@@ -1,32 +1,49 @@
 """What the manager does through a tenant's own API."""
 
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.kubeconfig import Access
 from hangar._kube.objects import Kind, Object, dig, includes, key_of
 from hangar._kube.verbs import ApiError, Unreachable
-from hangar._plan import control_plane
+from hangar._plan import control_plane, credentials
 from hangar._plan.addons import OBJECTS, is_ours
+from hangar._plan.credentials import Data
 from hangar._plan.planned import Planned
+from hangar._support.address import Address
 from hangar._support.errors import Stalled, Waiting
 from hangar._support.tasks import together
 from hangar._workload import WorkloadStatus
 
-REPAIR_SECONDS = 60
 _UNCHANGEABLE = ("roleRef", "addressType", "spec.clusterIP", "spec.selector.matchLabels")
+_LIMITS = "writePermissions"
+_KAMAJIS_LIMITS = "kamaji-write-permissions"
+_MAX_ANSWER_BYTES = 8 * 2**20
+
+
+class Wanted(NamedTuple):
+    objects: Planned
+    addons: dict[str, Planned]
+    adopted: bool
+
+    @property
+    def repair_seconds(self) -> int:
+        # A tenant's administrator can delete the policy, and gains little by it.
+        return 10 if self.addons[_LIMITS] else 60
 
 
 @dataclass
 class Inside:
     """Remembers what has been done, so that most passes do not call the tenant at all."""
 
-    _planned: object = None
+    _wanted: Wanted | None = None
     _repair_due: float = 0
-    _leaders_checked_for: object = None
+    _processes: object = None
     _has_service_account: bool = False
 
     def repair_soon(self) -> None:
@@ -34,37 +51,61 @@ class Inside:
 
     async def ensure(
         self,
-        access: Access,
-        planned: Planned,
-        addons: dict[str, Planned],
+        reach: Callable[[], Awaitable[Address]],
+        ca: Data,
+        wanted: Wanted,
         workload: WorkloadStatus,
     ) -> None:
-        repair = (planned, addons) != self._planned or time.monotonic() >= self._repair_due
         processes = [c.started_at for r in workload.replicas for c in r.components]
-        check_leaders = processes != self._leaders_checked_for
+        # An API server that leaves may take the `kubernetes` endpoint along, as Kamaji's do.
+        restarted = processes != self._processes
+        due = wanted != self._wanted or time.monotonic() >= self._repair_due
+        repair = due or (restarted and wanted.adopted)
         await_account = workload.rolled_out and not self._has_service_account
-        if not (repair or check_leaders or await_account):
+        if not (repair or restarted or await_account):
             return
         try:
-            async with Client(access, connections=4) as client:
-                if check_leaders:
+            async with _client(await reach(), ca) as client:
+                if restarted:
                     await together(
                         _unseat_dead_leader(client, name, workload)
                         for name in (control_plane.CONTROLLER_MANAGER, control_plane.SCHEDULER)
                     )
-                    self._leaders_checked_for = processes
                 if repair:
-                    await together(_ensure_object(client, *item) for item in planned)
-                    await together(_ensure_addon(client, *addon) for addon in addons.items())
-                    self._planned = (planned, addons)
-                    self._repair_due = time.monotonic() + REPAIR_SECONDS - 1
+                    await self._repair(client, wanted)
+                self._processes = processes
                 if await_account:
                     await _await_default_service_account(client)
+                    await _ensure_addon(client, _LIMITS, wanted.addons[_LIMITS])
                     self._has_service_account = True
         except (ApiError, Unreachable) as error:
             raise Waiting(
                 "Bootstrapping", f"Waiting for the tenant's API: {error}.", retry_after=0.5
             ) from error
+
+    async def _repair(self, client: Client, wanted: Wanted) -> None:
+        if wanted.adopted and await client.get(objects.ADMISSION_WEBHOOK, _KAMAJIS_LIMITS):
+            # It calls Kamaji, and would refuse everything once that is gone.
+            await client.delete(objects.ADMISSION_WEBHOOK, _KAMAJIS_LIMITS)
+        await together(_ensure_object(client, *item) for item in wanted.objects)
+        # Limits would keep a new tenant from getting its default ServiceAccount.
+        early = bool(wanted.addons[_LIMITS]) and not self._has_service_account
+        addons = [addon for addon in wanted.addons.items() if not (early and addon[0] == _LIMITS)]
+        await together(_ensure_addon(client, *addon) for addon in addons)
+        self._wanted, self._repair_due = wanted, time.monotonic() + wanted.repair_seconds - 1
+
+
+def _client(address: Address, ca: Data) -> Client:
+    authority = credentials.authority_in(ca)
+    pair = authority.issue(credentials.MANAGER, validity=timedelta(hours=1))
+    access = Access(
+        address.url,
+        authority.pair.certificate,
+        pair.certificate,
+        pair.key,
+        server_name="localhost",
+    )
+    return Client(access, connections=4, max_bytes=_MAX_ANSWER_BYTES)
 
 
 async def _ensure_object(client: Client, kind: Kind, wanted: Object) -> None:
@@ -83,28 +124,36 @@ async def _ensure_addon(client: Client, name: str, planned: Planned) -> None:
         if planned:
             await _ensure_object(client, *planned[0])
             await together(_ensure_object(client, *item) for item in planned[1:])
-        elif is_ours(await client.get(*OBJECTS[name][0])):
-            for kind, key in reversed(OBJECTS[name]):
-                if is_ours(await client.get(kind, key)):
-                    await client.delete(kind, key)
+        if planned or is_ours(await client.get(*OBJECTS[name][0])):
+            staying = [(kind, key_of(resource)) for kind, resource in planned]
+            for place in reversed(OBJECTS[name]):
+                if place not in staying and is_ours(await client.get(*place)):
+                    await client.delete(*place)
     except ApiError as error:
         if error.code != 422:
             raise
-        message = f"The tenant refuses spec.addons.{name}: {error}. Correct that."
+        message = f"The tenant refuses the objects for {name}: {error}. Correct the spec."
         raise Stalled("AddonRefused", message, retry_after=5) from error
 
 
-async def _unseat_dead_leader(client: Client, component: str, workload: WorkloadStatus) -> None:
-    """Free a lease taken before any live candidate started, which would idle them for 15 s."""
+def _has_died(holder: str, acquired: str, component: str, workload: WorkloadStatus) -> bool:
+    if hosts := [replica.host_name for replica in workload.replicas if replica.host_name]:
+        # Not by the time: these have clocks of their own. A host name has at most 63 characters.
+        return not any(holder.startswith(host[:60]) for host in hosts)
     starts = []
     for replica in workload.replicas:
         started = {c.name: c.started_at for c in replica.components}
         # One that is not running yet may be by now, but not from before its API server.
         starts.append(started[component] or started[control_plane.API_SERVER] or 0)
+    return datetime.fromisoformat(acquired).timestamp() < min(starts)
+
+
+async def _unseat_dead_leader(client: Client, component: str, workload: WorkloadStatus) -> None:
+    """Free the lease of a leader that has gone, which would idle the others for 15 s."""
     key = f"kube-system/{component}"
     lease = await client.get(objects.LEASE, key)
-    acquired = dig(lease, "spec.holderIdentity") and dig(lease, "spec.acquireTime")
-    if acquired and datetime.fromisoformat(acquired).timestamp() < min(starts):
+    holder, acquired = (dig(lease, f"spec.{field}") for field in ("holderIdentity", "acquireTime"))
+    if holder and acquired and _has_died(holder, acquired, component, workload):
         unchanged = {"resourceVersion": lease["metadata"]["resourceVersion"]}
         try:
             await client.patch(

@@ -1,8 +1,7 @@
 """The Secrets and the ConfigMap that a tenant has in the hub."""
 
 import asyncio
-from collections.abc import Mapping
-from datetime import datetime
+from collections.abc import Mapping, Sequence
 
 from hangar._api import names
 from hangar._controllers.context import Context
@@ -19,14 +18,16 @@ from hangar._kube.objects import (
     secret_data,
 )
 from hangar._plan import credentials
-from hangar._plan.credentials import Data
-from hangar._plan.tenant import Tenant
+from hangar._plan.control_plane import EGRESS_CONFIG_MAP
+from hangar._plan.credentials import Data, Leaves
+from hangar._plan.tenant import Tenant, owned_metadata
 from hangar._support import clock
 from hangar._support.errors import Stalled
 from hangar._support.tasks import together
 from hangar._workload import Exposure
 
 KUBEADM_CONFIG = "kubeadmconfig"
+_KAMAJIS_FINALIZER = f"{names.TENANT_FINALIZER}/datastore-secret"
 
 
 def _wants_rotation(secret: Object) -> bool:
@@ -37,6 +38,8 @@ class Owned:
     def __init__(self, context: Context, resource: Object) -> None:
         self.secrets: dict[str, Data] = {}
         """What each Secret holds, once it has been ensured."""
+        self._leaves: dict[str, Object] = {}
+        """The Secrets from which they were planned."""
         self._context = context
         self._resource = resource
         self._key = key_of(resource)
@@ -50,51 +53,69 @@ class Owned:
     async def ensure_roots(self, tenant: Tenant) -> None:
         await together(self._ensure_root(tenant, part) for part in credentials.ROOTS)
 
-    async def ensure_leaves(
+    async def read_roots(self) -> None:
+        """For a tenant that must have them already."""
+        for part in credentials.ROOTS:
+            secret = await self._context.hub.get(SECRET, f"{self._key}-{part}")
+            self.secrets[part] = self._complete(part, secret_data(secret))
+
+    async def plan_leaves(
         self, tenant: Tenant, exposure: Exposure, driver: Driver, account: Account
-    ) -> datetime:
-        """Returns when the first of them is due for renewal."""
-        cached = {
+    ) -> Leaves:
+        cached = self._leaves = {
             part: self._cached(part)
             for part in (*credentials.LEAVES, credentials.DATASTORE_CONFIG)
         }
-        rotating = [part for part in credentials.LEAVES if _wants_rotation(cached[part])]
-        current = {part: secret_data(cached[part]) for part in cached if part not in rotating}
+        current = {part: secret_data(s) for part, s in cached.items() if not _wants_rotation(s)}
+        paused = [part for part, secret in cached.items() if names.is_paused(secret)]
+        leaves = Leaves(tenant, current, self._context.policy.renew_within, paused)
         # In a thread, as RSA keys take long enough to hold up other tenants.
-        leaves = await asyncio.to_thread(
-            credentials.plan_leaves,
-            *(tenant, exposure, self.secrets, current, driver.authority, account.user),
+        await asyncio.to_thread(
+            credentials.plan_leaves, leaves, exposure, self.secrets, driver.authority, account.user
         )
         leaves.wanted[credentials.DATASTORE_CONFIG] = {
             "DB_CONNECTION_STRING": ",".join(driver.settings.endpoints).encode(),
             "DB_SCHEMA": account.schema.encode(),
             "DB_USER": account.user.encode(),
-            "DB_PASSWORD": b"",
+            "DB_PASSWORD": current.get(credentials.DATASTORE_CONFIG, {}).get("DB_PASSWORD", b""),
         }
+        return leaves
+
+    async def write_leaves(self, leaves: Leaves) -> None:
+        cached = self._leaves
+        rotating = [
+            p for p in credentials.LEAVES if p in leaves.wanted and _wants_rotation(cached[p])
+        ]
         await together(
             self._write_secret(part, cached[part], data) for part, data in leaves.wanted.items()
         )
         for part, why in (leaves.reissued | dict.fromkeys(rotating, "it was asked for")).items():
             message = f"Issued the certificate in Secret {self._key}-{part} again: {why}."
             await self._context.event(self._resource, "CertificateIssued", message, warning=False)
-        return min(leaves.renewal_times)
 
-    async def ensure_kubeadm_config(self, data: Mapping[str, str]) -> str:
+    async def ensure_config_map(self, part: str, data: Mapping[str, str]) -> str:
         informer = self._context.config_maps
-        wanted = self._new(informer, KUBEADM_CONFIG, data=data)
+        wanted = self._new(informer, part, data=data)
         await self._write(informer, informer.get(key_of(wanted)), wanted)
         return str(wanted["metadata"]["name"])
 
     async def delete_all(self) -> None:
         """The garbage collector would, but later: a tenant of the same name could come first."""
-        hub = self._context.hub
-        owned = [(self._context.config_maps, KUBEADM_CONFIG)] + [
-            (self._context.secrets, part)
-            for part in (*credentials.ROOTS, *credentials.LEAVES, credentials.DATASTORE_CONFIG)
-        ]
+        secrets = self._context.secrets
+        if config := self._cached(credentials.DATASTORE_CONFIG):
+            await self._context.set_finalizer(secrets, config, _KAMAJIS_FINALIZER, present=False)
+        parts = (*credentials.ROOTS, *credentials.LEAVES, credentials.DATASTORE_CONFIG)
+        await self._delete(secrets, parts)
+        await self._delete(self._context.config_maps, [KUBEADM_CONFIG, EGRESS_CONFIG_MAP])
+
+    async def delete_konnectivitys(self) -> None:
+        await self._delete(self._context.secrets, credentials.KONNECTIVITY_LEAVES)
+        await self._delete(self._context.config_maps, [EGRESS_CONFIG_MAP])
+
+    async def _delete(self, informer: Informer, parts: Sequence[str]) -> None:
         await together(
-            hub.delete(informer.kind, key_of(found), found["metadata"]["uid"])
-            for informer, part in owned
+            self._context.hub.delete(informer.kind, key_of(found), found["metadata"]["uid"])
+            for part in parts
             if self._uid in self._owner_uids(found := informer.get(f"{self._key}-{part}"))
         )
 
@@ -114,22 +135,12 @@ class Owned:
         return [owner["uid"] for owner in references if (owner["kind"], owner["name"]) == ours]
 
     def _new(self, informer: Informer, part: str, **fields: object) -> Object:
-        name = self._resource["metadata"]["name"]
-        labels = {
-            names.PROJECT_LABEL: "kamaji",
-            names.NAME_LABEL: name,
-            names.COMPONENT_LABEL: part,
-        }
+        metadata = owned_metadata(self._resource, part)
         if part in credentials.LEAVES:
-            labels[names.LIFECYCLE_LABEL] = "kubeconfig" if "kubeconfig" in part else "x509"
-        owner = {
-            "apiVersion": names.TENANT.api_version,
-            "kind": names.TENANT.name,
-            "name": name,
-            "uid": self._uid,
-            "controller": True,
-        }
-        metadata = {"labels": labels, "ownerReferences": [owner]}
+            form = "kubeconfig" if "kubeconfig" in part else "x509"
+            metadata["labels"][names.LIFECYCLE_LABEL] = form
+        if part == credentials.KONNECTIVITY_CERTIFICATE:
+            fields["type"] = "kubernetes.io/tls"
         return informer.kind.new(f"{self._key}-{part}", metadata, **fields)
 
     async def _write(self, informer: Informer, seen: Object, wanted: Object) -> None:
@@ -149,7 +160,7 @@ class Owned:
         self.secrets[part] = data
 
     async def _ensure_root(self, tenant: Tenant, part: str) -> None:
-        hub, root, key = self._context.hub, credentials.ROOTS[part], f"{self._key}-{part}"
+        hub, key = self._context.hub, f"{self._key}-{part}"
         # One that the user supplies has no label yet, so it is not in the cache.
         secret = self._cached(part) or await hub.get(SECRET, key)
         if self._is_a_namesakes(secret):
@@ -157,15 +168,7 @@ class Owned:
             secret = {}
         secret = secret or await self._create_root(tenant, part)
         held = secret_data(secret)
-        try:
-            self.secrets[part] = data = root.complete(held)
-        except ValueError as error:
-            raise Stalled(
-                "InvalidSecret",
-                f"Secret {key} is unusable: {error}. It needs {root.needs}. Hangar never "
-                "overwrites it: correct it, or delete it to have a new one made.",
-                retry_after=2,
-            ) from error
+        self.secrets[part] = data = self._complete(part, held)
         wanted = self._new(self._context.secrets, part, data=encode_data(data))
         if not self._owner_uids(secret):
             # It stays the user's: deleting the tenant spares it, and no key of it changes.
@@ -176,6 +179,19 @@ class Owned:
         if not includes(secret, wanted):
             wanted["metadata"]["resourceVersion"] = secret["metadata"]["resourceVersion"]
             self._context.secrets.remember(await hub.patch(SECRET, key, wanted))
+
+    def _complete(self, part: str, held: Data) -> Data:
+        root = credentials.ROOTS[part]
+        try:
+            return root.complete(held)
+        except ValueError as error:
+            remedy = "correct it, or delete it to have a new one made" if held else "restore it"
+            raise Stalled(
+                "InvalidSecret",
+                f"Secret {self._key}-{part} is unusable: {error}. It needs {root.needs}. Hangar "
+                f"never overwrites it: {remedy}.",
+                retry_after=2,
+            ) from error
 
     async def _create_root(self, tenant: Tenant, part: str) -> Object:
         root, secrets = credentials.ROOTS[part], self._context.secrets

@@ -1,5 +1,10 @@
 """A tenant's account in its datastore."""
 
+import asyncio
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from hangar._api import names
@@ -15,7 +20,7 @@ from hangar._kube.objects import (
     secret_data,
 )
 from hangar._plan import credentials
-from hangar._plan.tenant import Tenant, datastore_of
+from hangar._plan.tenant import Tenant, invalid
 from hangar._support.errors import NotReady, Stalled, Waiting
 
 
@@ -23,6 +28,7 @@ class Placement(NamedTuple):
     driver_name: str
     driver: Driver
     account: Account
+    overrides: dict[str, Sequence[str]]
 
 
 def _owner(resource: Object) -> Owner:
@@ -31,20 +37,43 @@ def _owner(resource: Object) -> Owner:
 
 def _recorded_account(resource: Object) -> Account | None:
     setup = dig(resource, "status.storage.setup")
-    return Account(setup["schema"], setup["user"]) if setup else None
+    complete = setup and setup.get("schema") and setup.get("user")
+    return Account(setup["schema"], setup["user"]) if complete else None
+
+
+def _overrides(tenant: Tenant) -> dict[str, str]:
+    overrides = {}
+    for number, override in enumerate(tenant.spec.data_store_overrides or []):
+        if not (
+            override.data_store and re.fullmatch("[-.a-z0-9]*/[a-z0-9]+", override.resource or "")
+        ):
+            raise invalid(
+                f"spec.dataStoreOverrides[{number}] needs a dataStore, and a resource as "
+                "group/plural, such as /events or apps/deployments. Correct it."
+            )
+        overrides[str(override.resource)] = override.data_store
+    return overrides
 
 
 class TenantStorage:
+    """Status names the account, but users may be able to write there. So no certificate is
+    signed on its word alone."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._verified: dict[str, Driver] = {}
+        self._verified: defaultdict[str, dict[str, object]] = defaultdict(dict)
+        """By tenant and DataStore, what that has confirmed."""
+        self._choosing = asyncio.Lock()
 
     def forget(self, key: str) -> None:
         self._verified.pop(key, None)
 
     def trouble(self, resource: Object) -> NotReady | None:
-        """What keeps the tenant's datastore from being Ready."""
-        name = datastore_of(resource)
+        """What keeps one of the tenant's datastores from being Ready."""
+        troubles = map(self._trouble_with, sorted(self._context.datastores_of(resource)))
+        return next(filter(None, troubles), None)
+
+    def _trouble_with(self, name: str) -> NotReady | None:
         datastore = self._context.datastores.get(name)
         if not datastore:
             known = ", ".join(sorted(self._context.datastores.objects)) or "none"
@@ -57,44 +86,96 @@ class TenantStorage:
             return Waiting("DataStorePending", f"Waiting for DataStore {name} to be checked.")
         return None if ready["status"] == "True" else Stalled(ready["reason"], ready["message"])
 
-    async def ensure(self, resource: Object, tenant: Tenant) -> Placement:
+    async def ensure(self, tenant: Tenant, *, dry_run: bool = False) -> Placement:
         """A tenant that has an account is still managed while its datastore is down."""
-        name, spec = datastore_of(resource), tenant.spec
+        name, overrides = self._context.datastore_of(tenant.resource), _overrides(tenant)
         datastore = self._context.datastores.get(name)
-        account, trouble = _recorded_account(resource), self.trouble(resource)
-        if trouble and not (account and datastore):
+        account, trouble = _recorded_account(tenant.resource), self._trouble_with(name)
+        if trouble and (dry_run or not (account and datastore)):
             raise trouble
         if not account and is_deleting(datastore):
             raise Stalled(
                 "DataStoreDeleting", f"DataStore {name} is being deleted. Choose another."
             )
         driver = await self._context.connections.driver(datastore)
-        if not account:
-            account = await driver.claim(
-                _owner(resource), spec.data_store_schema, spec.data_store_username
-            )
-            self._verified[tenant.key] = driver
-        elif not trouble and self._verified.get(tenant.key) is not driver:
-            await self._verify(resource, driver, account)
-        if self._verified.get(tenant.key) is not driver and self._has_moved(tenant, driver):
+        verified, owner = self._verified[tenant.key], _owner(tenant.resource)
+        if dry_run:
+            await self._adopt(tenant, driver, account, dry_run=True)
+        elif not account:
+            account = await self._claim(tenant, driver)
+            verified[name] = (driver, owner, account)
+        elif not trouble and verified.get(name) != (driver, owner, account):
+            found = await self._verify(tenant, driver, account)
+            verified[name] = found and (driver, owner, account)
+        assert account
+        confirmed = dry_run or verified.get(name) == (driver, owner, account)
+        if not confirmed and (
+            self._has_moved(tenant, driver) or not self._holds_key(tenant, driver, account)
+        ):
             raise trouble or Waiting(
                 "DataStorePending",
-                f"Waiting to find the tenant's data at the new endpoints of DataStore {name}.",
+                f"Waiting to find the tenant's data at the endpoints of DataStore {name}.",
                 retry_after=1,
             )
-        return Placement(datastore["spec"]["driver"], driver, account)
+        elsewhere = {
+            resource: await self._share(
+                tenant, driver, account, other, bool(confirmed) and not dry_run
+            )
+            for resource, other in overrides.items()
+        }
+        return Placement(datastore["spec"]["driver"], driver, account, elsewhere)
 
     def _has_moved(self, tenant: Tenant, driver: Driver) -> bool:
         config = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CONFIG}")
         in_use = secret_data(config).get("DB_CONNECTION_STRING", b"").decode(errors="replace")
         return in_use != ",".join(driver.settings.endpoints)
 
-    async def _verify(self, resource: Object, driver: Driver, account: Account) -> None:
+    def _holds_key(self, tenant: Tenant, driver: Driver, account: Account) -> bool:
+        """Then a new certificate gives it nothing that it lacks."""
+        secret = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CERTIFICATE}")
+        pair = credentials.pair_in(secret_data(secret), "server")
+        return driver.authority.vouches_for(pair, account.user)
+
+    async def _siblings(self, driver: Driver) -> list[Driver]:
+        """The other datastores that accept this one's certificates, as far as can be told."""
+        siblings = []
+        for name, datastore in list(self._context.datastores.objects.items()):
+            with suppress(NotReady):
+                other = await self._context.connections.driver(datastore)
+                if name != driver.settings.name and other.authority == driver.authority:
+                    siblings.append(other)
+        return siblings
+
+    async def _claim(self, tenant: Tenant, driver: Driver) -> Account:
+        owner, spec = _owner(tenant.resource), tenant.spec
+        if not spec.data_store_username:
+            return await driver.claim(owner, spec.data_store_schema, None)
+        async with self._choosing:
+            for sibling in await self._siblings(driver):
+                if sibling.settings.endpoints != driver.settings.endpoints:
+                    await sibling.check_user(owner, spec.data_store_username)
+            return await driver.claim(owner, spec.data_store_schema, spec.data_store_username)
+
+    async def _adopt(
+        self, tenant: Tenant, driver: Driver, account: Account | None, *, dry_run: bool = False
+    ) -> None:
+        if not (account and self._holds_key(tenant, driver, account)):
+            raise Stalled(
+                "NotAdoptable",
+                f"Secret {tenant.key}-{credentials.DATASTORE_CERTIFICATE} has no valid "
+                "certificate for the user in status.storage.setup. Let Kamaji finish the tenant.",
+                retry_after=5,
+            )
+        await driver.adopt(_owner(tenant.resource), account, dry_run=dry_run)
+
+    async def _verify(self, tenant: Tenant, driver: Driver, account: Account) -> bool:
         try:
-            found = await driver.verify(_owner(resource))
+            found = await driver.verify(_owner(tenant.resource))
         except NotReady:
-            return  # The DataStore's next check reports it, and wakes us when it is back.
-        if found != account:
+            return False  # The DataStore's next check reports it, and wakes us when it is back.
+        if found is None and names.is_adopted(tenant.resource):
+            await self._adopt(tenant, driver, account)
+        elif found != account:
             # Making the account again would quietly start an empty cluster.
             raise Stalled(
                 "DataMissing",
@@ -102,12 +183,35 @@ class TenantStorage:
                 f"{account.schema}. Point it at the etcd that has the data, or restore that etcd.",
                 retry_after=5,
             )
-        self._verified[key_of(resource)] = driver
+        return True
+
+    async def _share(
+        self, tenant: Tenant, home: Driver, account: Account, name: str, may_write: bool
+    ) -> Sequence[str]:
+        """The endpoints of a datastore for overrides, once the account is there too."""
+        datastore, trouble = self._context.datastores.get(name), self._trouble_with(name)
+        if trouble and not datastore:
+            raise trouble
+        driver, owner = await self._context.connections.driver(datastore), _owner(tenant.resource)
+        if driver.authority != home.authority:
+            raise invalid(
+                f"DataStore {name} in spec.dataStoreOverrides has another CA than "
+                f"{home.settings.name}, and an API server has one certificate for all. Choose "
+                "one with the same CA."
+            )
+        verified = self._verified[tenant.key]
+        if may_write and not trouble and verified.get(name) != (driver, owner, account):
+            if names.is_adopted(tenant.resource):
+                with suppress(Stalled):  # Kamaji may never have used this one.
+                    await driver.adopt(owner, account)
+            await driver.share(owner, account)
+            verified[name] = (driver, owner, account)
+        return driver.settings.endpoints
 
     def unmet_wish(self, resource: Object, account: Account) -> Stalled | None:
         """A change to the spec that would take moving the data."""
         actual = {
-            "dataStore": datastore_of(resource),
+            "dataStore": self._context.datastore_of(resource),
             "dataStoreSchema": account.schema,
             "dataStoreUsername": account.user,
         }
@@ -122,18 +226,26 @@ class TenantStorage:
         return None
 
     async def release(self, resource: Object) -> None:
-        keep = names.keeps_data(resource)
-        account, name = _recorded_account(resource), datastore_of(resource)
-        datastore = self._context.datastores.get(name)
-        if is_true(datastore, names.READY):
-            driver = await self._context.connections.driver(datastore)
-            await driver.release(_owner(resource), keep_data=keep)
-            if keep and account:
-                message = f"Kept the data in DataStore {name}, schema {account.schema}."
-                await self._context.event(resource, "DataKept", message, warning=False)
-        elif account and (trouble := self.trouble(resource)):
+        keep, owner = names.keeps_data(resource), _owner(resource)
+        account, name = _recorded_account(resource), self._context.datastore_of(resource)
+        datastore, in_use = (
+            self._context.datastores.get(name),
+            self._context.datastores_of(resource),
+        )
+        # One for overrides that does not exist holds nothing.
+        awaited = sorted({name} | in_use & self._context.datastores.objects.keys())
+        if account and (trouble := next(filter(None, map(self._trouble_with, awaited)), None)):
             raise type(trouble)(
                 trouble.reason,
                 f"It cannot be deleted yet. {trouble} If the datastore is gone for good, "
                 f"remove the tenant's finalizer {names.TENANT_FINALIZER}.",
             )
+        if is_true(datastore, names.READY):
+            driver = await self._context.connections.driver(datastore)
+            # Any of these may have had an override once.
+            for holder in (*await self._siblings(driver), driver):
+                if not self._trouble_with(holder.settings.name):
+                    await holder.release(owner, keep_data=keep)
+            if keep and account:
+                message = f"Kept the data in DataStore {name}, schema {account.schema}."
+                await self._context.event(resource, "DataKept", message, warning=False)

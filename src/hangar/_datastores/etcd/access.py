@@ -1,7 +1,8 @@
 """etcd's users and roles.
 
 Each change to them fails the writes that other tenants have in flight, so these functions look
-first, and change only what is wrong. An account's role has its user's name.
+first, and change only what is wrong. An account's role has its user's name or, if Kamaji
+made it, its schema's.
 """
 
 from typing import Any
@@ -56,11 +57,27 @@ async def _ensure_user(etcd: EtcdClient, name: str) -> None:
         await etcd.call("auth.UserGrantRole", rpc.AuthUserGrantRoleRequest(user=name, role=name))
 
 
-async def grant(etcd: EtcdClient, account: Account) -> None:
-    prefix, name = prefix_of(account.schema), account.user
-    wanted = rpc.Permission(
+def _permission(account: Account) -> Any:
+    prefix = prefix_of(account.schema)
+    return rpc.Permission(
         permType=rpc.Permission.READWRITE, key=prefix, range_end=prefix_end(prefix)
     )
+
+
+async def users(etcd: EtcdClient) -> list[str]:
+    return list((await etcd.call("auth.UserList", rpc.AuthUserListRequest())).users)
+
+
+async def is_as_kamaji_makes_it(etcd: EtcdClient, account: Account) -> bool:
+    user, role = await _user(etcd, account.user), await _role(etcd, account.schema)
+    has_role = user is not None and role is not None and account.schema in user.roles
+    return has_role and list(role.perm) == [_permission(account)]
+
+
+async def grant(etcd: EtcdClient, account: Account) -> None:
+    name, wanted = account.user, _permission(account)
+    if name != account.schema and await is_as_kamaji_makes_it(etcd, account):
+        return
     held = await _ensure_role(etcd, name)
     for extra in (permission for permission in held if permission != wanted):
         request = rpc.AuthRoleRevokePermissionRequest(
@@ -73,7 +90,10 @@ async def grant(etcd: EtcdClient, account: Account) -> None:
     await _ensure_user(etcd, name)
 
 
-async def revoke(etcd: EtcdClient, user: str) -> None:
+async def revoke(etcd: EtcdClient, account: Account) -> None:
+    user = account.user
+    if user != account.schema and await is_as_kamaji_makes_it(etcd, account):
+        await etcd.call("auth.RoleDelete", rpc.AuthRoleDeleteRequest(role=account.schema))
     await _unless("not found", etcd, "UserDelete", rpc.AuthUserDeleteRequest(name=user))
     await _unless("not found", etcd, "RoleDelete", rpc.AuthRoleDeleteRequest(role=user))
 

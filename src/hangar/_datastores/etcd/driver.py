@@ -67,6 +67,19 @@ class EtcdDriver:
             await access.grant(self._etcd, account)
         return account
 
+    async def check_user(self, owner: Owner, user: str) -> None:
+        with self._explained():
+            await self._ledger.check_user(owner, user)
+
+    async def share(self, owner: Owner, account: Account) -> None:
+        with self._explained():
+            await self._ledger.share(owner, account)
+            await access.grant(self._etcd, account)
+
+    async def adopt(self, owner: Owner, account: Account, *, dry_run: bool = False) -> None:
+        with self._explained():
+            await self._ledger.adopt(owner, account, dry_run=dry_run)
+
     async def verify(self, owner: Owner) -> Account | None:
         with self._explained():
             if account := await self._ledger.account_of(owner):

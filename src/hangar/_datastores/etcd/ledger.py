@@ -48,6 +48,19 @@ def _refused(field: str, name: str, why: str) -> Stalled:
     )
 
 
+def _unadoptable(account: Account, why: str) -> Stalled:
+    return Stalled(
+        "NotAdoptable",
+        f"In etcd, the user {account.user} with the schema {account.schema} {why}. Check that "
+        "the DataStore is the one that Kamaji used, and that Kamaji has the tenant Ready.",
+        retry_after=10,
+    )
+
+
+def _is_reserved(name: str) -> bool:
+    return name.lower() in RESERVED_NAMES or bool(_RANDOM_NAME.fullmatch(name))
+
+
 class Ledger:
     def __init__(self, etcd: EtcdClient) -> None:
         self._etcd = etcd
@@ -67,6 +80,37 @@ class Ledger:
                     await self._claim_spare(owner)
         return account
 
+    async def check_user(self, owner: Owner, user: str) -> None:
+        entry = await self._etcd.get(_key("users", user))
+        taken = (
+            json.loads(entry)["tenant"] != owner.key
+            if entry
+            else await access.is_taken(self._etcd, user)
+        )
+        if taken:
+            raise _refused("dataStoreUsername", user, "is taken in a DataStore with the same CA")
+
+    async def share(self, owner: Owner, account: Account) -> None:
+        async with self._turn:
+            while not await self.account_of(owner):
+                await self._claim_chosen(owner, account, chose=account, shared=True)
+
+    async def adopt(self, owner: Owner, account: Account, *, dry_run: bool) -> None:
+        keys = [_key("schemas", account.schema), _key("users", account.user)]
+        async with self._turn:
+            while await self.account_of(owner) != account:
+                if any([await self._etcd.get(key) for key in keys]) or await self.account_of(
+                    owner
+                ):
+                    raise _unadoptable(account, "belongs to another tenant")
+                if any(_is_reserved(name) for name in account):
+                    raise _unadoptable(account, "has a reserved name")
+                if not await access.is_as_kamaji_makes_it(self._etcd, account):
+                    raise _unadoptable(account, "has no role for exactly that schema")
+                if dry_run:
+                    return
+                await self._record(owner, account, dict.fromkeys(keys), {})
+
     async def release(self, owner: Owner, *, keep_data: bool) -> None:
         account = await self.account_of(owner)
         if account is None:
@@ -80,7 +124,7 @@ class Ledger:
         ):
             changes[_key("retired", account.user)] = _value(since=time.time())
         else:
-            await access.revoke(self._etcd, account.user)
+            await access.revoke(self._etcd, account)
         if not keep_data:
             await self._etcd.delete_under(access.prefix_of(account.schema))
         vacated = _value(tenant=owner.key)
@@ -94,9 +138,15 @@ class Ledger:
         async with self._turn:
             retired = await self._etcd.under(_key("retired"))
             oldest = min((json.loads(v)["since"] for v in retired.values()), default=time.time())
-            disturbs_nobody = not await self._etcd.under(_key("tenants"), limit=1)
-            if disturbs_nobody or time.time() - oldest > REVOKE_WITHIN_SECONDS:
+            if await self._has_no_tenants() or time.time() - oldest > REVOKE_WITHIN_SECONDS:
                 await self._run_batch()
+
+    async def _has_no_tenants(self) -> bool:
+        """Not ours, and not Kamaji's."""
+        if await self._etcd.under(_key("tenants"), limit=1):
+            return False
+        users = await access.users(self._etcd)
+        return all(name == access.ROOT or _RANDOM_NAME.fullmatch(name) for name in users)
 
     async def _claim_spare(self, owner: Owner) -> None:
         spares = await self._etcd.under(_key("spares"), limit=1)
@@ -106,7 +156,11 @@ class Ledger:
             await self._record(owner, Account(_name(key), _name(key)), {key: value}, {key: None})
 
     async def _claim_chosen(
-        self, owner: Owner, account: Account, chose: tuple[str | None, str | None]
+        self,
+        owner: Owner,
+        account: Account,
+        chose: tuple[str | None, str | None],
+        shared: bool = False,
     ) -> None:
         expected: dict[bytes, bytes | None] = {}
         fields = {"schemas": "dataStoreSchema", "users": "dataStoreUsername"}
@@ -117,7 +171,7 @@ class Ledger:
             if entry is not None:
                 if json.loads(entry) != {"tenant": owner.key}:
                     raise _refused(field, name, "belongs to another tenant")
-            elif name.lower() in RESERVED_NAMES or _RANDOM_NAME.fullmatch(name):
+            elif _is_reserved(name) and not shared:
                 raise _refused(field, name, "is reserved")
             elif section == "schemas" and await self._etcd.count(access.prefix_of(name)):
                 raise _refused(field, name, "holds data that is not this tenant's")
@@ -155,7 +209,7 @@ class Ledger:
             making += fresh
         # All at once, so that etcd syncs its disk less often and the disturbance is brief.
         await together(
-            [access.revoke(etcd, name) for name in retired]
+            [access.revoke(etcd, Account(name, name)) for name in retired]
             + [access.grant(etcd, Account(name, name)) for name in making]
         )
         await together([*map(self._forget_retired, retired), *map(self._stock, making)])

@@ -1,0 +1,77 @@
+"""Times Hangar on a cluster, against the floor. As root, with tests/ on the PYTHONPATH."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+
+from floor import Floor
+from timing import report, settle
+
+from hangar._api.names import TENANT
+from hangar._kube.objects import is_true
+
+from harness import eventually, sandbox, tenant_manifest
+from harness.home import temporary_home
+from harness.hosting import Host
+
+TARGETS = {"apply to Ready, one replica": 3, "apply to Ready, two replicas": 0}
+TAKEOVER_TARGET_SECONDS = 20
+
+
+def time_creation(host: Host, replicas: int) -> float:
+    began, hub = time.monotonic(), host.hangar.hub
+    hub.apply(TENANT, tenant_manifest("timed", replicas))
+    eventually(lambda: any(is_true(t, "Ready") for t in hub.follow(TENANT, "default/timed", 10)))
+    took = time.monotonic() - began
+    host.hangar.drop("timed")
+    return took
+
+
+def time_takeover(host: Host) -> float:
+    """From the kill until a new tenant has been provisioned."""
+    leader = host.leading_process()
+    began = time.monotonic()
+    leader.kill()
+    host.hangar.put(tenant_manifest("noticed"))
+    took = time.monotonic() - began
+    host.hangar.drop("noticed")
+    host.cluster.kubectl("rollout", "restart", "deployment", "-n", "hangar-system")  # No back-off.
+    host.cluster.kubectl("rollout", "status", "deployment", "-n", "hangar-system")
+    host.await_managers()
+    return took
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=7)
+    rounds = parser.parse_known_args()[0].rounds
+    samples, takeovers = defaultdict(list), []
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        sandbox.prepare(directory)
+        host = Host(stack.enter_context(temporary_home(directory)))
+        host.install()
+        host.hangar.apply(host.etcd.manifest("default"))
+        floor = Floor(stack)
+        floor.measure()  # Warms the page cache.
+        for _ in range(rounds):
+            settle()
+            samples["F"].append(floor.measure())
+            for replicas, name in enumerate(TARGETS, 1):
+                settle()
+                samples[name].append(time_creation(host, replicas))
+            takeovers.append(time_takeover(host))
+    report(samples, TARGETS)
+    verdict = "met" if max(takeovers) <= TAKEOVER_TARGET_SECONDS else "missed"
+    print(
+        f"| a standby takes over | {statistics.median(takeovers):.2f} ({min(takeovers):.2f} to "
+        f"{max(takeovers):.2f}) | | {TAKEOVER_TARGET_SECONDS} s | {verdict} |"
+    )
+
+
+if __name__ == "__main__":
+    main()

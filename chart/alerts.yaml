@@ -1,0 +1,39 @@
+groups:
+  - name: hangar
+    rules:
+      - alert: HangarHasNoLeader
+        expr: absent(hangar_leader == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: No manager is working. Tenants serve, but nothing is changed or renewed.
+      - alert: HangarDataStoreDown
+        expr: hangar_datastore_ready == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: DataStore {{ $labels.datastore }} is not Ready. Its status says why.
+      - alert: HangarTenantsDown
+        expr: hangar_tenants{phase="NotReady"} > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} tenants have no ready replica. See `hangar list`."
+      - alert: HangarTenantStalled
+        expr: hangar_tenant_stalled == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Tenant {{ $labels.tenant }} is stalled with {{ $labels.reason }}. See `hangar describe`.
+      - alert: HangarRolloutHalted
+        expr: hangar_rollout_halted == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A tenant's roll has failed, and holds up the others'. Mend or pause that tenant.
+      - alert: HangarPassesFailing
+        expr: sum by (controller) (rate(hangar_reconcile_total{result="error"}[10m])) > 0.1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.controller }} controller keeps failing. See the manager's log.

@@ -1,0 +1,76 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "hangar.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels:
+      {{- include "hangar.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "hangar.selector" . | nindent 8 }}
+      annotations: {{ toJson .Values.podAnnotations }}
+    spec:
+      serviceAccountName: hangar-manager
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      affinity: {{ toJson .Values.affinity }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "hangar.selector" . | nindent 14 }}
+      containers:
+        - name: manager
+          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - manager
+            - {{ printf "--pod-namespace=%s" .Release.Namespace | quote }}
+            - {{ printf "--datastore=%v" .Values.defaultDatastore | quote }}
+            - --max-concurrent-rollouts={{ .Values.maxConcurrentRollouts }}
+            - --beside-kamaji={{ .Values.besideKamaji }}
+            - --install-crds={{ .Values.installCRDs }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 8080}
+            - {name: health, containerPort: 8081}
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 1
+            failureThreshold: 120
+          readinessProbe:
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: health}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.resources }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "hangar.metadata" . | nindent 2 }}
+spec:
+  clusterIP: None
+  selector:
+    {{- include "hangar.selector" . | nindent 4 }}
+  ports:
+    - {name: metrics, port: 8080}

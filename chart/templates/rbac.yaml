@@ -1,0 +1,76 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "hangar.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hangar-manager
+rules:
+  - apiGroups: [kamaji.clastix.io]
+    resources: [tenantcontrolplanes, datastores, kubeconfiggenerators]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [kamaji.clastix.io]
+    resources: [tenantcontrolplanes/status, datastores/status, kubeconfiggenerators/status]
+    verbs: [patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - tenantcontrolplanes.kamaji.clastix.io
+      - datastores.kamaji.clastix.io
+      - kubeconfiggenerators.kamaji.clastix.io
+    verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
+  - apiGroups: [""]
+    resources: [secrets, configmaps]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [namespaces, pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, update, delete, patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [tlsroutes]
+    verbs: [get, list, watch, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hangar-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: hangar-manager}
+subjects:
+  - {kind: ServiceAccount, name: hangar-manager, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "hangar.metadata" . | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [hangar-manager]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "hangar.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: hangar-manager}
+subjects:
+  - {kind: ServiceAccount, name: hangar-manager, namespace: {{ .Release.Namespace | quote }}}

@@ -1,0 +1,184 @@
+"""hangar manager. Its flags have the names of Kamaji's."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import click
+
+from hangar._api import names
+from hangar._cli import options, output
+from hangar._cli.options import Command
+from hangar._cli.session import Session
+from hangar._embedded import manifest
+from hangar._kube import kubeconfig
+from hangar._support.address import Address
+from hangar._support.errors import BadInput, HangarError
+from hangar._support.files import locked
+
+_NEEDLESS = (
+    *("disable-telemetry", "kine-image", "migrate-image", "pprof-bind-address"),
+    *("serviceaccount-name", "tmp-directory", "webhook-ca-path", "webhook-service-name"),
+    *("zap-devel", "zap-encoder", "zap-log-level", "zap-stacktrace-level", "zap-time-encoding"),
+)
+
+
+def _listening(text: str) -> list[Address]:
+    if text in ("", "0"):
+        return []
+    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([-.\w]*)):([0-9]{1,5})", text)
+    if not match or int(match[3]) >= 2**16:
+        raise click.BadParameter(f"{text!r} is not like :8080 or 127.0.0.1:8080, or 0 for none.")
+    return [Address(match[1] or match[2], int(match[3]))]
+
+
+def _within(least: str, most: str) -> Any:
+    def parse(text: str) -> float:
+        if not options.seconds(least) <= (value := options.seconds(text)) <= options.seconds(most):
+            raise click.BadParameter(f"Choose from {least} to {most}.")
+        return value
+
+    return parse
+
+
+def _switch(name: str, default: bool, help: str) -> Callable[[Command], Command]:
+    """As in Go: --name, or --name=false."""
+    return click.option(
+        name,
+        type=bool,
+        is_flag=False,
+        flag_value="true",
+        default=default,
+        show_default=True,
+        help=help,
+    )
+
+
+def _needless(command: Command) -> Command:
+    def warn(_: click.Context, parameter: click.Parameter, value: str | None) -> None:
+        if value is not None:
+            output.say(f"Warning: {parameter.opts[0]} has no effect in Hangar.")
+
+    for name in _NEEDLESS:
+        command = click.option(
+            f"--{name}",
+            is_flag=False,
+            flag_value="",
+            hidden=True,
+            expose_value=False,
+            callback=warn,
+        )(command)
+    return command
+
+
+@click.command()
+@options.hub
+@click.option(
+    "--datastore", metavar="DS", help="For tenants that name none. The default is `default`."
+)
+@click.option(
+    "--max-concurrent-rollouts",
+    type=click.IntRange(1),
+    default=3,
+    show_default=True,
+    help="Tenants that roll at once for a cause outside their own spec.",
+)
+@click.option(
+    "--max-concurrent-tcp-reconciles", type=click.IntRange(1), help="Unlimited by default."
+)
+@click.option("--controller-reconcile-timeout", type=_within("1s", "24h"), metavar="DURATION")
+@click.option(
+    "--cache-resync-period", type=_within("1s", "8760h"), default="1h", metavar="DURATION"
+)
+@click.option(
+    "--certificate-expiration-deadline",
+    type=_within("24h", "7200h"),
+    default="24h",
+    metavar="DURATION",
+    help="Renew this long before expiry, if that is before two thirds of a certificate's life.",
+)
+@click.option(
+    "--metrics-bind-address",
+    type=_listening,
+    default=":8080",
+    show_default=True,
+    metavar="ADDRESS",
+)
+@click.option(
+    "--health-probe-bind-address",
+    type=_listening,
+    default=":8081",
+    show_default=True,
+    metavar="ADDRESS",
+)
+@click.option(
+    "--pod-namespace",
+    envvar="POD_NAMESPACE",
+    default=names.SYSTEM_NAMESPACE,
+    show_default=True,
+    help="Where the Lease is.",
+)
+@_switch("--leader-elect", True, "Work only while holding the Lease.")
+@_switch("--install-crds", True, "Install or update the CRDs at the start.")
+@_switch("--beside-kamaji", False, "Manage only the tenants that have been adopted.")
+@_needless
+def manager(**given: Any) -> None:
+    """Run the controllers in the foreground.
+
+    With --hub or in a pod, they run tenants on that cluster. For the embedded hub, `hangar up`
+    runs this command.
+    """
+    session = Session.of()
+    stored = None if session.external_hub else manifest.read(session.home)
+    access = kubeconfig.load(session.external_hub) if session.external_hub else None
+    if not (stored or (access := access or kubeconfig.in_pod())):
+        raise HangarError(
+            f"There is no hub in {session.home.root}. Run `hangar up`, or add --hub."
+        )
+    if session.external_hub and session.external_hub.resolve() == session.home.hub_kubeconfig:
+        raise BadInput("That is the embedded hub, which runs no pods. Leave out --hub.")
+    # gRPC would log past our JSON, and prepare for forks that never happen.
+    os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
+    # structlog loads Rich if it can, for a console renderer that the manager does not use.
+    sys.modules["rich"] = None  # type: ignore[assignment]
+    import asyncio
+
+    from hangar._controllers.context import Policy
+
+    policy = Policy(
+        default_datastore=given["datastore"] or names.DEFAULT_DATASTORE,
+        passes_at_once=given["max_concurrent_tcp_reconciles"],
+        pass_seconds=given["controller_reconcile_timeout"],
+        resync_seconds=given["cache_resync_period"],
+        renew_within=timedelta(seconds=given["certificate_expiration_deadline"]),
+        rollouts_at_once=given["max_concurrent_rollouts"],
+        beside_kamaji=given["beside_kamaji"],
+    )
+    if access:
+        from hangar._manager import cluster
+
+        setup = cluster.Setup(
+            access,
+            in_pod=not session.external_hub,
+            namespace=given["pod_namespace"],
+            elects=given["leader_elect"],
+            installs_crds=given["install_crds"],
+            addresses=list({*given["metrics_bind_address"], *given["health_probe_bind_address"]}),
+        )
+        return asyncio.run(cluster.run(setup, policy))
+    assert stored
+    try:
+        with locked(session.home.run / "manager.lock", wait=False):
+            from hangar._manager import local
+
+            return asyncio.run(local.run(session.home, session.cache, stored, policy))
+    except BlockingIOError:
+        raise HangarError(
+            f"{session.home.root} has a manager already. See `hangar logs --system manager`."
+        ) from None
+
+
+COMMANDS = [manager]

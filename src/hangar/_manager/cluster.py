@@ -1,0 +1,96 @@
+"""The manager of a Kubernetes cluster, in one of its pods or beside it."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import structlog
+from prometheus_client import Gauge
+
+from hangar import __version__
+from hangar._api import manifests
+from hangar._controllers.context import Context, Policy
+from hangar._kube import objects
+from hangar._kube.client import Client
+from hangar._kube.election import Election
+from hangar._kube.kubeconfig import Access
+from hangar._kube.objects import is_true, key_of
+from hangar._kube.verbs import ApiError
+from hangar._manager import controllers, endpoints, logs
+from hangar._manager.bootstrap import insist
+from hangar._runtimes.kubernetes.runtime import KubernetesRuntime
+from hangar._support import daemon
+from hangar._support.address import Address
+from hangar._support.errors import HangarError
+from hangar._support.tasks import until
+
+log = structlog.get_logger()
+
+LEADING = Gauge("hangar_leader", "1 in the manager that does the work.")
+
+
+class Setup(NamedTuple):
+    access: Access
+    in_pod: bool
+    namespace: str
+    elects: bool
+    installs_crds: bool
+    addresses: Sequence[Address]
+
+
+async def _prepare_hub(hub: Client, setup: Setup) -> None:
+    """Here and not in the chart: Helm neither upgrades CRDs nor takes over Kamaji's."""
+    for crd in manifests.crds(with_nodes=False):
+        try:
+            writing = (
+                hub.apply(objects.CRD, crd)
+                if setup.installs_crds
+                else hub.get(objects.CRD, key_of(crd))
+            )
+            if not is_true(await writing, "Established"):
+                raise HangarError(f"the CRD {key_of(crd)} is not established")
+        except ApiError as error:
+            raise HangarError(f"{error}; see `hangar manifests`") from error
+
+
+async def _manage(setup: Setup, policy: Policy) -> None:
+    log.info("leading")
+    async with (
+        Client(setup.access, 48) as hub,
+        Client(setup.access, 0) as tunnels,
+        asyncio.TaskGroup() as tasks,
+    ):
+        runtime = KubernetesRuntime(hub, tasks, None if setup.in_pod else tunnels)
+        try:
+            with LEADING.track_inprogress():
+                await insist("watch the hub", runtime.start)
+                await controllers.run(Context(hub, runtime, policy), asyncio.Event())
+        finally:
+            runtime.close()
+
+
+async def _take_turns(hub: Client, setup: Setup, policy: Policy) -> None:
+    election = Election(hub, f"{setup.namespace}/{manifests.MANAGER}")
+    try:
+        while True:
+            log.info("standing by", identity=election.identity)
+            await election.win()
+            await until(election.hold(), _manage(setup, policy))
+    finally:
+        await election.resign()
+
+
+async def run(setup: Setup, policy: Policy) -> None:
+    daemon.prepare()
+    logs.as_json()
+    stopping, prepared = daemon.termination(), asyncio.Event()
+    log.info("starting", version=__version__, hub=setup.access.server)
+
+    async def work(hub: Client) -> None:
+        await insist("prepare the hub", lambda: _prepare_hub(hub, setup))
+        prepared.set()
+        await (_take_turns(hub, setup, policy) if setup.elects else _manage(setup, policy))
+
+    # The election has connections of its own, so that a busy manager keeps its lease.
+    async with endpoints.serving(setup.addresses, prepared.is_set), Client(setup.access) as hub:
+        await until(stopping.wait(), work(hub))

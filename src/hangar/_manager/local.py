@@ -1,0 +1,61 @@
+"""The manager of a home: tenants are processes, and may have nodes."""
+
+import asyncio
+import ssl
+
+import structlog
+
+from hangar import __version__
+from hangar._controllers.context import Context, Policy
+from hangar._controllers.nodes.controller import NodeSetController
+from hangar._embedded.manifest import Manifest
+from hangar._kube import kubeconfig
+from hangar._kube.client import Client
+from hangar._manager import controllers, endpoints, logs
+from hangar._manager.bootstrap import bootstrap
+from hangar._runtimes.local_nodes import LocalNodeHost
+from hangar._runtimes.process import ProcessRuntime
+from hangar._support import daemon
+from hangar._support.home import Home
+from hangar._support.tasks import until
+from hangar._toolbox.cache import Cache
+
+log = structlog.get_logger()
+
+
+def _only_for_the_hubs_clients(home: Home) -> ssl.SSLContext:
+    pki = home.pki / "hub"
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pki / "server.crt", pki / "server.key")
+    tls.load_verify_locations(pki / "ca.crt")
+    tls.verify_mode = ssl.CERT_REQUIRED
+    return tls
+
+
+async def run(home: Home, cache: Cache, manifest: Manifest, policy: Policy) -> None:
+    daemon.prepare()
+    logs.as_json()
+    stopping, working = daemon.termination(), asyncio.Event()
+    runtime = ProcessRuntime(home, cache)
+    log.info("starting", version=__version__)
+
+    def is_ready() -> bool:
+        return working.is_set() and runtime.connected.is_set()
+
+    async def manage(hub: Client) -> None:
+        context = Context(hub, runtime, policy)
+        nodes = NodeSetController(context, LocalNodeHost(home, cache))
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(runtime.run())
+                await bootstrap(hub, home, manifest)
+                await runtime.connected.wait()
+                await controllers.run(context, working, [context.node_sets], [nodes.queue])
+        finally:
+            await nodes.close()
+
+    serving = endpoints.serving(
+        [manifest.address("manager")], is_ready, _only_for_the_hubs_clients(home)
+    )
+    async with serving, Client(kubeconfig.load(home.hub_kubeconfig)) as hub:
+        await until(stopping.wait(), manage(hub))

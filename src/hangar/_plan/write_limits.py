@@ -1,0 +1,72 @@
+"""spec.writePermissions, as a policy that the tenant's own API server enforces."""
+
+from hangar._kube import objects
+from hangar._plan.credentials import MANAGER
+from hangar._plan.planned import Planned, make
+from hangar._plan.tenant import Tenant, minor_of
+
+_NAME = "write-permissions.kubehangar.io"
+_FIRST_MINOR = 30
+
+OBJECTS = [(objects.ADMISSION_POLICY, _NAME), (objects.ADMISSION_POLICY_BINDING, _NAME)]
+
+_USER = "request.userInfo.username"
+_PART = "request.?subResource.orValue('')"
+_SYSTEM = (
+    f"({_USER}.startsWith('system:node:') || "
+    f"{_USER} in ['system:kube-controller-manager', 'system:kube-scheduler'])"
+)
+# What keeps the control plane running, and lets a deletion finish.
+_EXEMPT = {
+    "servers": f"{_USER} in ['system:apiserver', '{MANAGER.common_name}']",
+    "questions": "request.resource.group in ['authentication.k8s.io', 'authorization.k8s.io']",
+    "tokens": "request.resource.resource == 'serviceaccounts' && "
+    f"({_PART} == 'token' || {_SYSTEM})",
+    "leases": "request.resource.group == 'coordination.k8s.io' && "
+    f"(request.operation == 'UPDATE' || {_SYSTEM})",
+    "finalizers": "request.operation == 'UPDATE' && has(oldObject.metadata.deletionTimestamp)",
+}
+_ACTION = f"{_PART} == 'eviction' ? 'DELETE' : request.operation"
+
+
+def blocked(tenant: Tenant) -> dict[str, str]:
+    """The operations, each with its field."""
+    given = tenant.spec.write_permissions
+    asked = given.model_dump(by_alias=True) if given else {}
+    fields = {"CREATE": "blockCreation", "UPDATE": "blockUpdate", "DELETE": "blockDeletion"}
+    return {operation: field for operation, field in fields.items() if asked.get(field)}
+
+
+def is_possible(tenant: Tenant) -> bool:
+    return minor_of(tenant.settled_version) >= _FIRST_MINOR
+
+
+def plan_write_limits(tenant: Tenant) -> Planned:
+    if not (blocked(tenant) and is_possible(tenant)):
+        return []
+    everything = {
+        "apiGroups": ["*"],
+        "apiVersions": ["*"],
+        "resources": ["*/*"],
+        "operations": ["CREATE", "UPDATE", "DELETE"],
+    }
+    policy = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {"resourceRules": [everything]},
+        "matchConditions": [
+            {"name": f"not-{name}", "expression": f"!({rule})"} for name, rule in _EXEMPT.items()
+        ],
+        "validations": [
+            {
+                "expression": f"({_ACTION}) != '{operation}'",
+                "reason": "Forbidden",
+                "message": f"this cluster's owner has set writePermissions.{field}",
+            }
+            for operation, field in blocked(tenant).items()
+        ],
+    }
+    enforced = {"policyName": _NAME, "validationActions": ["Deny"]}
+    return [
+        *make(objects.ADMISSION_POLICY, _NAME, spec=policy),
+        *make(objects.ADMISSION_POLICY_BINDING, _NAME, spec=enforced),
+    ]

@@ -1,0 +1,1 @@
+"""Runs Workloads as Deployments."""

@@ -1,0 +1,104 @@
+"""From a Workload to its Deployment and PodDisruptionBudget. Pure."""
+
+import hashlib
+import json
+from collections import defaultdict
+
+from hangar._api import names
+from hangar._kube import objects
+from hangar._kube.objects import Object, dig, pruned
+from hangar._workload import GATE, Component, OnCluster, Template, Workload, expand
+
+REVISION = f"{names.HANGAR}/revision"
+
+_FILES = {"name": "etc-kubernetes-pki", "mountPath": "/etc/kubernetes/pki", "readOnly": True}
+_SCRATCH = {"name": "hangar-scratch", "mountPath": "/run/hangar"}
+# Until every node's kube-proxy has stopped sending it new connections.
+_DRAIN = {"preStop": {"sleep": {"seconds": 5}}}
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def revision_of(deployment: Object) -> str:
+    return str(dig(deployment, "spec.template.metadata.annotations", {}).get(REVISION, ""))
+
+
+def _arguments(template: Template, component: Component) -> list[str]:
+    ports = {port.name: port.number for c in template.components for port in c.ports}
+
+    def value_of(kind: str, name: str) -> str:
+        match kind:
+            case "bind":
+                return "0.0.0.0"  # To Go this means both IP families.
+            case "port":
+                return str(ports[str(template.serving_port) if name == GATE else name])
+            case "file":
+                return f"{_FILES['mountPath']}/{name}"
+        return str(_SCRATCH["mountPath"])
+
+    # A kubelet would expand $(NAME).
+    return [expand(argument, value_of).replace("$", "$$") for argument in component.args]
+
+
+def _container(template: Template, component: Component, settings: Object) -> Object:
+    own = {
+        "name": component.name,
+        "args": _arguments(template, component),
+        "env": [{"name": name, "value": value} for name, value in component.env.items()],
+        "ports": [{"containerPort": port.number} for port in component.ports],
+        "workingDir": _SCRATCH["mountPath"],
+        "volumeMounts": [_FILES, _SCRATCH, *settings.get("volumeMounts", [])],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "lifecycle": None if component.after else _DRAIN,
+    }
+    return settings | pruned(own)
+
+
+def _volumes(template: Template) -> list[Object]:
+    items: defaultdict[tuple[str, str], list[Object]] = defaultdict(list)
+    for file in template.files:
+        assert file.source, "a pod can only mount it"
+        holder, key = file.source
+        kind = "configMap" if file.from_config_map else "secret"
+        items[kind, holder].append({"key": key, "path": file.name})
+    sources = [{kind: {"name": name, "items": listed}} for (kind, name), listed in items.items()]
+    return [
+        {"name": _FILES["name"], "projected": {"sources": sources}},
+        {"name": _SCRATCH["name"], "emptyDir": {"medium": "Memory"}},
+    ]
+
+
+def _pods(template: Template, settings: OnCluster) -> Object:
+    components = {component.name: component for component in template.components}
+    ours = [_container(template, components[n], own) for n, own in settings.containers.items()]
+    spec = settings.pod | {
+        "containers": [*ours, *settings.pod.get("containers", [])],
+        "volumes": [*_volumes(template), *settings.pod.get("volumes", [])],
+    }
+    # The Template's revision covers the files' contents, so a changed Secret rolls the pods.
+    revision = {REVISION: digest([template.revision, settings.pod_metadata, spec])}
+    annotations = settings.pod_metadata.get("annotations", {}) | revision
+    return {"metadata": settings.pod_metadata | {"annotations": annotations}, "spec": spec}
+
+
+def render(key: str, workload: Workload) -> tuple[Object, Object]:
+    settings = workload.on_cluster
+    assert settings
+    selector = {"matchLabels": settings.selector}
+    spec = {
+        "replicas": workload.replicas,
+        "selector": selector,
+        "strategy": settings.strategy,
+        "template": _pods(workload.template, settings),
+    }
+    budget = {
+        "selector": selector,
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return (
+        objects.DEPLOYMENT.new(key, settings.metadata, spec=spec),
+        objects.DISRUPTION_BUDGET.new(key, settings.metadata, spec=budget),
+    )

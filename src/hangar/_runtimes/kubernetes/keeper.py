@@ -1,0 +1,117 @@
+"""Keeps objects as they were planned.
+
+A spec is replaced whole. Applying it would leave what others have added: a container put in by
+hand, or all that Kamaji had set in a tenant that is adopted.
+"""
+
+import json
+
+from hangar._api import names
+from hangar._kube.client import Client
+from hangar._kube.informer import Informer
+from hangar._kube.merge import merged
+from hangar._kube.objects import (
+    Object,
+    annotations_of,
+    dig,
+    is_deleting,
+    key_of,
+    labels_of,
+    owners_of,
+    pruned,
+)
+from hangar._runtimes.kubernetes.deployment import digest
+from hangar._support.errors import Stalled, Waiting
+
+_OUR_KEYS = f"{names.HANGAR}/metadata"
+"""Which labels and annotations to take off again. The others are other controllers'."""
+_RESTARTED = "kubectl.kubernetes.io/restartedAt"
+# A tenant has no fields for these, or a cloud's webhook sets them.
+_LEFT_TO_OTHERS = (
+    *("externalTrafficPolicy", "internalTrafficPolicy", "trafficDistribution"),
+    *("loadBalancerClass", "sessionAffinity", "sessionAffinityConfig"),
+)
+
+
+def owner_of(resource: Object) -> Object:
+    return next((owner for owner in owners_of(resource) if owner.get("controller")), {})
+
+
+def _essence(resource: Object) -> str:
+    return digest(
+        [labels_of(resource), annotations_of(resource), owners_of(resource), resource.get("spec")]
+    )
+
+
+def _metadata(current: Object, wanted: Object) -> Object:
+    former = annotations_of(current).get(_OUR_KEYS, "").split('"')
+    ours = {part: dig(wanted, f"metadata.{part}", {}) for part in ("labels", "annotations")}
+    metadata = current.get("metadata", {}) | wanted["metadata"]
+    for part, entries in ours.items():
+        present = dig(current, f"metadata.{part}", {})
+        metadata[part] = {
+            k: v for k, v in present.items() if f"{part}:{k}" not in former
+        } | entries
+    listed = [f"{part}:{name}" for part, entries in ours.items() for name in sorted(entries)]
+    metadata["annotations"][_OUR_KEYS] = json.dumps(listed)
+    metadata["ownerReferences"] = [
+        *owners_of(wanted),
+        *(owner for owner in owners_of(current) if not owner.get("controller")),
+    ]
+    return dict(metadata)
+
+
+def _spec(current: Object, wanted: Object) -> Object:
+    spec = (
+        pruned({name: dig(current, f"spec.{name}") for name in _LEFT_TO_OTHERS}) | wanted["spec"]
+    )
+    if restarted := dig(current, "spec.template.metadata.annotations", {}).get(_RESTARTED):
+        spec = merged(spec, {"template": {"metadata": {"annotations": {_RESTARTED: restarted}}}})
+    return dict(spec)
+
+
+class Keeper:
+    def __init__(self, hub: Client, *, dry_run: bool = False) -> None:
+        self._hub = hub
+        self._dry_run = dry_run
+        self._settled: dict[tuple[str, str], tuple[str, str]] = {}
+        """What was asked for, and what the hub made of it with its defaults."""
+
+    async def ensure(self, informer: Informer, wanted: Object) -> Object:
+        key = key_of(wanted)
+        place, current = (informer.kind.name, key), informer.get(key)
+        if current and self._settled.get(place) == (digest(wanted), _essence(current)):
+            return current
+        current = current or await self._hub.get(informer.kind, key)
+        if current:
+            self._check_ours(current, wanted)
+        update = wanted | {"apiVersion": informer.kind.api_version}
+        update |= {"metadata": _metadata(current, wanted), "spec": _spec(current, wanted)}
+        stored = await self._hub.put(informer.kind, update, dry_run=self._dry_run)
+        if not self._dry_run:
+            self._settled[place] = (digest(wanted), _essence(informer.remember(stored)))
+        return stored
+
+    async def discard(self, informer: Informer, resource: Object) -> None:
+        self._settled.pop((informer.kind.name, key_of(resource)), None)
+        if not (self._dry_run or is_deleting(resource)):
+            await self._hub.delete(informer.kind, key_of(resource), resource["metadata"]["uid"])
+
+    def _check_ours(self, current: Object, wanted: Object) -> None:
+        label, owner, tenant = (
+            f"{current['kind']} {key_of(current)}",
+            owner_of(current),
+            owner_of(wanted),
+        )
+        namesakes = owner.get("uid") != tenant["uid"] and all(
+            owner.get(field) == tenant[field] for field in ("kind", "name")
+        )
+        if is_deleting(current) or namesakes:
+            raise Waiting("Starting", f"Waiting for the earlier {label} to go.", retry_after=1)
+        orphan = not owner and labels_of(current).get(names.NAME_LABEL) == tenant["name"]
+        if not (orphan or owner.get("uid") == tenant["uid"]):
+            raise Stalled(
+                "NameTaken",
+                f"{label} exists, and is not this tenant's. Delete it, or choose another name.",
+                retry_after=2,
+            )

@@ -1,0 +1,194 @@
+import asyncio
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Self
+
+from hangar._api import names
+from hangar._kube import objects
+from hangar._kube.client import Client
+from hangar._kube.informer import Informer
+from hangar._kube.objects import Kind, Object, dig, group_path, key_of, labels_of
+from hangar._kube.tunnel import Tunnel
+from hangar._kube.verbs import Request
+from hangar._runtimes.kubernetes import deployment, status
+from hangar._runtimes.kubernetes.exposure import exposure_of
+from hangar._runtimes.kubernetes.keeper import Keeper, owner_of
+from hangar._support.address import Address
+from hangar._support.errors import Stalled, Waiting
+from hangar._workload import Exposure, Front, Workload, WorkloadStatus
+
+_OURS = f"{names.PROJECT_LABEL}=kamaji"
+_PODS = f"{names.NAME_LABEL},{names.COMPONENT_LABEL}=deployment"
+_FRONTS = (objects.SERVICE.name, objects.INGRESS.name, objects.TLS_ROUTE.name)
+_ROUTE_VERSIONS = ("v1", "v1alpha3", "v1alpha2")
+
+
+def _key(name: str) -> str:
+    return str(names.tenant_of(name))
+
+
+class KubernetesRuntime:
+    def __init__(self, hub: Client, tasks: asyncio.TaskGroup, tunnels: Client | None) -> None:
+        """`tunnels` is for a manager that is outside the cluster, and has no route to pods."""
+        self.listeners: list[Callable[[str], None]] = []
+        self._hub = hub
+        self._tasks = tasks
+        self._tunnel_client = tunnels
+        self._tunnels: dict[str, Tunnel] = {}
+        self._keeper = Keeper(hub)
+        self._informers: dict[str, Informer] = {}
+        self._index: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
+        """The kinds and keys of each Workload's objects."""
+
+    async def start(self) -> None:
+        await self._follow_routes()
+        for kind in (
+            objects.DEPLOYMENT,
+            objects.DISRUPTION_BUDGET,
+            objects.SERVICE,
+            objects.INGRESS,
+        ):
+            self._follow(Informer(self._hub, kind, _OURS))
+        self._follow(Informer(self._hub, objects.POD, _PODS, status.trimmed))
+        for informer in self._informers.values():
+            await informer.synced.wait()
+
+    def close(self) -> None:
+        for tunnel in self._tunnels.values():
+            tunnel.close()
+
+    def workloads(self) -> list[str]:
+        return list(self._index)
+
+    def status(self, name: str) -> WorkloadStatus:
+        service = self._informers[objects.SERVICE.name].get(_key(name))
+        port = dig(service, "spec.ports", [{"port": 0}])[0]["port"]
+        pods = [pod for _, pod in self._objects(name, objects.POD.name)]
+        return status.status_of(self._deployment(name), pods, port)
+
+    def ignored(self, workload: Workload) -> dict[str, list[str]]:
+        return {}
+
+    async def expose(self, name: str, front: Front) -> Exposure:
+        made = []
+        for wanted in front.objects:
+            if wanted["kind"] == objects.TLS_ROUTE.name and not await self._follow_routes():
+                raise Stalled(
+                    "NoGatewayAPI",
+                    "spec.controlPlane.gateway needs the TLSRoute kind, which this cluster does "
+                    "not serve. Install Gateway API's CRD for it.",
+                    retry_after=5,
+                )
+            made.append(await self._keeper.ensure(self._informers[wanted["kind"]], wanted))
+        planned = {(wanted["kind"], key_of(wanted)) for wanted in front.objects}
+        for informer, found in self._owned(name, *_FRONTS):
+            if (informer.kind.name, key_of(found)) not in planned:
+                await self._keeper.discard(informer, found)
+        return await exposure_of(front, made[0], made[1:])
+
+    def would_roll(self, workload: Workload) -> bool:
+        current, (wanted, _) = (
+            self.status(workload.name),
+            deployment.render(_key(workload.name), workload),
+        )
+        return bool(current.replicas) and current.revision != deployment.revision_of(wanted)
+
+    async def apply(self, workload: Workload) -> None:
+        for wanted in deployment.render(_key(workload.name), workload):
+            await self._keeper.ensure(self._informers[wanted["kind"]], wanted)
+
+    async def reach(self, name: str) -> Address:
+        serving = {
+            r.host_name: r.address for r in self.status(name).replicas if r.updated and r.address
+        }
+        if not serving:
+            raise Waiting("Starting", "Waiting for a replica to serve.")
+        pod, address = next(iter(serving.items()))
+        if not self._tunnel_client:
+            return address
+        key, tunnel = f"{_key(name).partition('/')[0]}/{pod}", self._tunnels.get(name)
+        if tunnel and (refusal := tunnel.refusal) and refusal.code in (401, 403):
+            tunnel.refusal = None
+            raise Stalled(
+                "TunnelRefused",
+                f"From outside the cluster the manager needs to get and create pods/portforward "
+                f"for {key}. Grant that.",
+                retry_after=2,
+            )
+        if not tunnel or tunnel.pod != key:
+            self._close_tunnel(name)
+            tunnel = self._tunnels[name] = await Tunnel(
+                self._tunnel_client, key, address.port
+            ).open()
+        return tunnel.address
+
+    def rehearsal(self) -> Self:
+        twin = copy.copy(self)
+        twin._keeper = Keeper(self._hub, dry_run=True)
+        return twin
+
+    async def stop(self, name: str) -> None:
+        for informer, found in self._owned(name, objects.DEPLOYMENT.name):
+            if found["spec"]["replicas"]:
+                changes = {"spec": {"replicas": 0}}
+                informer.remember(await self._hub.patch(informer.kind, key_of(found), changes))
+
+    async def remove(self, name: str) -> bool:
+        self._close_tunnel(name)
+        # The Deployment goes last, as its pods are known to be ours only through it.
+        await self.stop(name)
+        for informer, found in self._owned(name, *_FRONTS, objects.DISRUPTION_BUDGET.name):
+            await self._keeper.discard(informer, found)
+        for informer, found in self._owned(name, objects.DEPLOYMENT.name):
+            if self.status(name).replicas:
+                return False
+            await self._keeper.discard(informer, found)
+        return bool(self._deployment(name)) or not self.status(name).replicas
+
+    def _close_tunnel(self, name: str) -> None:
+        if tunnel := self._tunnels.pop(name, None):
+            tunnel.close()
+
+    def _deployment(self, name: str) -> Object:
+        return self._informers[objects.DEPLOYMENT.name].get(_key(name))
+
+    def _objects(self, name: str, *kinds: str) -> Iterator[tuple[Informer, Object]]:
+        for kind, key in sorted(self._index.get(name, ())):
+            if kind in kinds and (found := self._informers[kind].get(key)):
+                yield self._informers[kind], found
+
+    def _owned(self, name: str, *kinds: str) -> Iterator[tuple[Informer, Object]]:
+        """Not those that were orphaned on purpose, nor a user's own with our labels."""
+        tenant = (names.TENANT.name, _key(name).partition("/")[2])
+        for informer, found in self._objects(name, *kinds):
+            if (owner_of(found).get("kind"), owner_of(found).get("name")) == tenant:
+                yield informer, found
+
+    def _follow(self, informer: Informer) -> None:
+        self._informers[informer.kind.name] = informer
+        informer.listeners.append(partial(self._on_change, informer.kind))
+        self._tasks.create_task(informer.run())
+
+    async def _follow_routes(self) -> bool:
+        """Gateway API may be installed at any time, in any of its versions."""
+        route = objects.TLS_ROUTE
+        for version in () if route.name in self._informers else _ROUTE_VERSIONS:
+            kind = route._replace(api_version=route.api_version.replace("v1", version))
+            request = Request("GET", group_path(kind.api_version), missing_ok=True)
+            served = [r["name"] for r in (await self._hub.send(request)).get("resources", [])]
+            if kind.plural in served and route.name not in self._informers:
+                self._follow(Informer(self._hub, kind, _OURS))
+        return route.name in self._informers
+
+    def _on_change(self, kind: Kind, before: Object, after: Object) -> None:
+        for resource, present in ((before, False), (after, True)):
+            if tenant := resource and labels_of(resource).get(names.NAME_LABEL):
+                name = names.tenant_workload(f"{resource['metadata']['namespace']}/{tenant}")
+                entries, entry = self._index[name], (kind.name, key_of(resource))
+                (entries.add if present else entries.discard)(entry)
+                if not entries:
+                    del self._index[name]
+                for listener in self.listeners:
+                    listener(name)

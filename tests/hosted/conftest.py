@@ -1,0 +1,33 @@
+"""These tests run as root, in a process of their own, which they cut off from the network."""
+
+import pytest
+
+from hangar._api.names import TENANT
+from hangar._kube.objects import key_of
+
+from harness import sandbox
+from harness.home import temporary_home
+from harness.hosting import Host
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """With Hangar installed by Helm, and the DataStore `default`."""
+    directory = tmp_path_factory.mktemp("hosted")
+    sandbox.prepare(directory)
+    with sandbox.services(directory), temporary_home(directory) as home:
+        host = Host(home)
+        host.install()
+        host.hangar.apply(host.etcd.manifest("default"))
+        yield host
+
+
+@pytest.fixture
+def host(cluster):
+    """For a test whose tenants go with it."""
+    hub = cluster.hangar.hub
+    before = {key_of(tenant) for tenant in hub.list(TENANT)["items"]}
+    yield cluster
+    cluster.check_logs()
+    for key in {key_of(tenant) for tenant in hub.list(TENANT)["items"]} - before:
+        cluster.hangar.drop(key)

@@ -1,0 +1,146 @@
+"""The ways to a tenant. The tests stand in for the cloud that would assign a load balancer."""
+
+import pytest
+
+from hangar._api.names import TENANT
+from hangar._kube import objects
+from hangar._kube.merge import merged
+from hangar._kube.objects import SERVICE, dig
+
+from harness import eventually, sandbox, tenant_manifest
+from harness.cluster import Cluster
+from harness.hosting import PROXY
+
+ROUTES = objects.TLS_ROUTE._replace(api_version="gateway.networking.k8s.io/v1alpha2")
+
+
+def manifest(name, replicas=1, control_plane=None, **spec):
+    return merged(
+        tenant_manifest(name, replicas, **spec), {"spec": {"controlPlane": control_plane or {}}}
+    )
+
+
+def answers(hangar, name, *flags):
+    return (
+        eventually(lambda: Cluster(hangar, name).attempt("get", "--raw=/readyz", *flags).stdout)
+        == "ok"
+    )
+
+
+def test_a_node_port(host):
+    profile = {"address": host.subnet.address(1), "port": 30443}
+    ports = [{"name": "more", "port": 1, "targetPort": 10259}]
+    service = {"serviceType": "NodePort", "additionalPorts": ports}
+    host.hangar.apply(manifest("t", 1, {"service": service}, networkProfile=profile))
+    assert host.hangar.access("t").server == f"https://{host.subnet.address(1)}:30443"
+    assert answers(host.hangar, "t")
+    ports = host.hangar.hub.get(SERVICE, "default/t")["spec"]["ports"]
+    assert [port["name"] for port in ports] == ["kube-apiserver", "more"]
+
+
+def test_a_load_balancer_with_only_a_name(host):
+    hangar, service = host.hangar, {"serviceType": "LoadBalancer"}
+    hangar.put(manifest("t", 1, {"service": service}), "NoAddress")
+    assigned = {"loadBalancer": {"ingress": [{"hostname": sandbox.OUTSIDE_NAME}]}}
+    hangar.hub.patch(SERVICE, "default/t", {"status": assigned}, part="/status")
+    hangar.until("t", "Ready")
+    status = hangar.tenant("t")["status"]
+    assert status["controlPlaneEndpoint"] == f"{sandbox.OUTSIDE_NAME}:6443"
+    assert objects.includes(status["kubernetesResources"]["service"], assigned)
+    behind = f"--server=https://{hangar.hub.get(SERVICE, 'default/t')['spec']['clusterIP']}:6443"
+    flags = behind, f"--tls-server-name={sandbox.OUTSIDE_NAME}"
+    assert answers(hangar, "t", *flags)
+    assert sandbox.OUTSIDE in Cluster(hangar, "t").kubectl("get", "endpointslices", *flags)
+
+
+def test_a_load_balancer_with_an_address(host):
+    hangar, service = (
+        host.hangar,
+        {"serviceType": "LoadBalancer", "allocateLoadBalancerNodePorts": False},
+    )
+    hangar.put(manifest("t", 0, {"service": service}), "NoAddress")
+    assigned = {"loadBalancer": {"ingress": [{"ip": "10.99.0.1"}]}}
+    hangar.hub.patch(SERVICE, "default/t", {"status": assigned}, part="/status")
+    sandbox.run("ip", "route", "add", "10.99.0.1", "via", host.subnet.address(1))
+    hangar("start", "t")
+    assert hangar.access("t").server == "https://10.99.0.1:6443" and answers(hangar, "t")
+
+
+def test_ipv6_first_in_a_dual_stack(host):
+    service = {"ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv6", "IPv4"]}
+    ranges = {
+        "serviceCidrs": ["fd00:1::/112", "10.1.0.0/16"],
+        "podCidrs": ["fd00:2::/56", "10.2.0.0/16"],
+    }
+    host.hangar.apply(manifest("t", 1, {"service": service}, networkProfile=ranges))
+    six, four = host.hangar.hub.get(SERVICE, "default/t")["spec"]["clusterIPs"]
+    assert host.hangar.tenant("t")["status"]["controlPlaneEndpoint"] == f"[{six}]:6443"
+    assert answers(host.hangar, "t") and answers(host.hangar, "t", f"--server=https://{four}:6443")
+    assert six in Cluster(host.hangar, "t").kubectl("get", "endpointslices")
+
+
+def test_commands_tunnel_to_a_cluster_ip(host):
+    host.hangar("create", "t")
+    host.route("delete")
+    try:
+        assert Cluster(host.hangar, "t").attempt("get", "--raw=/readyz").returncode
+        assert "kube-system" in host.hangar("kubectl", "t", "--", "get", "namespaces").stdout
+        assert "kubeadm join" in host.hangar("join-command", "t").stdout
+    finally:
+        host.route("add")
+
+
+def test_an_ingress_comes_and_goes(host):
+    hangar, ingress = host.hangar, {"hostname": "api.test:443", "ingressClassName": "passing"}
+    hangar.apply(manifest("t", 1, {"ingress": ingress}))
+    (rule,) = hangar.hub.get(objects.INGRESS, "default/t")["spec"]["rules"]
+    assert rule["host"] == "api.test"
+    assert rule["http"]["paths"][0]["backend"]["service"] == {
+        "name": "t",
+        "port": {"number": 6443},
+    }
+    assert "https://api.test:443" in hangar("kubeconfig", "t").stdout
+    behind = f"--server=https://{hangar.tenant('t')['status']['controlPlaneEndpoint']}"
+    assert answers(hangar, "t", behind, "--tls-server-name=api.test")
+    hangar.apply(manifest("t", 0))
+    assert not hangar.hub.get(objects.INGRESS, "default/t")
+    assert "ingress" not in hangar.tenant("t")["status"]["kubernetesResources"]
+
+
+@pytest.fixture
+def route_kind():
+    """Enough of Gateway API's CRD to store routes."""
+    version = {"name": "v1alpha2", "served": True, "storage": True, "subresources": {"status": {}}}
+    version["schema"] = {
+        "openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    }
+    spec = {"group": "gateway.networking.k8s.io", "scope": "Namespaced", "versions": [version]}
+    spec["names"] = {"kind": "TLSRoute", "plural": "tlsroutes"}
+    metadata = {"annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}}
+    return objects.CRD.new("tlsroutes.gateway.networking.k8s.io", metadata, spec=spec)
+
+
+def test_tls_routes_once_their_kind_is_installed(host, route_kind):
+    hangar, gateway = host.hangar, {"hostname": "api.test", "parentRefs": [{"name": "edge"}]}
+    addons = {"konnectivity": {"server": PROXY | {"port": 8132}}}
+    hangar.put(manifest("t", 0, {"gateway": gateway}, addons=addons), "NoGatewayAPI")
+    hangar.hub.apply(objects.CRD, route_kind)
+    hangar.until("t", "Stopped")
+    api, proxy = (
+        hangar.hub.get(ROUTES, f"default/{name}")["spec"] for name in ("t", "t-konnectivity")
+    )
+    assert api == {
+        "hostnames": ["api.test"],
+        "parentRefs": [{"name": "edge"}],
+        "rules": [{"backendRefs": [{"name": "t", "port": 6443}]}],
+    }
+    assert proxy["parentRefs"] == [{"name": "edge", "sectionName": "konnectivity-server"}]
+
+    parents = [{"conditions": [{"type": "Accepted", "status": "True"}]}]
+    hangar.hub.patch(ROUTES, "default/t", {"status": {"parents": parents}}, part="/status")
+    (point,) = eventually(
+        lambda: dig(hangar.tenant("t"), "status.kubernetesResources.gateway.accessPoints")
+    )
+    assert point["urls"] == ["https://api.test:6443"]
+    hangar.hub.patch(TENANT, "default/t", {"spec": {"controlPlane": {"gateway": None}}})
+    eventually(lambda: not hangar.hub.list(ROUTES)["items"])

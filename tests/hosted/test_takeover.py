@@ -1,0 +1,103 @@
+import json
+
+from hangar._api import names
+from hangar._api.names import TENANT
+from hangar._kube import objects
+from hangar._kube.blocking import BlockingClient
+from hangar._kube.objects import CONFIG_MAP, DEPLOYMENT, NAMESPACE, SECRET, SERVICE, dig
+from hangar._kube.verbs import Request, Unreachable
+
+from harness import eventually, kamaji, tenant_manifest
+
+KEY = "old/legacy"
+
+
+def has_an_account(client):
+    try:
+        return client.get(objects.SERVICE_ACCOUNT, "default/default")
+    except Unreachable:
+        return None
+
+
+def test_a_running_tenant_is_adopted_given_back_and_outlives_hangar(host, tmp_path):
+    hangar, hub = host.hangar, host.hangar.hub
+    host.install(besideKamaji="true")
+    hub.apply(NAMESPACE, NAMESPACE.new("old"))
+    access = kamaji.build(host, KEY, tmp_path)
+    client = BlockingClient(access, "test")
+    eventually(lambda: has_an_account(client))
+    client.create(CONFIG_MAP, CONFIG_MAP.new("default/precious"))
+    path = objects.SERVICE_ACCOUNT.path("default/default") + "/token"
+    token = client.send(Request("POST", path, b"{}"))["status"]["token"]
+    hook = {"name": "all.kamaji.test", "admissionReviewVersions": ["v1"], "sideEffects": "None"}
+    hook["clientConfig"] = {"url": "https://127.0.0.1:9"}
+    client.create(
+        objects.ADMISSION_WEBHOOK,
+        objects.ADMISSION_WEBHOOK.new("kamaji-write-permissions", webhooks=[hook]),
+    )
+
+    def everything():
+        listed = [
+            hub.list(kind, "old")["items"] for kind in (SECRET, SERVICE, objects.DISRUPTION_BUDGET)
+        ]
+        return (
+            listed,
+            hub.get(DEPLOYMENT, KEY)["spec"],
+            hangar.tenant(KEY)["status"],
+            host.etcd.keys("kubehangar.io"),
+        )
+
+    # A dry run, and a refusal, change nothing.
+    before = everything()
+    assert "Ready (Kamaji)" in hangar("list").stdout
+    report = hangar("adopt", KEY, "--dry-run").stdout
+    assert (
+        f"its endpoint {access.server.removeprefix('https://')}" in report
+        and "roll once" in report
+    )
+    hub.patch(TENANT, KEY, {"spec": {"networkProfile": {"address": "10.9.9.9"}}})
+    assert "Its endpoint would move" in hangar("adopt", KEY, status=1).stderr
+    hub.patch(TENANT, KEY, {"spec": {"networkProfile": None}})
+    assert everything() == before
+
+    roots = {
+        part: hangar.secret(f"{KEY}-{part}")
+        for part in ("ca", "front-proxy-ca-certificate", "sa-certificate")
+    }
+    (kamajis_pod,) = host.pod_names("legacy", "old")
+    hangar("adopt", KEY)
+    (pod,) = host.pods("legacy", "old")
+    assert pod["metadata"]["name"] != kamajis_pod and "kamajis" not in json.dumps(pod["spec"])
+    assert {part: hangar.secret(f"{KEY}-{part}") for part in roots} == roots
+    assert b"RSA PRIVATE KEY" in hangar.secret(f"{KEY}-api-server-certificate")["apiserver.key"]
+    assert hangar.access(KEY).server == access.server
+    assert client.get(CONFIG_MAP, "default/precious")
+    assert BlockingClient(access._replace(certificate=b"", token=token), "test").send(
+        Request("GET", "/api")
+    )
+    assert not client.get(objects.ADMISSION_WEBHOOK, "kamaji-write-permissions")
+    assert client.get(objects.ENDPOINT_SLICE, "default/kubernetes")["endpoints"]
+
+    # Given back, it is not touched, also by a manager that is no longer careful of Kamaji.
+    hangar("adopt", KEY, "--undo")
+    assert names.is_kamajis(hangar.tenant(KEY))
+    hub.delete(objects.DISRUPTION_BUDGET, KEY)
+    host.install()
+    hangar.put(tenant_manifest("later"))
+    assert not hub.get(objects.DISRUPTION_BUDGET, KEY)
+    assert "is Kamaji's" in hangar("start", KEY, status=1).stderr
+    assert "roll" not in hangar("adopt", KEY).stdout
+
+    host.uninstall()
+    try:
+        host.cluster.kubectl("delete", "pod", pod["metadata"]["name"], "-n", "old")
+        eventually(lambda: has_an_account(client))
+        client.create(CONFIG_MAP, CONFIG_MAP.new("default/alone"))
+        assert dig(hangar.tenant(KEY), "status.storage.setup")
+    finally:
+        host.install()
+
+    schema = hangar.schema(KEY)
+    hangar("delete", KEY)
+    eventually(lambda: not hub.list(SECRET, "old")["items"])
+    assert not host.etcd.keys(f"/{schema}/") and schema not in host.etcd.ctl("role", "list").stdout

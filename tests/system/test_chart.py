@@ -1,0 +1,53 @@
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from hangar import __version__
+from hangar._api import manifests
+from hangar._cli.manager import manager
+
+CHART = Path(__file__).parents[2] / "chart"
+
+
+@pytest.fixture
+def render(shared_home):
+    def render(*values):
+        command = [shared_home.tool("helm"), "template", CHART, "--namespace=hangar-system"]
+        done = subprocess.run([*command, *(f"--set={v}" for v in values)], capture_output=True)
+        assert done.returncode == 0, done.stderr
+        return {document["kind"]: document for document in yaml.safe_load_all(done.stdout)}
+
+    return render
+
+
+def test_it_is_of_this_release_and_has_the_rights_that_manifests_prints(render):
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
+    assert chart["version"] == chart["appVersion"] == __version__
+    rendered = render()
+    for printed in manifests.rbac()[1:]:
+        assert printed | rendered[printed["kind"]] | {"metadata": 0} == printed | {"metadata": 0}
+
+
+def test_values_become_flags_that_the_manager_takes(render):
+    rendered = render(
+        "besideKamaji=true", "defaultDatastore=7", "extraArgs={--leader-elect=false}"
+    )
+    (container,) = rendered["Deployment"]["spec"]["template"]["spec"]["containers"]
+    given = manager.make_context("manager", container["args"][1:]).params
+    assert (given["beside_kamaji"], given["datastore"], given["leader_elect"]) == (
+        True,
+        "7",
+        False,
+    )
+
+
+def test_monitoring_selects_the_manager(render):
+    rendered = render("serviceMonitor.enabled=true", "alerts.enabled=true", "alerts.labels.a=b")
+    monitor, service = rendered["ServiceMonitor"]["spec"], rendered["Service"]
+    assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    assert rendered["PrometheusRule"]["metadata"]["labels"]["a"] == "b"
+    rules = rendered["PrometheusRule"]["spec"]["groups"][0]["rules"]
+    assert rules == yaml.safe_load((CHART / "alerts.yaml").read_text())["groups"][0]["rules"]
