@@ -17,6 +17,8 @@ maxConcurrentRollouts: 3
 besideKamaji: false
 # If false, apply the CRDs from `hangar manifests` yourself.
 installCRDs: true
+# CIDRs that networkProfile.allowAddressAsExternalIP may take an address from.
+externalIPRanges: []
 extraArgs: []
 
 resources:

@@ -37,6 +37,9 @@ spec:
             - --max-concurrent-rollouts={{ .Values.maxConcurrentRollouts }}
             - --beside-kamaji={{ .Values.besideKamaji }}
             - --install-crds={{ .Values.installCRDs }}
+            {{- range .Values.externalIPRanges }}
+            - {{ printf "--external-ip-range=%s" . | quote }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hangar._support.address import Address
 
@@ -38,6 +39,13 @@ connections there until that is ready, so that other components can start up mea
 def expand(argument: str, value_of: Callable[[str, str], str]) -> str:
     """Replace each placeholder by `value_of(kind, name)`."""
     return re.sub("\0([a-z]+):([^\0]*)\0", lambda match: value_of(*match.groups()), argument)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
+
+
+Cause = Literal["settings", "files"]
 
 
 class _Value(Struct, frozen=True, omit_defaults=True):
@@ -98,7 +106,9 @@ class Template(_Value, frozen=True):
 
     @property
     def revision(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:16]
+        """Of its settings and, after a dash, of its files' contents."""
+        settings = replace(self, files=tuple(replace(file, content=b"") for file in self.files))
+        return f"{digest(settings)}-{digest([file.content for file in self.files])}"
 
 
 class OnCluster(_Value, frozen=True):
@@ -110,7 +120,7 @@ class OnCluster(_Value, frozen=True):
     pod_metadata: dict[str, Any]
     pod: dict[str, Any]
     containers: dict[str, dict[str, Any]]
-    """By component, in the pod's order."""
+    """By component, in the pod's order. The first serves."""
 
 
 class Workload(_Value, frozen=True):
@@ -209,6 +219,16 @@ class WorkloadStatus(_Value, frozen=True):
     def rolled_out(self) -> bool:
         return len(self.replicas) == self.desired and all(
             replica.ready and replica.updated for replica in self.replicas
+        )
+
+    def roll_to(self, revision: str) -> Cause | None:
+        """Why going to that revision would replace running replicas, if it would."""
+        if not self.replicas or revision == self.revision:
+            return None
+        return (
+            "files"
+            if revision.partition("-")[0] == self.revision.partition("-")[0]
+            else "settings"
         )
 
     @property

@@ -161,7 +161,11 @@ class Host:
 
     def pods(self, name, namespace="default"):
         selector = f"kamaji.clastix.io/name={name}"
-        return self.hangar.hub.list(POD, namespace, labelSelector=selector)["items"]
+        query = {
+            "labelSelector": selector,
+            "fieldSelector": "status.phase!=Succeeded,status.phase!=Failed",
+        }
+        return self.hangar.hub.list(POD, namespace, **query)["items"]
 
     def pod_names(self, *arguments):
         return {pod["metadata"]["name"] for pod in self.pods(*arguments)}

@@ -25,19 +25,21 @@ def site(request, cluster, tmp_path_factory):
     if request.param == "processes":
         hangar = cluster.home
         first = ExternalEtcd(hangar, tmp_path_factory.mktemp("first"))
-        second = ExternalEtcd(hangar, tmp_path_factory.mktemp("second"), ca=first.ca)
+        second, third = (
+            ExternalEtcd(hangar, tmp_path_factory.mktemp("more"), ca=first.ca) for _ in "23"
+        )
 
         def replicas():
             found = hangar.processes().items()
             return {pid for role, (pid, *_) in found if re.search(r"\.demo/.*apiserver", role)}
     else:
         hangar, first = cluster.hangar, PodEtcd(cluster, "first", "10.96.0.51")
-        second = PodEtcd(cluster, "second", "10.96.0.52", first.ca)
+        second, third = (PodEtcd(cluster, f"more{n}", f"10.96.0.5{n}", first.ca) for n in "23")
 
         def replicas():
             return cluster.pod_names("demo")
 
-    for etcd in (first, second):
+    for etcd in (first, second, third):
         etcd.start()
         etcd.enable_auth()
     storage = {
@@ -48,13 +50,16 @@ def site(request, cluster, tmp_path_factory):
     hangar.apply(
         first.manifest("first"), second.manifest("second"), tenant_manifest("demo", 1, **storage)
     )
-    yield SimpleNamespace(hangar=hangar, first=first, second=second, replicas=replicas)
+    yield SimpleNamespace(
+        hangar=hangar, first=first, second=second, third=third, replicas=replicas
+    )
     hangar("delete", "demo")
+    hangar.hub_kubectl("delete", "secrets", "-l", f"{names.NAME_LABEL}=demo")
     for name in ("first", "second"):
         hangar.hub.delete(names.DATASTORE, name)
     if request.param == "processes":
-        first.stop()
-        second.stop()
+        for etcd in (first, second, third):
+            etcd.stop()
 
 
 @pytest.fixture
@@ -279,6 +284,33 @@ def test_konnectivity_comes_changes_and_goes(hangar):
     assert hangar.tenant("demo")["status"]["addons"]["konnectivity"] == {"enabled": False}
 
 
+@pytest.mark.parametrize("with_status", [False, True])
+def test_restored_by_a_backup_tool_it_has_its_ca_and_data(hangar, with_status):
+    def as_restored(resource):
+        metadata = {f: resource["metadata"].get(f, {}) for f in ("name", "namespace", "labels")}
+        return resource | {"metadata": metadata}
+
+    hub, ca, tenant = hangar.hub, hangar.secret("demo-ca"), hangar.tenant("demo")
+    secrets = hub.list(SECRET, "default", labelSelector=f"{names.NAME_LABEL}=demo")["items"]
+    annotate(hangar, TENANT, "default/demo", names.PAUSE_ANNOTATION, "")
+    eventually(lambda: condition_of(hangar.tenant("demo"), "Paused"))
+    hub.patch(TENANT, "default/demo", {"metadata": {"finalizers": None}})
+    hangar.drop("demo")
+    for secret in secrets:
+        hub.delete(SECRET, objects.key_of(secret))
+        hub.create(SECRET, as_restored(secret))
+    restored = as_restored(tenant)
+    restored["metadata"]["annotations"] = {names.PAUSE_ANNOTATION: ""}
+    hub.create(TENANT, restored)
+    if with_status:
+        hub.patch(TENANT, "default/demo", {"status": tenant["status"]}, part="/status")
+    annotate(hangar, TENANT, "default/demo", names.PAUSE_ANNOTATION, None)
+    eventually(lambda: objects.owners_of(hub.get(SECRET, "default/demo-datastore-certificate")))
+    hangar.until("demo", "Ready")
+    assert "kept" in eventually(lambda: Cluster(hangar, "demo").attempt("get", "cm").stdout)
+    assert hangar.secret("demo-ca") == ca
+
+
 def test_events_go_to_another_datastore_and_deletion_erases_both(hangar, site):
     def keep_events_in(name, status=0):
         return change(
@@ -294,6 +326,11 @@ def test_events_go_to_another_datastore_and_deletion_erases_both(hangar, site):
     assert site.second.keys(key) and not site.first.keys(key)
     assert hangar.datastore("second")["status"]["usedBy"] == ["default/demo"]
 
+    hangar.hub.patch(names.DATASTORE, "second", {"spec": {"endpoints": [site.third.endpoint]}})
+    assert "DataStore second has no record" in hangar.until("demo", "DataMissing")
+    hangar.hub.patch(names.DATASTORE, "second", {"spec": {"endpoints": [site.second.endpoint]}})
+    hangar.until("demo", "Ready")
+
     # Its certificate would open both, so the user's name is taken in both.
     rival = tenant_manifest("rival", dataStore="first", dataStoreUsername="backup")
     site.second.ctl("user", "add", "backup", "--no-password")
@@ -301,6 +338,6 @@ def test_events_go_to_another_datastore_and_deletion_erases_both(hangar, site):
     hangar("delete", "rival")
 
     hangar("delete", "demo")
-    assert not site.replicas() and not hangar.secret("demo-ca")
+    assert not site.replicas() and not hangar.secret("demo-admin-kubeconfig")
     for etcd in (site.first, site.second):
         assert not etcd.keys("/its_schema/") and "its_user" not in etcd.ctl("user", "list").stdout

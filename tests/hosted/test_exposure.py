@@ -66,6 +66,15 @@ def test_a_load_balancer_with_an_address(host):
     assert hangar.access("t").server == "https://10.99.0.1:6443" and answers(hangar, "t")
 
 
+def test_an_external_ip_takes_the_administrators_leave(host):
+    profile = {"address": "10.99.0.2", "allowAddressAsExternalIP": True}
+    host.hangar.put(manifest("t", 0, networkProfile=profile), "AddressNotAllowed")
+    assert not host.hangar.hub.get(SERVICE, "default/t")
+    host.install(externalIPRanges="{10.99.0.0/24}")
+    host.hangar.until("t", "Stopped")
+    assert host.hangar.hub.get(SERVICE, "default/t")["spec"]["externalIPs"] == ["10.99.0.2"]
+
+
 def test_ipv6_first_in_a_dual_stack(host):
     service = {"ipFamilyPolicy": "RequireDualStack", "ipFamilies": ["IPv6", "IPv4"]}
     ranges = {

@@ -163,7 +163,6 @@ def test_a_change_to_all_rolls_one_at_a_time_and_halts_on_a_failure(host):
     eventually(lambda: set(reasons()) == {"Rolling", "Halted"})
     failed, held = reasons()["Rolling"], reasons()["Halted"]
     assert "exceeded quota" in hangar.until(failed, "ReplicasFailing")
-    assert failed in condition_of(hangar.tenant(held), "UpToDate")["message"]
     assert objects.is_true(hangar.tenant(held), "Ready")
 
     before = generations()

@@ -58,6 +58,14 @@ def test_a_running_tenant_is_adopted_given_back_and_outlives_hangar(host, tmp_pa
     hub.patch(TENANT, KEY, {"spec": {"networkProfile": {"address": "10.9.9.9"}}})
     assert "Its endpoint would move" in hangar("adopt", KEY, status=1).stderr
     hub.patch(TENANT, KEY, {"spec": {"networkProfile": None}})
+    budget = {"selector": {"matchLabels": {names.NAME_LABEL: "legacy"}}, "minAvailable": 1}
+    hub.apply(objects.DISRUPTION_BUDGET, objects.DISRUPTION_BUDGET.new("old/own", spec=budget))
+    assert "old/own selects its pods" in hangar("adopt", KEY, status=1).stderr
+    hub.delete(objects.DISRUPTION_BUDGET, "old/own")
+    hub.apply(TENANT, tenant_manifest("old/twin"))
+    hub.patch(TENANT, "old/twin", {"status": {"storage": before[2]["storage"]}}, part="/status")
+    assert "shares its schema with old/twin" in hangar("adopt", KEY, status=1).stderr
+    hub.delete(TENANT, "old/twin")
     assert everything() == before
 
     roots = {
@@ -81,12 +89,12 @@ def test_a_running_tenant_is_adopted_given_back_and_outlives_hangar(host, tmp_pa
     # Given back, it is not touched, also by a manager that is no longer careful of Kamaji.
     hangar("adopt", KEY, "--undo")
     assert names.is_kamajis(hangar.tenant(KEY))
-    hub.delete(objects.DISRUPTION_BUDGET, KEY)
     host.install()
     hangar.put(tenant_manifest("later"))
-    assert not hub.get(objects.DISRUPTION_BUDGET, KEY)
+    assert not hub.get(DEPLOYMENT, KEY) and client.get(CONFIG_MAP, "default/precious")
     assert "is Kamaji's" in hangar("start", KEY, status=1).stderr
-    assert "roll" not in hangar("adopt", KEY).stdout
+    hangar("adopt", KEY)
+    assert host.pod_names("legacy", "old") == {pod["metadata"]["name"]}
 
     host.uninstall()
     try:

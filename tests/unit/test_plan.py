@@ -160,3 +160,25 @@ def test_kubelet_patches_may_name_defaults_that_are_left_out(op, path, value, ch
 def test_bad_kubelet_patches_are_named(patch):
     with pytest.raises(Stalled, match=r"configurationJSONPatches\[0\] cannot"):
         kubelet(patch)
+
+
+def test_kubelet_patches_cannot_grow_without_bound():
+    doubling = [
+        {"op": "copy", "from": "/authentication", "path": f"/authentication/{n}"}
+        for n in range(60)
+    ]
+    with pytest.raises(Stalled, match="may have 128 steps"):
+        kubelet(*doubling)
+
+
+@pytest.mark.parametrize(
+    ("asked", "surge"),
+    [
+        ({}, "100%"),
+        ({"rollingUpdate": {"maxSurge": 1}}, 1),
+        ({"type": "Recreate", "rollingUpdate": {"maxSurge": 1}}, None),
+    ],
+)
+def test_a_strategy_is_completed_as_kamaji_does(asked, surge):
+    workload = plan(tenant_manifest("t", deployment={"strategy": asked})).workload
+    assert workload.on_cluster.strategy.get("rollingUpdate", {}).get("maxSurge") == surge

@@ -14,6 +14,7 @@ NODE_SET = Kind(f"{HANGAR}/v1alpha1", "NodeSet", "nodesets")
 MAX_NODES = 32
 
 SYSTEM_NAMESPACE = "hangar-system"
+WRITE_POLICY = f"write-permissions.{HANGAR}"
 DEFAULT_DATASTORE = "default"
 TENANT_NAME = "[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 

@@ -6,12 +6,15 @@ import time
 import click
 
 from hangar._api import names
-from hangar._cli import options, output, waiting
-from hangar._cli.session import Session
+from hangar._cli import options, output, reach, waiting
+from hangar._cli.session import FIELD_MANAGER, Session
+from hangar._kube import objects
+from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import Object, annotations_of, condition_of, dig
 from hangar._support.errors import BadInput, HangarError
 
 _ANSWER_SECONDS = 45
+_HANDING_BACK = "handing-back"
 
 
 def _annotate(session: Session, key: str, name: str, value: str | None) -> None:
@@ -37,22 +40,33 @@ def _check(session: Session, key: str) -> list[str]:
     raise HangarError("No manager answers. Install Hangar on this cluster, with besideKamaji.")
 
 
-def _check_unshared(session: Session, tenant: Object) -> None:
-    """Older Kamajis gave two tenants one schema, and deleting either would erase both."""
-    paths = ("status.storage.dataStoreName", "status.storage.setup.schema")
-    for other in session.tenants():
-        same = all(dig(other, path) == dig(tenant, path, "") for path in paths)
-        if same and other["metadata"]["uid"] != tenant["metadata"]["uid"]:
-            twin = "{namespace}/{name}".format_map(other["metadata"])
-            raise HangarError(f"It shares its schema with {twin}. Have Kamaji migrate one first.")
+def _lift_write_limits(session: Session, tenant: Object) -> None:
+    """Kamaji has its own way, and would never remove ours."""
+    if not any(dig(tenant, "spec.writePermissions", {}).values()):
+        return
+    try:
+        with reach.access(session, tenant) as access:
+            for kind in (objects.ADMISSION_POLICY_BINDING, objects.ADMISSION_POLICY):
+                BlockingClient(access, FIELD_MANAGER).delete(kind, names.WRITE_POLICY)
+    except HangarError as error:
+        output.say(
+            f"Warning: delete the ValidatingAdmissionPolicy {names.WRITE_POLICY} in the tenant "
+            f"yourself. {error}"
+        )
 
 
 def _hand_back(session: Session, key: str) -> None:
     # Paused for both, until Hangar has written its last.
-    _annotate(session, key, names.PAUSE_ANNOTATION, "handing-back")
-    deadline, paused = min(session.deadline, time.monotonic() + 20), False
+    _annotate(session, key, names.PAUSE_ANNOTATION, _HANDING_BACK)
+    deadline, paused = min(session.deadline, time.monotonic() + _ANSWER_SECONDS), False
     while not paused and time.monotonic() < deadline:
         paused = any(condition_of(t, names.PAUSED) for t in session.hub.follow(names.TENANT, key))
+    if not paused:
+        output.say("Warning: no manager answers. It is handed back all the same.")
+    _lift_write_limits(session, session.tenant(key))
+    session.hub.delete(objects.DISRUPTION_BUDGET, key)
+    # Kamaji would keep our flags. A Deployment of its own takes over the pods, which serve on.
+    session.hub.delete(objects.DEPLOYMENT, key, propagationPolicy="Orphan")
     session.hub.patch(names.TENANT, key, {"status": {"conditions": None}}, part="/status")
     _annotate(session, key, names.PAUSE_ANNOTATION, None)
 
@@ -70,7 +84,7 @@ def adopt(key: str, dry_run: bool, undo: bool) -> None:
     tenant = session.tenant(key)
     pause = annotations_of(tenant).get(names.PAUSE_ANNOTATION)
     if undo:
-        if pause not in (names.ADOPTED_BY_HANGAR, "handing-back"):
+        if pause not in (names.ADOPTED_BY_HANGAR, _HANDING_BACK):
             raise BadInput(f"Tenant {name} is not marked as adopted, so there is nothing to undo.")
         _hand_back(session, key)
         output.say(f"Tenant {name} is Kamaji's again.")
@@ -80,7 +94,6 @@ def adopt(key: str, dry_run: bool, undo: bool) -> None:
             raise BadInput(
                 f"Tenant {name} has no status from Kamaji, so there is nothing to adopt."
             )
-        _check_unshared(session, tenant)
         for effect in _check(session, key):
             output.show(effect)
         if dry_run:

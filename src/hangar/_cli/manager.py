@@ -1,5 +1,6 @@
 """hangar manager. Its flags have the names of Kamaji's."""
 
+import ipaddress
 import os
 import re
 import sys
@@ -121,6 +122,13 @@ def _needless(command: Command) -> Command:
     show_default=True,
     help="Where the Lease is.",
 )
+@click.option(
+    "--external-ip-range",
+    type=ipaddress.ip_network,
+    multiple=True,
+    metavar="CIDR",
+    help="Addresses that allowAddressAsExternalIP may take. None by default.",
+)
 @_switch("--leader-elect", True, "Work only while holding the Lease.")
 @_switch("--install-crds", True, "Install or update the CRDs at the start.")
 @_switch("--beside-kamaji", False, "Manage only the tenants that have been adopted.")
@@ -166,6 +174,7 @@ def manager(**given: Any) -> None:
             namespace=given["pod_namespace"],
             elects=given["leader_elect"],
             installs_crds=given["install_crds"],
+            external_ranges=given["external_ip_range"],
             addresses=list({*given["metrics_bind_address"], *given["health_probe_bind_address"]}),
         )
         return asyncio.run(cluster.run(setup, policy))

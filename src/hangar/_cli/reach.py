@@ -8,7 +8,7 @@ from hangar._api import names
 from hangar._cli import options
 from hangar._cli.session import Session
 from hangar._kube import kubeconfig
-from hangar._kube.objects import POD, SERVICE, Object, dig, is_deleting, is_true, key_of
+from hangar._kube.objects import POD, SERVICE, Object, dig, is_deleting, key_of
 from hangar._support.errors import HangarError
 
 
@@ -19,8 +19,13 @@ def is_internal(session: Session, tenant: Object) -> bool:
     return host.strip("[]") in dig(service, "spec.clusterIPs", [])
 
 
+def _serves(pod: Object) -> bool:
+    ready = [c["name"] for c in dig(pod, "status.containerStatuses", []) if c["ready"]]
+    return "kube-apiserver" in ready and not is_deleting(pod)
+
+
 @contextmanager
-def tunnelled(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
+def _tunnelled(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
     import asyncio
 
     from hangar._kube.client import Client
@@ -29,7 +34,7 @@ def tunnelled(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
     metadata, name = tenant["metadata"], options.short(key_of(tenant))
     selector = f"{names.NAME_LABEL}={metadata['name']}"
     pods = session.hub.list(POD, metadata["namespace"], labelSelector=selector)["items"]
-    if not (ready := [pod for pod in pods if is_true(pod, "Ready") and not is_deleting(pod)]):
+    if not (ready := list(filter(_serves, pods))):
         raise HangarError(f"Tenant {name} has no ready pod. See `hangar describe {name}`.")
     port = tenant["status"]["kubernetesResources"]["service"]["port"]
 
@@ -54,7 +59,7 @@ def tunnelled(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
 @contextmanager
 def access(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
     if is_internal(session, tenant):
-        with tunnelled(session, tenant) as through:
+        with _tunnelled(session, tenant) as through:
             yield through
     else:
         yield session.admin_access(tenant)

@@ -11,6 +11,7 @@ from hangar._controllers.connections import Connections
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
+from hangar._kube.merge import with_removals
 from hangar._kube.objects import Object, condition_of, key_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import events
@@ -97,9 +98,14 @@ class Context:
         """Write the status if it differs, and an Event if the reason for Ready does."""
         if status == resource.get("status"):
             return
-        identity = {"uid": resource["metadata"]["uid"]}
-        update = informer.kind.new(key_of(resource), identity, status=status)
-        informer.remember(await self.hub.apply(informer.kind, update, "/status"))
+        # Not applied: that could not remove what Kamaji has written.
+        changes = {
+            "metadata": {"resourceVersion": resource["metadata"]["resourceVersion"]},
+            "status": with_removals(resource.get("status"), status),
+        }
+        informer.remember(
+            await self.hub.patch(informer.kind, key_of(resource), changes, part="/status")
+        )
         before = [
             c for c in objects.dig(resource, "status.conditions", []) if c["type"] == "Ready"
         ]

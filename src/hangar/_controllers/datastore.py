@@ -71,7 +71,7 @@ class DataStoreController:
         if datastore:
             held = not is_deleting(datastore) or bool(self._users(name))
             if not (held and is_deleting(datastore)):
-                await context.set_finalizer(
+                datastore = await context.set_finalizer(
                     context.datastores, datastore, names.DATASTORE_FINALIZER, present=held
                 )
         if not datastore or not held:

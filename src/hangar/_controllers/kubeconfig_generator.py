@@ -24,7 +24,7 @@ from hangar._kube.queue import WorkQueue
 from hangar._kube.selectors import selects
 from hangar._kube.verbs import ApiError
 from hangar._pki.certificates import Identity
-from hangar._plan import conditions, credentials
+from hangar._plan import conditions, credentials, rotation
 from hangar._plan.tenant import Tenant, invalid, owned_metadata
 from hangar._support import clock
 from hangar._support.address import Address
@@ -37,10 +37,8 @@ _MAX_ERRORS = 100
 def _text(subject: Subject, tenant: Object) -> str:
     path = subject.from_definition
     value = dig(tenant, path) if path else subject.string_value
-    if not (isinstance(value, str) and 0 < len(value) <= 64):
-        raise invalid(
-            f"{path or 'A stringValue'} is not a text of 1 to 64 characters. Correct it."
-        )
+    if not (isinstance(value, str) and 0 < len(value.encode()) <= 64):
+        raise invalid(f"{path or 'A stringValue'} is not a text of 1 to 64 bytes. Correct it.")
     return value
 
 
@@ -77,6 +75,8 @@ class KubeconfigGeneratorController:
         if not (generator := context.generators.get(name)):
             await self._withdraw(name, [])
             return None
+        if names.is_paused(generator):
+            return None
         failures: dict[str, NotReady] = {}
         selected: list[Object] = []
         waits = [context.policy.resync_seconds]
@@ -93,7 +93,12 @@ class KubeconfigGeneratorController:
                     waits.append((renewal - clock.now()).total_seconds())
             except NotReady as error:
                 failures[key_of(tenant)] = error
-                waits += filter(None, [error.retry_after])
+            except ApiError as error:  # In one namespace, which must not hold up the rest.
+                kind = Waiting if error.code == 409 else Stalled
+                failures[key_of(tenant)] = kind(
+                    "HubRefused", f"The hub refuses: {error}.", retry_after=5
+                )
+        waits += filter(None, (error.retry_after for error in failures.values()))
         errors = [{"resource": key, "message": str(e)} for key, e in sorted(failures.items())]
         worst = min(failures.items(), key=lambda f: isinstance(f[1], Waiting), default=None)
         obstacle = worst and type(worst[1])(worst[1].reason, f"For {worst[0]}: {worst[1]}")
@@ -148,7 +153,9 @@ class KubeconfigGeneratorController:
             message = f"Secret {key} is not this generator's. Give the generator another name."
             raise Stalled("NameTaken", message, retry_after=60)
         leaves = credentials.Leaves(
-            tenant, {key: secret_data(seen)}, self._context.policy.renew_within
+            tenant,
+            {} if rotation.is_asked_for(seen) else {key: secret_data(seen)},
+            self._context.policy.renew_within,
         )
         groups = dict.fromkeys(_text(group, resource) for group in spec.groups or [])
         identity, server = (
@@ -168,22 +175,13 @@ class KubeconfigGeneratorController:
             names.MANAGED_BY_LABEL: name,
             names.MANAGED_FOR_LABEL: tenant.name,
         }
-        metadata = owned_metadata(resource, "") | {"labels": labels}
+        metadata = owned_metadata(resource, "") | {"labels": labels} | rotation.stamp(seen)
         wanted = SECRET.new(key, metadata, data=encode_data(leaves.wanted[key]))
         if not includes(seen, wanted):
-            try:
-                write = (
-                    self._context.hub.patch(SECRET, key, wanted)
-                    if seen
-                    else self._context.hub.create(SECRET, wanted)
-                )
-                secrets.remember(await write)
-            except ApiError as error:
-                if not (error.is_refusal or error.code == 403):
-                    raise
-                raise Stalled(
-                    "HubRefused", f"The hub refuses: {error}.", retry_after=10
-                ) from error
+            hub = self._context.hub
+            secrets.remember(
+                await (hub.patch(SECRET, key, wanted) if seen else hub.create(SECRET, wanted))
+            )
         return min(leaves.renewal_times)
 
     def _server(self, spec: GeneratorSpec, tenant: Tenant) -> Address:

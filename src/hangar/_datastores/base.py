@@ -64,6 +64,10 @@ class Driver(Protocol):
         """Record an account that Kamaji has made."""
         ...
 
+    async def reclaim(self, owner: Owner, account: Account) -> bool:
+        """Take an account from an earlier owner of the same key, if it has one."""
+        ...
+
     async def verify(self, owner: Owner) -> Account | None:
         """The owner's account with its rights repaired, if it has one."""
         ...

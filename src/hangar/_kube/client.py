@@ -55,6 +55,7 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
     @asynccontextmanager
     async def websocket(self, path: str, protocol: str) -> AsyncIterator[Any]:
         url, credentials = URL(self.server + path, encoded=True), await self._credentials()
+        del credentials["headers"]["Accept"]
         try:
             async with self._session.ws_connect(url, protocols=[protocol], **credentials) as peer:
                 yield peer

@@ -24,11 +24,11 @@ def _with_annotations(resource: Object, annotations: dict[str, str]) -> Object:
     return resource | {"metadata": resource["metadata"] | {"annotations": annotations}}
 
 
-def _with_removals(last: object, wanted: Object) -> Object:
+def with_removals(last: object, wanted: Object) -> Object:
     if not isinstance(last, dict):
         return wanted
     return dict.fromkeys(last) | {
-        name: _with_removals(last.get(name), value) if isinstance(value, dict) else value
+        name: with_removals(last.get(name), value) if isinstance(value, dict) else value
         for name, value in wanted.items()
     }
 
@@ -42,4 +42,4 @@ def patch_for(current: Object, wanted: Object) -> Object:
         last = json.loads(annotations_of(current).get(LAST_APPLIED, "{}"))
     except ValueError:
         last = {}
-    return _with_removals(last, _with_annotations(wanted, annotations | {LAST_APPLIED: record}))
+    return with_removals(last, _with_annotations(wanted, annotations | {LAST_APPLIED: record}))

@@ -81,7 +81,7 @@ class WorkQueue:
                 log.warning("pass timed out")
             elif not isinstance(error, HangarError):
                 log.exception("pass crashed")
-            elif not (isinstance(error, ApiError) and error.code == 409):
+            elif not (isinstance(error, ApiError) and error.code in (404, 409)):
                 log.warning("pass failed", cause=str(error))
             PASSES.labels(self._name, "error").inc()
             self._failures[key] = failures = min(self._failures.get(key, 0) + 1, 8)

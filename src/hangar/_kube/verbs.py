@@ -111,17 +111,10 @@ class Verbs(ABC, Generic[Reply]):
         )
         return self.send(Request("PUT" if exists else "POST", path, json.dumps(resource).encode()))
 
-    def apply(
-        self,
-        kind: Kind,
-        resource: Object,
-        part: str = "",
-        *,
-        dry_run: bool = False,
-    ) -> Reply:
-        """Server-side apply, to the object or a subresource such as "/status"."""
+    def apply(self, kind: Kind, resource: Object, *, dry_run: bool = False) -> Reply:
+        """Server-side apply."""
         path = target(
-            kind.path(key_of(resource)) + part,
+            kind.path(key_of(resource)),
             fieldManager=self._field_manager,
             force="true",
             fieldValidation="Strict",

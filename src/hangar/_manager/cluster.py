@@ -20,7 +20,7 @@ from hangar._manager import controllers, endpoints, logs
 from hangar._manager.bootstrap import insist
 from hangar._runtimes.kubernetes.runtime import KubernetesRuntime
 from hangar._support import daemon
-from hangar._support.address import Address
+from hangar._support.address import Address, Network
 from hangar._support.errors import HangarError
 from hangar._support.tasks import until
 
@@ -36,6 +36,7 @@ class Setup(NamedTuple):
     elects: bool
     installs_crds: bool
     addresses: Sequence[Address]
+    external_ranges: Sequence[Network]
 
 
 async def _prepare_hub(hub: Client, setup: Setup) -> None:
@@ -60,7 +61,9 @@ async def _manage(setup: Setup, policy: Policy) -> None:
         Client(setup.access, 0) as tunnels,
         asyncio.TaskGroup() as tasks,
     ):
-        runtime = KubernetesRuntime(hub, tasks, None if setup.in_pod else tunnels)
+        runtime = KubernetesRuntime(
+            hub, tasks, None if setup.in_pod else tunnels, setup.external_ranges
+        )
         try:
             with LEADING.track_inprogress():
                 await insist("watch the hub", runtime.start)

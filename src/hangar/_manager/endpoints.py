@@ -42,7 +42,7 @@ class Inventory(Collector):
             if reason := condition_of(tenant, names.STALLED).get("reason"):
                 stalled.add_metric([key_of(tenant), reason], 1)
         yield stalled
-        halted = bool(self._rollouts.halted_by)
+        halted = self._rollouts.is_halted
         yield GaugeMetricFamily(
             "hangar_rollout_halted", "1 while a failed roll holds others.", halted
         )

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
@@ -51,8 +51,16 @@ def _general_name(host: str) -> x509.GeneralName:
 
 def _load_certificate(pem: bytes) -> x509.Certificate:
     try:
-        return x509.load_pem_x509_certificate(pem)
-    except ValueError:
+        certificate = x509.load_pem_x509_certificate(pem)
+        _ = certificate.extensions, certificate.public_key()  # These are parsed late.
+        return certificate
+    except (
+        UnsupportedAlgorithm,
+        ValueError,
+        x509.DuplicateExtension,
+        x509.InvalidVersion,
+        x509.UnsupportedGeneralNameType,
+    ):
         raise ValueError("the certificate is not PEM") from None
 
 
@@ -118,6 +126,7 @@ class Authority:
         """Raises ValueError with the reason if the pair cannot sign."""
         self.pair = pair
         self._certificate, self._key = pair.load()
+        keys.check(pair.key)
         if not any(
             isinstance(extension.value, x509.BasicConstraints) and extension.value.ca
             for extension in self._certificate.extensions

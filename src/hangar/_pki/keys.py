@@ -1,3 +1,4 @@
+import hashlib
 from collections.abc import Callable
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -5,6 +6,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 PrivateKey = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+
+_MAX_BITS = 8192
+_checked: set[bytes] = set()
 
 DEFAULT_ALGORITHM = "ECDSA-P256"
 ALGORITHMS: dict[str, Callable[[], PrivateKey]] = {
@@ -25,14 +29,25 @@ def algorithm_of(key: PrivateKey) -> str:
 
 def load(pem: bytes) -> PrivateKey:
     try:
-        # Checking an RSA key's primes takes longer than a whole pass, and keys here are the
-        # owner's own.
+        # Checking an RSA key's primes takes longer than a whole pass. See `check`.
         key = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
     except (TypeError, ValueError, UnsupportedAlgorithm):
         raise ValueError("the private key is not unencrypted PEM") from None
     if not isinstance(key, PrivateKey):
         raise ValueError("the private key is neither RSA nor ECDSA")
+    if key.key_size > _MAX_BITS:
+        raise ValueError(f"the private key has more than {_MAX_BITS} bits")
     return key
+
+
+def check(pem: bytes) -> None:
+    """For a key that is to sign, as a malformed one can hang OpenSSL."""
+    if (digest := hashlib.sha256(pem).digest()) not in _checked:
+        try:
+            serialization.load_pem_private_key(pem, None)
+        except ValueError:
+            raise ValueError("the private key is malformed") from None
+        _checked.add(digest)
 
 
 def private_pem(key: PrivateKey) -> bytes:

@@ -48,7 +48,6 @@ def _service(tenant: Tenant, ports: dict[str, int]) -> Object:
         "ipFamilyPolicy": asked.ip_family_policy,
         "ipFamilies": asked.ip_families,
         "externalIPs": [profile.address] if external else None,
-        "loadBalancerIP": profile.address if balanced else None,
         "loadBalancerClass": profile.load_balancer_class,
         "loadBalancerSourceRanges": profile.load_balancer_source_ranges,
         "allocateLoadBalancerNodePorts": asked.allocate_load_balancer_node_ports,

@@ -1,6 +1,7 @@
 """Konnectivity: a server beside each API server, and agents that dial it from the nodes."""
 
 from hangar._api.addons import AGENT_IMAGE, Konnectivity, KonnectivityAgent
+from hangar._api.names import HANGAR
 from hangar._kube import objects
 from hangar._kube.objects import Object, pruned
 from hangar._local_cluster import image_name
@@ -16,6 +17,7 @@ from hangar._workload import (
     Port,
     Probe,
     Tool,
+    digest,
     file_at,
     port_of,
 )
@@ -138,9 +140,11 @@ def plan_agents(tenant: Tenant, exposure: Exposure) -> Planned:
             {"name": f"{AGENT}-token", "projected": {"sources": [{"serviceAccountToken": token}]}}
         ],
     }
+    # So that a setting that is taken away makes a difference.
+    metadata = {"labels": labels, "annotations": {f"{HANGAR}/configuration": digest(pod)}}
     spec = {
         "selector": {"matchLabels": labels},
-        "template": {"metadata": {"labels": labels}, "spec": pruned(pod)},
+        "template": {"metadata": metadata, "spec": pruned(pod)},
         "replicas": asked.replicas or None,
     }
     kind = objects.DAEMON_SET if asked.mode == "DaemonSet" else objects.DEPLOYMENT

@@ -22,6 +22,7 @@ CLUSTER_INFO = "kube-public/cluster-info"
 
 _NODES = group("system:nodes")
 _JOINING = group(bootstrap_token.GROUP)
+_MAX_PATCHES, _MAX_BYTES, _MAX_PARTS = 128, 32 * 1024, 96
 _PKI = "/etc/kubernetes/pki"
 _CSR_ROLES = "system:certificates.k8s.io:certificatesigningrequests"
 
@@ -51,12 +52,26 @@ def kubelet_configuration(tenant: Tenant) -> Object:
     config = _plain_kubelet_configuration(tenant)
     for number, step in enumerate(tenant.spec.kubernetes.kubelet.configuration_json_patches or []):
         try:
-            config = _patched(config, step)
-        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, TypeError) as error:
+            text = json.dumps(config := _patched(config, step))
+        except (
+            jsonpatch.JsonPatchException,
+            jsonpatch.JsonPointerException,
+            RecursionError,
+            TypeError,
+        ) as error:
             raise invalid(
                 f"spec.kubernetes.kubelet.configurationJSONPatches[{number}] cannot {step.op} "
                 f"{step.path!r}. Correct it."
             ) from error
+        if (
+            number >= _MAX_PATCHES
+            or len(text) > _MAX_BYTES
+            or text.count("{") + text.count("[") > _MAX_PARTS
+        ):
+            raise invalid(
+                f"spec.kubernetes.kubelet.configurationJSONPatches may have {_MAX_PATCHES} steps, "
+                f"and give {_MAX_BYTES // 1024} KiB in {_MAX_PARTS} mappings and lists. Cut it."
+            )
     return config
 
 
@@ -131,8 +146,10 @@ def _published(key: str, field: str, content: Object, role: str, *readers: Objec
     return [*config_map, *readable(key, role, *readers)]
 
 
-def _kubernetes_endpoint(endpoint: Address) -> Planned:
+def _kubernetes_endpoint(endpoint: Address | None) -> Planned:
     """What the `kubernetes` Service leads to. It may not lead to loopback."""
+    if not endpoint:
+        return []
     address = ipaddress.ip_address(endpoint.host)
     reachable = not (address.is_loopback or address.is_link_local)
     ports = [{"name": "https", "port": endpoint.port, "protocol": "TCP"}]

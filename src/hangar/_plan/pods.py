@@ -108,6 +108,13 @@ def _pod(asked: Deployment, selector: dict[str, str], lowest_port: int) -> Objec
     )
 
 
+def _strategy(asked: Object) -> Object:
+    """Cluster API sends an empty one, which gets no default from the CRD."""
+    if asked.get("type") == "Recreate":
+        return {"type": "Recreate"}
+    return Deployment().strategy | pruned(asked)
+
+
 def plan_pods(tenant: Tenant, components: Sequence[Component]) -> OnCluster:
     asked, selector = tenant.spec.control_plane.deployment, {names.NAME_LABEL: tenant.name}
     by_name = dict.fromkeys(_SECTIONS) | {component.name: component for component in components}
@@ -116,7 +123,7 @@ def plan_pods(tenant: Tenant, components: Sequence[Component]) -> OnCluster:
     return OnCluster(
         metadata=with_additions(metadata, asked.additional_metadata),
         selector=selector,
-        strategy=asked.strategy,
+        strategy=_strategy(asked.strategy),
         pod_metadata=with_additions({"labels": pod_labels}, asked.pod_additional_metadata),
         pod=_pod(asked, selector, min(p.number for c in components for p in c.ports)),
         containers={name: _container(tenant, c) for name, c in by_name.items() if c},

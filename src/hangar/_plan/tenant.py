@@ -10,11 +10,9 @@ from hangar._api.tenant import TenantSpec
 from hangar._kube.objects import Object, annotations_of, dig, key_of
 from hangar._local_cluster import Subnet
 from hangar._pki import keys
-from hangar._support.address import Address
+from hangar._support.address import Address, Network
 from hangar._support.errors import Stalled
 from hangar._workload import Exposure
-
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 INSTALLED_VERSION = "status.kubernetesResources.version.version"
 
@@ -145,10 +143,11 @@ class Tenant:
         host = self.spec.network_profile.advertise_address or exposure.address.host
         return Address(host, exposure.address.port)
 
-    def for_pods(self, exposure: Exposure) -> Address:
-        """What the `kubernetes` Service leads to, which has to be an IP address."""
-        host = self.spec.network_profile.advertise_address or exposure.resolved or exposure.ip
-        return self.for_nodes(Address(host, exposure.address.port))
+    def for_pods(self, exposure: Exposure) -> Address | None:
+        """What the `kubernetes` Service leads to. Unknown while a name does not resolve."""
+        own = exposure.ip if exposure.ip == exposure.address.host else exposure.resolved
+        host = self.spec.network_profile.advertise_address or own
+        return self.for_nodes(Address(host, exposure.address.port)) if host else None
 
     def for_nodes(self, advertised: Address) -> Address:
         """Local nodes have a loopback of their own, so they get our address on their subnet."""

@@ -1,14 +1,17 @@
 """spec.writePermissions, as a policy that the tenant's own API server enforces."""
 
+from hangar._api.names import WRITE_POLICY
 from hangar._kube import objects
 from hangar._plan.credentials import MANAGER
 from hangar._plan.planned import Planned, make
 from hangar._plan.tenant import Tenant, minor_of
 
-_NAME = "write-permissions.kubehangar.io"
 _FIRST_MINOR = 30
 
-OBJECTS = [(objects.ADMISSION_POLICY, _NAME), (objects.ADMISSION_POLICY_BINDING, _NAME)]
+OBJECTS = [
+    (objects.ADMISSION_POLICY, WRITE_POLICY),
+    (objects.ADMISSION_POLICY_BINDING, WRITE_POLICY),
+]
 
 _USER = "request.userInfo.username"
 _PART = "request.?subResource.orValue('')"
@@ -65,8 +68,8 @@ def plan_write_limits(tenant: Tenant) -> Planned:
             for operation, field in blocked(tenant).items()
         ],
     }
-    enforced = {"policyName": _NAME, "validationActions": ["Deny"]}
+    enforced = {"policyName": WRITE_POLICY, "validationActions": ["Deny"]}
     return [
-        *make(objects.ADMISSION_POLICY, _NAME, spec=policy),
-        *make(objects.ADMISSION_POLICY_BINDING, _NAME, spec=enforced),
+        *make(objects.ADMISSION_POLICY, WRITE_POLICY, spec=policy),
+        *make(objects.ADMISSION_POLICY_BINDING, WRITE_POLICY, spec=enforced),
     ]

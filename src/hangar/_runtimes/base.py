@@ -3,7 +3,7 @@ from typing import Protocol
 
 from hangar._local_cluster import Cluster, ClusterStatus
 from hangar._support.address import Address
-from hangar._workload import Exposure, Front, Tool, Workload, WorkloadStatus
+from hangar._workload import Cause, Exposure, Front, Tool, Workload, WorkloadStatus
 
 
 class Runtime(Protocol):
@@ -24,8 +24,8 @@ class Runtime(Protocol):
         """Give the Workload a lasting endpoint. It comes first: certificates name it."""
         ...
 
-    def would_roll(self, workload: Workload) -> bool:
-        """Whether applying it would replace running replicas."""
+    def would_roll(self, workload: Workload) -> Cause | None:
+        """Why applying it would replace running replicas, if it would."""
         ...
 
     async def apply(self, workload: Workload) -> None: ...

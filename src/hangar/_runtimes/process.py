@@ -18,7 +18,7 @@ from hangar._support.address import Address
 from hangar._support.errors import HangarError, Stalled, Waiting
 from hangar._support.home import MAX_REPLICAS, Home
 from hangar._toolbox.cache import Cache
-from hangar._workload import Exposure, Front, Workload, WorkloadStatus
+from hangar._workload import Cause, Exposure, Front, Workload, WorkloadStatus
 
 log = structlog.get_logger()
 
@@ -85,9 +85,8 @@ class ProcessRuntime:
         address = status.endpoint
         return Exposure(address, address, address, ip=address.host, side_ports=status.side_ports)
 
-    def would_roll(self, workload: Workload) -> bool:
-        status = self.status(workload.name)
-        return bool(status.replicas) and status.revision != self._local(workload).template.revision
+    def would_roll(self, workload: Workload) -> Cause | None:
+        return self.status(workload.name).roll_to(self._local(workload).template.revision)
 
     async def reach(self, name: str) -> Address:
         endpoint = self.status(name).endpoint

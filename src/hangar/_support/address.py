@@ -1,4 +1,7 @@
+from ipaddress import IPv4Network, IPv6Network
 from typing import NamedTuple
+
+Network = IPv4Network | IPv6Network
 
 LOOPBACK = "127.0.0.1"
 

@@ -21,6 +21,18 @@ def _refusal(message: str) -> Stalled:
     return Stalled("NotAdoptable", message, retry_after=5)
 
 
+def _check_unshared(context: Context, resource: Object) -> None:
+    """Older Kamajis could give two tenants one schema, and deleting either would erase both."""
+    for key, other in context.tenants.objects.items():
+        beside = context.datastore_of(other) == context.datastore_of(resource)
+        for part in ("schema", "user") if beside and key != key_of(resource) else ():
+            if (
+                dig(other, f"status.storage.setup.{part}")
+                == resource["status"]["storage"]["setup"][part]
+            ):
+                raise _refusal(f"It shares its {part} with {key}. Have Kamaji migrate one first.")
+
+
 async def rehearse(context: Context, storage: TenantStorage, resource: Object) -> list[str]:
     """What adopting it keeps and changes. Raises NotReady if it cannot be adopted."""
     annotations = {names.PAUSE_ANNOTATION: names.ADOPTED_BY_HANGAR}
@@ -29,17 +41,17 @@ async def rehearse(context: Context, storage: TenantStorage, resource: Object) -
     phase = dig(resource, "status.kubernetesResources.version.status")
     if phase in _UNFINISHED:
         raise _refusal(f"Its status is {phase}. Let Kamaji finish that first.")
-    _, driver, account, overrides = await storage.ensure(tenant, dry_run=True)
+    _, driver, account, _ = placement = await storage.ensure(tenant, dry_run=True)
     if wish := storage.unmet_wish(resource, account):
         raise wish
+    _check_unshared(context, resource)
     owned = Owned(context, resource)
     await owned.read_roots()
     try:
         exposure = await runtime.expose(name, plan_front(tenant))
-        leaves = await owned.plan_leaves(tenant, exposure, driver, account)
-        place = control_plane.Storage(driver.settings.endpoints, account.schema, overrides)
+        leaves = await owned.plan_leaves(tenant, exposure, placement)
         secrets = owned.secrets | leaves.wanted
-        plan = control_plane.plan_control_plane(tenant, exposure, place, secrets)
+        plan = control_plane.plan_control_plane(tenant, exposure, placement.storage, secrets)
         await runtime.apply(plan.workload)
     except ApiError as error:
         if not (error.is_refusal or error.code == 403):

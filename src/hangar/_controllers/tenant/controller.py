@@ -7,7 +7,7 @@ from functools import partial
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
 from hangar._controllers.tenant import adoption, rollouts
-from hangar._controllers.tenant.inside import Inside, Wanted
+from hangar._controllers.tenant.inside import LIMITS, Inside, Wanted
 from hangar._controllers.tenant.owned import KUBEADM_CONFIG, Owned
 from hangar._controllers.tenant.rollouts import Rollouts
 from hangar._controllers.tenant.storage import TenantStorage
@@ -123,8 +123,8 @@ class TenantController:
         if not run.waits_to_roll:
             self.rollouts.withdraw(key)
             over = obstacle is None or obstacle.reason == names.STOPPED
-            rolling = self.rollouts.is_rolling(key) and not over
-            run.status.finding(names.UP_TO_DATE, rollouts.ROLLING if rolling else rollouts.DONE)
+            turn = None if over else self.rollouts.turns.get(key)
+            run.status.finding(names.UP_TO_DATE, turn or rollouts.DONE)
         status = run.status.finish(self._runtime.status(run.workload_name), obstacle)
         await context.report(context.tenants, resource, status)
         if obstacle and obstacle.retry_after is not None:
@@ -149,8 +149,8 @@ class TenantController:
         tenant = Tenant.of(resource, node_set)
         kubeadm.kubelet_configuration(tenant)  # A bad patch shows now, and not once it runs.
 
-        driver_name, driver, account, overrides = await self._storage.ensure(tenant)
-        status.storage(context.datastore_of(resource), driver_name, *account)
+        placement = await self._storage.ensure(tenant)
+        status.storage(context.datastore_of(resource), placement.driver_name, *placement.account)
 
         exposure = await self._runtime.expose(run.workload_name, plan_front(tenant))
         status.endpoint(exposure)
@@ -159,7 +159,7 @@ class TenantController:
         await owned.ensure_roots(tenant)
         if tenant.replicas and _awaits_subnet(node_set):
             raise Waiting("Starting", "Waiting for the NodeSet's subnet.")
-        leaves = await owned.plan_leaves(tenant, exposure, driver, account)
+        leaves = await owned.plan_leaves(tenant, exposure, placement)
         await owned.write_leaves(leaves)
         run.again_within += [(due - clock.now()).total_seconds() for due in leaves.renewal_times]
         status.secrets(owned.secrets)
@@ -167,8 +167,7 @@ class TenantController:
             egress = control_plane.egress_configuration(tenant)
             status.egress(await owned.ensure_config_map(EGRESS_CONFIG_MAP, egress), egress)
 
-        storage = control_plane.Storage(driver.settings.endpoints, account.schema, overrides)
-        plan = control_plane.plan_control_plane(tenant, exposure, storage, owned.secrets)
+        plan = control_plane.plan_control_plane(tenant, exposure, placement.storage, owned.secrets)
         status.ignored(
             self._runtime.ignored(plan.workload)
             | control_plane.without_effect(tenant)
@@ -196,7 +195,7 @@ class TenantController:
             raise trouble
         if not isinstance(obstacle, Stalled):
             await self._prepare_inside(run, tenant, exposure, owned)
-        if obstacle := self._storage.unmet_wish(resource, account) or obstacle:
+        if obstacle := self._storage.unmet_wish(resource, placement.account) or obstacle:
             raise obstacle
 
     async def _adopt(self, run: _Pass) -> None:
@@ -213,10 +212,10 @@ class TenantController:
             != run.resource["metadata"]["generation"]
         )
         healthy = self._runtime.status(run.workload_name).rolled_out
-        if healthy and not asked and self._runtime.would_roll(workload):
-            turn = self.rollouts.ask(run.key)
+        if healthy and not asked and (cause := self._runtime.would_roll(workload)):
+            turn = self.rollouts.ask(run.key, cause)
             run.status.finding(names.UP_TO_DATE, turn)
-            run.waits_to_roll = turn != rollouts.ROLLING
+            run.waits_to_roll = turn not in rollouts.TURNS.values()
         return not run.waits_to_roll
 
     async def _prepare_inside(
@@ -226,15 +225,17 @@ class TenantController:
         if not any(replica.address and replica.updated for replica in workload.replicas):
             return
         ca = owned.secrets[credentials.CA]
+        addons = plan_addons(tenant, exposure)
         wanted = Wanted(
             kubeadm.plan_inside(tenant, exposure, ca["ca.crt"]),
-            plan_addons(tenant, exposure),
+            # What would roll the add-ons' pods waits too.
+            {LIMITS: addons[LIMITS]} if run.waits_to_roll else addons,
             names.is_adopted(run.resource),
         )
-        run.again_within.append(wanted.repair_seconds)
+        run.again_within.append(wanted.repair_seconds(workload))
         reach = partial(self._runtime.reach, run.workload_name)
         await self._inside[run.key].ensure(reach, ca, wanted, workload)
-        run.status.addons(wanted.addons)
+        run.status.addons(addons)
         run.status.joinable(checksum({"objects": repr(wanted.objects).encode()}))
 
     async def _finalize(self, run: _Pass) -> None:

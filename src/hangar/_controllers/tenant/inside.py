@@ -1,5 +1,6 @@
 """What the manager does through a tenant's own API."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ from hangar._support.tasks import together
 from hangar._workload import WorkloadStatus
 
 _UNCHANGEABLE = ("roleRef", "addressType", "spec.clusterIP", "spec.selector.matchLabels")
-_LIMITS = "writePermissions"
-_KAMAJIS_LIMITS = "kamaji-write-permissions"
+LIMITS = "writePermissions"
+_KAMAJIS_HOOK = "kamaji-write-permissions"
 _MAX_ANSWER_BYTES = 8 * 2**20
 
 
@@ -31,10 +32,12 @@ class Wanted(NamedTuple):
     addons: dict[str, Planned]
     adopted: bool
 
-    @property
-    def repair_seconds(self) -> int:
+    def repair_seconds(self, workload: WorkloadStatus) -> float:
+        # Kamaji's API servers take the `kubernetes` endpoint along when they stop.
+        if self.adopted and not all(replica.updated for replica in workload.replicas):
+            return 0.5
         # A tenant's administrator can delete the policy, and gains little by it.
-        return 10 if self.addons[_LIMITS] else 60
+        return 10 if self.addons[LIMITS] else 60
 
 
 @dataclass
@@ -42,12 +45,12 @@ class Inside:
     """Remembers what has been done, so that most passes do not call the tenant at all."""
 
     _wanted: Wanted | None = None
-    _repair_due: float = 0
+    _repaired_at: float = 0
     _processes: object = None
     _has_service_account: bool = False
 
     def repair_soon(self) -> None:
-        self._repair_due = 0
+        self._wanted = None
 
     async def ensure(
         self,
@@ -57,15 +60,15 @@ class Inside:
         workload: WorkloadStatus,
     ) -> None:
         processes = [c.started_at for r in workload.replicas for c in r.components]
-        # An API server that leaves may take the `kubernetes` endpoint along, as Kamaji's do.
         restarted = processes != self._processes
-        due = wanted != self._wanted or time.monotonic() >= self._repair_due
-        repair = due or (restarted and wanted.adopted)
+        due = time.monotonic() >= self._repaired_at + wanted.repair_seconds(workload) * 0.95
+        repair = due or wanted != self._wanted or (restarted and wanted.adopted)
         await_account = workload.rolled_out and not self._has_service_account
         if not (repair or restarted or await_account):
             return
         try:
-            async with _client(await reach(), ca) as client:
+            access = await asyncio.to_thread(_access, await reach(), ca)
+            async with Client(access, connections=4, max_bytes=_MAX_ANSWER_BYTES) as client:
                 if restarted:
                     await together(
                         _unseat_dead_leader(client, name, workload)
@@ -76,7 +79,7 @@ class Inside:
                 self._processes = processes
                 if await_account:
                     await _await_default_service_account(client)
-                    await _ensure_addon(client, _LIMITS, wanted.addons[_LIMITS])
+                    await _ensure_addon(client, LIMITS, wanted.addons[LIMITS])
                     self._has_service_account = True
         except (ApiError, Unreachable) as error:
             raise Waiting(
@@ -84,28 +87,28 @@ class Inside:
             ) from error
 
     async def _repair(self, client: Client, wanted: Wanted) -> None:
-        if wanted.adopted and await client.get(objects.ADMISSION_WEBHOOK, _KAMAJIS_LIMITS):
+        limits = wanted.addons[LIMITS]
+        # They would keep a new tenant from getting its default ServiceAccount.
+        if not limits or await client.get(objects.SERVICE_ACCOUNT, "default/default"):
+            await _ensure_addon(client, LIMITS, limits)
+        if wanted.adopted and await client.get(objects.ADMISSION_WEBHOOK, _KAMAJIS_HOOK):
             # It calls Kamaji, and would refuse everything once that is gone.
-            await client.delete(objects.ADMISSION_WEBHOOK, _KAMAJIS_LIMITS)
+            await client.delete(objects.ADMISSION_WEBHOOK, _KAMAJIS_HOOK)
         await together(_ensure_object(client, *item) for item in wanted.objects)
-        # Limits would keep a new tenant from getting its default ServiceAccount.
-        early = bool(wanted.addons[_LIMITS]) and not self._has_service_account
-        addons = [addon for addon in wanted.addons.items() if not (early and addon[0] == _LIMITS)]
-        await together(_ensure_addon(client, *addon) for addon in addons)
-        self._wanted, self._repair_due = wanted, time.monotonic() + wanted.repair_seconds - 1
+        await together(_ensure_addon(client, *a) for a in wanted.addons.items() if a[0] != LIMITS)
+        self._wanted, self._repaired_at = wanted, time.monotonic()
 
 
-def _client(address: Address, ca: Data) -> Client:
+def _access(address: Address, ca: Data) -> Access:
     authority = credentials.authority_in(ca)
     pair = authority.issue(credentials.MANAGER, validity=timedelta(hours=1))
-    access = Access(
+    return Access(
         address.url,
         authority.pair.certificate,
         pair.certificate,
         pair.key,
         server_name="localhost",
     )
-    return Client(access, connections=4, max_bytes=_MAX_ANSWER_BYTES)
 
 
 async def _ensure_object(client: Client, kind: Kind, wanted: Object) -> None:

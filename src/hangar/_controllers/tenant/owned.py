@@ -5,33 +5,27 @@ from collections.abc import Mapping, Sequence
 
 from hangar._api import names
 from hangar._controllers.context import Context
-from hangar._datastores.base import Account, Driver
+from hangar._controllers.tenant.storage import Placement
 from hangar._kube.informer import Informer
 from hangar._kube.objects import (
     SECRET,
     Object,
-    annotations_of,
     dig,
     encode_data,
     includes,
     key_of,
     secret_data,
 )
-from hangar._plan import credentials
+from hangar._plan import credentials, rotation
 from hangar._plan.control_plane import EGRESS_CONFIG_MAP
 from hangar._plan.credentials import Data, Leaves
 from hangar._plan.tenant import Tenant, owned_metadata
-from hangar._support import clock
 from hangar._support.errors import Stalled
 from hangar._support.tasks import together
 from hangar._workload import Exposure
 
 KUBEADM_CONFIG = "kubeadmconfig"
 _KAMAJIS_FINALIZER = f"{names.TENANT_FINALIZER}/datastore-secret"
-
-
-def _wants_rotation(secret: Object) -> bool:
-    return annotations_of(secret).get(names.ROTATE_ANNOTATION) == ""
 
 
 class Owned:
@@ -48,7 +42,7 @@ class Owned:
     @property
     def unrotated_roots(self) -> list[str]:
         secrets = [self._cached(part) for part in credentials.ROOTS]
-        return [f"Secret {key_of(secret)}" for secret in secrets if _wants_rotation(secret)]
+        return [f"Secret {key_of(secret)}" for secret in secrets if rotation.is_asked_for(secret)]
 
     async def ensure_roots(self, tenant: Tenant) -> None:
         await together(self._ensure_root(tenant, part) for part in credentials.ROOTS)
@@ -60,31 +54,36 @@ class Owned:
             self.secrets[part] = self._complete(part, secret_data(secret))
 
     async def plan_leaves(
-        self, tenant: Tenant, exposure: Exposure, driver: Driver, account: Account
+        self, tenant: Tenant, exposure: Exposure, placement: Placement
     ) -> Leaves:
         cached = self._leaves = {
             part: self._cached(part)
             for part in (*credentials.LEAVES, credentials.DATASTORE_CONFIG)
         }
-        current = {part: secret_data(s) for part, s in cached.items() if not _wants_rotation(s)}
+        current = {
+            part: secret_data(s) for part, s in cached.items() if not rotation.is_asked_for(s)
+        }
         paused = [part for part, secret in cached.items() if names.is_paused(secret)]
         leaves = Leaves(tenant, current, self._context.policy.renew_within, paused)
         # In a thread, as RSA keys take long enough to hold up other tenants.
         await asyncio.to_thread(
-            credentials.plan_leaves, leaves, exposure, self.secrets, driver.authority, account.user
+            credentials.plan_leaves,
+            leaves,
+            exposure,
+            self.secrets,
+            placement.driver.authority,
+            placement.account.user,
         )
-        leaves.wanted[credentials.DATASTORE_CONFIG] = {
-            "DB_CONNECTION_STRING": ",".join(driver.settings.endpoints).encode(),
-            "DB_SCHEMA": account.schema.encode(),
-            "DB_USER": account.user.encode(),
-            "DB_PASSWORD": current.get(credentials.DATASTORE_CONFIG, {}).get("DB_PASSWORD", b""),
-        }
+        config = credentials.DATASTORE_CONFIG
+        leaves.wanted[config] = placement.config(current.get(config, {}))
         return leaves
 
     async def write_leaves(self, leaves: Leaves) -> None:
         cached = self._leaves
         rotating = [
-            p for p in credentials.LEAVES if p in leaves.wanted and _wants_rotation(cached[p])
+            p
+            for p in credentials.LEAVES
+            if p in leaves.wanted and rotation.is_asked_for(cached[p])
         ]
         await together(
             self._write_secret(part, cached[part], data) for part, data in leaves.wanted.items()
@@ -152,10 +151,7 @@ class Owned:
 
     async def _write_secret(self, part: str, seen: Object, data: Data) -> None:
         wanted = self._new(self._context.secrets, part, data=encode_data(data))
-        stamp = annotations_of(seen).get(names.ROTATE_ANNOTATION)
-        if stamp is not None:
-            stamp = stamp or clock.timestamp(clock.now())
-            wanted["metadata"]["annotations"] = {names.ROTATE_ANNOTATION: stamp}
+        wanted["metadata"] |= rotation.stamp(seen)
         await self._write(self._context.secrets, seen, wanted)
         self.secrets[part] = data
 
@@ -168,7 +164,7 @@ class Owned:
             secret = {}
         secret = secret or await self._create_root(tenant, part)
         held = secret_data(secret)
-        self.secrets[part] = data = self._complete(part, held)
+        self.secrets[part] = data = await asyncio.to_thread(self._complete, part, held)
         wanted = self._new(self._context.secrets, part, data=encode_data(data))
         if not self._owner_uids(secret):
             # It stays the user's: deleting the tenant spares it, and no key of it changes.

@@ -1,4 +1,4 @@
-"""Rolls that no tenant asked for, as after an upgrade of Hangar, take turns."""
+"""Rolls that no tenant asked for take turns, and a bad change to all of them halts."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -7,71 +7,85 @@ from hangar._api import names
 from hangar._controllers.context import Context
 from hangar._kube.objects import Object, dig, is_deleting, key_of
 from hangar._plan.conditions import Finding
+from hangar._workload import Cause
 
-ROLLING = Finding(False, "Rolling", "It has its turn to roll.")
 DONE = Finding(True, names.UP_TO_DATE, "No roll is pending.")
+TURNS = {
+    "settings": Finding(False, "Rolling", "It has its turn to roll for new settings."),
+    "files": Finding(False, "Renewing", "It has its turn to roll for changed Secrets."),
+}
+_QUEUED = Finding(False, "Queued", "Its roll waits for those of other tenants.")
+_HALTED = Finding(
+    False,
+    "Halted",
+    "Its roll waits, as another tenant's has failed. Mend or pause the one that is Rolling.",
+)
 
 
 class Rollouts:
+    """Only new settings halt: they come from Hangar or a DataStore, and Secrets from anybody."""
+
     def __init__(self, context: Context, wake: Callable[[str], None]) -> None:
+        self.turns: dict[str, Finding] = {}
+        """From status too, so that turns and a halt outlast the manager."""
         self._context = context
         self._wake = wake
-        self._rolling: dict[str, bool] = {}
-        """Whether each has failed. From status, so that a halt outlasts the manager."""
-        self._waiting: dict[str, None] = {}
+        self._failed: set[str] = set()
+        self._waiting: dict[str, Cause] = {}
         context.tenants.listeners.append(self._on_tenant)
 
     @property
-    def halted_by(self) -> str | None:
-        return min((key for key, failed in self._rolling.items() if failed), default=None)
+    def is_halted(self) -> bool:
+        return any(self.turns[key] == TURNS["settings"] for key in self._failed)
 
-    def is_rolling(self, key: str) -> bool:
-        return key in self._rolling
-
-    def ask(self, key: str) -> Finding:
-        """ROLLING, or why not yet."""
-        limit, culprit = self._context.policy.rollouts_at_once, self.halted_by
-        if key in self._rolling or not (culprit or len(self._rolling) >= limit):
-            self._rolling.setdefault(key, False)
+    def ask(self, key: str, cause: Cause) -> Finding:
+        """One of TURNS, or why not yet."""
+        halted = cause == "settings" and self.is_halted and key not in self._failed
+        if not halted and (key in self.turns or self._free > 0):
+            self.turns[key] = TURNS[cause]
             self._waiting.pop(key, None)
-            return ROLLING
-        self._waiting[key] = None
-        if not culprit:
-            return Finding(False, "Queued", "Its roll waits for those of other tenants.")
-        return Finding(
-            False,
-            "Halted",
-            f"Its roll waits, as that of {culprit} has failed. Mend or pause that tenant.",
-        )
+            return TURNS[cause]
+        self._waiting[key] = cause
+        return _HALTED if halted else _QUEUED
 
     def withdraw(self, key: str) -> None:
         """For one that has no roll to wait for."""
-        if key in self._waiting:
-            del self._waiting[key]
+        if self._waiting.pop(key, None):
             self._wake_next()
 
+    @property
+    def _free(self) -> int:
+        return self._context.policy.rollouts_at_once - len(self.turns) + len(self._failed)
+
     def _on_tenant(self, before: Object, after: Object) -> None:
-        key, culprit, count = key_of(before or after), self.halted_by, len(self._rolling)
-        was, now = _reasons(before), _reasons(after)
+        key, halted, free = key_of(before or after), self.is_halted, self._free
         managed = after and self._context.manages(after)
-        if not managed or is_deleting(after) or names.is_paused(after):
-            self._rolling.pop(key, None)
+        idle = not managed or is_deleting(after) or names.is_paused(after)
+        if not idle and (turn := _turn_in(after)):
+            self.turns[key] = turn
+            self._failed.update([key] if names.STALLED in _reasons(after) else [])
+        elif idle or _turn_in(before):
+            self.turns.pop(key, None)
+            self._failed.discard(key)
+        if idle:
             self.withdraw(key)
-        elif now.get(names.UP_TO_DATE) == ROLLING.reason:
-            self._rolling[key] = self._rolling.get(key, False) or names.STALLED in now
-        elif was.get(names.UP_TO_DATE) == ROLLING.reason:
-            self._rolling.pop(key, None)
-        if self.halted_by != culprit:
+        if self.is_halted != halted:
             for waiting in self._waiting:
                 self._wake(waiting)
-        elif len(self._rolling) < count:
+        elif self._free > free:
             self._wake_next()
 
     def _wake_next(self) -> None:
-        free = self._context.policy.rollouts_at_once - len(self._rolling)
-        for key in islice(self._waiting, max(free, 0)):
+        halted = self.is_halted
+        able = (key for key, cause in self._waiting.items() if cause == "files" or not halted)
+        for key in islice(able, max(self._free, 0)):
             self._wake(key)
 
 
 def _reasons(tenant: Object) -> dict[str, str]:
     return {c["type"]: c["reason"] for c in dig(tenant, "status.conditions", [])}
+
+
+def _turn_in(tenant: Object) -> Finding | None:
+    reason = _reasons(tenant).get(names.UP_TO_DATE)
+    return next((turn for turn in TURNS.values() if turn.reason == reason), None)

@@ -3,13 +3,12 @@
 import asyncio
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from hangar._api import names
 from hangar._controllers.context import Context
-from hangar._datastores.base import Account, Driver, Owner
+from hangar._datastores.base import Account, Driver, Owner, Settings
 from hangar._kube.objects import (
     Object,
     condition_of,
@@ -17,18 +16,58 @@ from hangar._kube.objects import (
     is_deleting,
     is_true,
     key_of,
+    owners_of,
     secret_data,
 )
 from hangar._plan import credentials
+from hangar._plan.control_plane import Storage
 from hangar._plan.tenant import Tenant, invalid
 from hangar._support.errors import NotReady, Stalled, Waiting
+
+OVERRIDES = "DB_OVERRIDES"
 
 
 class Placement(NamedTuple):
     driver_name: str
     driver: Driver
     account: Account
-    overrides: dict[str, Sequence[str]]
+    overrides: dict[str, Settings]
+    """By resource."""
+
+    @property
+    def storage(self) -> Storage:
+        elsewhere = {resource: other.endpoints for resource, other in self.overrides.items()}
+        return Storage(self.driver.settings.endpoints, self.account.schema, elsewhere)
+
+    def config(self, held: credentials.Data) -> credentials.Data:
+        """What the tenant's datastore-config Secret should hold."""
+        overrides = " ".join(sorted(set(map(_entry, self.overrides.values()))))
+        return {
+            "DB_CONNECTION_STRING": ",".join(self.driver.settings.endpoints).encode(),
+            "DB_SCHEMA": self.account.schema.encode(),
+            "DB_USER": self.account.user.encode(),
+            "DB_PASSWORD": held.get("DB_PASSWORD", b""),
+            **({OVERRIDES: overrides.encode()} if overrides or OVERRIDES in held else {}),
+        }
+
+
+def _entry(settings: Settings) -> str:
+    return f"{settings.name}={','.join(settings.endpoints)}"
+
+
+def _pending(name: str) -> Waiting:
+    message = f"Waiting to find the tenant's data at the endpoints of DataStore {name}."
+    return Waiting("DataStorePending", message, retry_after=1)
+
+
+def _data_missing(driver: Driver, account: Account) -> Stalled:
+    """Making the account again would quietly start an empty cluster."""
+    return Stalled(
+        "DataMissing",
+        f"DataStore {driver.settings.name} has no record of this tenant's schema "
+        f"{account.schema}. Point it at the etcd that has the data, or restore that etcd.",
+        retry_after=5,
+    )
 
 
 def _owner(resource: Object) -> Owner:
@@ -101,6 +140,10 @@ class TenantStorage:
         verified, owner = self._verified[tenant.key], _owner(tenant.resource)
         if dry_run:
             await self._adopt(tenant, driver, account, dry_run=True)
+        elif restored := self._restored_account(tenant, driver):
+            if not await driver.reclaim(owner, account := restored):
+                await driver.adopt(owner, account)
+            verified[name] = (driver, owner, account)
         elif not account:
             account = await self._claim(tenant, driver)
             verified[name] = (driver, owner, account)
@@ -112,11 +155,7 @@ class TenantStorage:
         if not confirmed and (
             self._has_moved(tenant, driver) or not self._holds_key(tenant, driver, account)
         ):
-            raise trouble or Waiting(
-                "DataStorePending",
-                f"Waiting to find the tenant's data at the endpoints of DataStore {name}.",
-                retry_after=1,
-            )
+            raise trouble or _pending(name)
         elsewhere = {
             resource: await self._share(
                 tenant, driver, account, other, bool(confirmed) and not dry_run
@@ -125,10 +164,22 @@ class TenantStorage:
         }
         return Placement(datastore["spec"]["driver"], driver, account, elsewhere)
 
+    def _config(self, tenant: Tenant) -> defaultdict[str, str]:
+        secret = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CONFIG}")
+        return defaultdict(
+            str, {k: v.decode(errors="replace") for k, v in secret_data(secret).items()}
+        )
+
+    def _restored_account(self, tenant: Tenant, driver: Driver) -> Account | None:
+        """A backup tool gives the tenant a new UID, and brings its Secrets back without owners."""
+        secret = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CERTIFICATE}")
+        if not secret or owners_of(secret):
+            return None
+        account = Account(self._config(tenant)["DB_SCHEMA"], self._config(tenant)["DB_USER"])
+        return account if all(account) and self._holds_key(tenant, driver, account) else None
+
     def _has_moved(self, tenant: Tenant, driver: Driver) -> bool:
-        config = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CONFIG}")
-        in_use = secret_data(config).get("DB_CONNECTION_STRING", b"").decode(errors="replace")
-        return in_use != ",".join(driver.settings.endpoints)
+        return self._config(tenant)["DB_CONNECTION_STRING"] != ",".join(driver.settings.endpoints)
 
     def _holds_key(self, tenant: Tenant, driver: Driver, account: Account) -> bool:
         """Then a new certificate gives it nothing that it lacks."""
@@ -176,19 +227,13 @@ class TenantStorage:
         if found is None and names.is_adopted(tenant.resource):
             await self._adopt(tenant, driver, account)
         elif found != account:
-            # Making the account again would quietly start an empty cluster.
-            raise Stalled(
-                "DataMissing",
-                f"DataStore {driver.settings.name} has no record of this tenant's schema "
-                f"{account.schema}. Point it at the etcd that has the data, or restore that etcd.",
-                retry_after=5,
-            )
+            raise _data_missing(driver, account)
         return True
 
     async def _share(
         self, tenant: Tenant, home: Driver, account: Account, name: str, may_write: bool
-    ) -> Sequence[str]:
-        """The endpoints of a datastore for overrides, once the account is there too."""
+    ) -> Settings:
+        """A datastore for overrides, once the account is there too."""
         datastore, trouble = self._context.datastores.get(name), self._trouble_with(name)
         if trouble and not datastore:
             raise trouble
@@ -199,14 +244,25 @@ class TenantStorage:
                 f"{home.settings.name}, and an API server has one certificate for all. Choose "
                 "one with the same CA."
             )
-        verified = self._verified[tenant.key]
+        verified, in_use = self._verified[tenant.key], self._config(tenant)[OVERRIDES].split()
+        is_new = not any(entry.startswith(f"{name}=") for entry in in_use)
         if may_write and not trouble and verified.get(name) != (driver, owner, account):
-            if names.is_adopted(tenant.resource):
-                with suppress(Stalled):  # Kamaji may never have used this one.
-                    await driver.adopt(owner, account)
-            await driver.share(owner, account)
+            if is_new:
+                if names.is_adopted(tenant.resource):
+                    with suppress(Stalled):  # Kamaji may never have used this one.
+                        await driver.adopt(owner, account)
+                await driver.share(owner, account)
+            elif not await driver.reclaim(owner, account):
+                raise _data_missing(driver, account)
             verified[name] = (driver, owner, account)
-        return driver.settings.endpoints
+        confirmed = verified.get(name) == (driver, owner, account)
+        if not (
+            confirmed
+            or _entry(driver.settings) in in_use
+            or (is_new and not may_write and not trouble)
+        ):
+            raise trouble or _pending(name)
+        return driver.settings
 
     def unmet_wish(self, resource: Object, account: Account) -> Stalled | None:
         """A change to the spec that would take moving the data."""

@@ -80,6 +80,10 @@ class EtcdDriver:
         with self._explained():
             await self._ledger.adopt(owner, account, dry_run=dry_run)
 
+    async def reclaim(self, owner: Owner, account: Account) -> bool:
+        with self._explained():
+            return await self._ledger.reclaim(owner, account)
+
     async def verify(self, owner: Owner) -> Account | None:
         with self._explained():
             if account := await self._ledger.account_of(owner):

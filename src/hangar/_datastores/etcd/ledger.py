@@ -111,6 +111,20 @@ class Ledger:
                     return
                 await self._record(owner, account, dict.fromkeys(keys), {})
 
+    async def reclaim(self, owner: Owner, account: Account) -> bool:
+        async with self._turn:
+            while await self.account_of(owner) != account:
+                holder = json.loads(await self._etcd.get(_key("schemas", account.schema)) or "{}")
+                earlier = Owner(holder.get("uid", ""), owner.key)
+                stranger = holder.get("tenant") != owner.key or await self.account_of(owner)
+                if stranger or await self.account_of(earlier) != account:
+                    return False
+                entry = _key("tenants", earlier.uid)
+                await self._record(
+                    owner, account, {entry: _value(**account._asdict())}, {entry: None}
+                )
+        return True
+
     async def release(self, owner: Owner, *, keep_data: bool) -> None:
         account = await self.account_of(owner)
         if account is None:

@@ -1,24 +1,19 @@
 """From a Workload to its Deployment and PodDisruptionBudget. Pure."""
 
-import hashlib
-import json
 from collections import defaultdict
 
 from hangar._api import names
 from hangar._kube import objects
 from hangar._kube.objects import Object, dig, pruned
-from hangar._workload import GATE, Component, OnCluster, Template, Workload, expand
+from hangar._workload import GATE, Component, OnCluster, Template, Workload, digest, expand
 
 REVISION = f"{names.HANGAR}/revision"
+SERVING = f"{names.HANGAR}/serving-container"
 
 _FILES = {"name": "etc-kubernetes-pki", "mountPath": "/etc/kubernetes/pki", "readOnly": True}
 _SCRATCH = {"name": "hangar-scratch", "mountPath": "/run/hangar"}
 # Until every node's kube-proxy has stopped sending it new connections.
 _DRAIN = {"preStop": {"sleep": {"seconds": 5}}}
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def revision_of(deployment: Object) -> str:
@@ -49,7 +44,7 @@ def _container(template: Template, component: Component, settings: Object) -> Ob
         "env": [{"name": name, "value": value} for name, value in component.env.items()],
         "ports": [{"containerPort": port.number} for port in component.ports],
         "workingDir": _SCRATCH["mountPath"],
-        "volumeMounts": [_FILES, _SCRATCH, *settings.get("volumeMounts", [])],
+        "volumeMounts": [*settings.get("volumeMounts", []), _FILES, _SCRATCH],
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "lifecycle": None if component.after else _DRAIN,
     }
@@ -73,13 +68,19 @@ def _volumes(template: Template) -> list[Object]:
 def _pods(template: Template, settings: OnCluster) -> Object:
     components = {component.name: component for component in template.components}
     ours = [_container(template, components[n], own) for n, own in settings.containers.items()]
+    # The user's come first, as under Kamaji.
     spec = settings.pod | {
-        "containers": [*ours, *settings.pod.get("containers", [])],
-        "volumes": [*_volumes(template), *settings.pod.get("volumes", [])],
+        "containers": [*settings.pod.get("containers", []), *ours],
+        "volumes": [*settings.pod.get("volumes", []), *_volumes(template)],
     }
-    # The Template's revision covers the files' contents, so a changed Secret rolls the pods.
-    revision = {REVISION: digest([template.revision, settings.pod_metadata, spec])}
-    annotations = settings.pod_metadata.get("annotations", {}) | revision
+    # With the files' contents in it, a changed Secret rolls the pods.
+    contents = template.revision.partition("-")[2]
+    annotations = {
+        "kubectl.kubernetes.io/default-container": ours[0]["name"],
+        **settings.pod_metadata.get("annotations", {}),
+        SERVING: ours[0]["name"],
+        REVISION: f"{digest([settings.pod_metadata, spec])}-{contents}",
+    }
     return {"metadata": settings.pod_metadata | {"annotations": annotations}, "spec": spec}
 
 

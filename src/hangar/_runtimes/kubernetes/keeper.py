@@ -20,8 +20,8 @@ from hangar._kube.objects import (
     owners_of,
     pruned,
 )
-from hangar._runtimes.kubernetes.deployment import digest
 from hangar._support.errors import Stalled, Waiting
+from hangar._workload import digest
 
 _OUR_KEYS = f"{names.HANGAR}/metadata"
 """Which labels and annotations to take off again. The others are other controllers'."""
@@ -29,7 +29,7 @@ _RESTARTED = "kubectl.kubernetes.io/restartedAt"
 # A tenant has no fields for these, or a cloud's webhook sets them.
 _LEFT_TO_OTHERS = (
     *("externalTrafficPolicy", "internalTrafficPolicy", "trafficDistribution"),
-    *("loadBalancerClass", "sessionAffinity", "sessionAffinityConfig"),
+    *("loadBalancerClass", "loadBalancerIP", "sessionAffinity", "sessionAffinityConfig"),
 )
 
 

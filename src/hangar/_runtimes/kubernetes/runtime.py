@@ -1,8 +1,9 @@
 import asyncio
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from ipaddress import ip_address
 from typing import Self
 
 from hangar._api import names
@@ -10,14 +11,15 @@ from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.objects import Kind, Object, dig, group_path, key_of, labels_of
+from hangar._kube.selectors import selects
 from hangar._kube.tunnel import Tunnel
 from hangar._kube.verbs import Request
 from hangar._runtimes.kubernetes import deployment, status
 from hangar._runtimes.kubernetes.exposure import exposure_of
 from hangar._runtimes.kubernetes.keeper import Keeper, owner_of
-from hangar._support.address import Address
+from hangar._support.address import Address, Network
 from hangar._support.errors import Stalled, Waiting
-from hangar._workload import Exposure, Front, Workload, WorkloadStatus
+from hangar._workload import Cause, Exposure, Front, Workload, WorkloadStatus
 
 _OURS = f"{names.PROJECT_LABEL}=kamaji"
 _PODS = f"{names.NAME_LABEL},{names.COMPONENT_LABEL}=deployment"
@@ -30,7 +32,13 @@ def _key(name: str) -> str:
 
 
 class KubernetesRuntime:
-    def __init__(self, hub: Client, tasks: asyncio.TaskGroup, tunnels: Client | None) -> None:
+    def __init__(
+        self,
+        hub: Client,
+        tasks: asyncio.TaskGroup,
+        tunnels: Client | None,
+        external_ranges: Sequence[Network],
+    ) -> None:
         """`tunnels` is for a manager that is outside the cluster, and has no route to pods."""
         self.listeners: list[Callable[[str], None]] = []
         self._hub = hub
@@ -38,6 +46,8 @@ class KubernetesRuntime:
         self._tunnel_client = tunnels
         self._tunnels: dict[str, Tunnel] = {}
         self._keeper = Keeper(hub)
+        self._rehearsing = False
+        self._external_ranges = external_ranges
         self._informers: dict[str, Informer] = {}
         self._index: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
         """The kinds and keys of each Workload's objects."""
@@ -72,6 +82,14 @@ class KubernetesRuntime:
         return {}
 
     async def expose(self, name: str, front: Front) -> Exposure:
+        # It would take that address's traffic from every pod of the cluster.
+        for address in front.objects[0]["spec"].get("externalIPs", []):
+            if not any(ip_address(address) in network for network in self._external_ranges):
+                raise Stalled(
+                    "AddressNotAllowed",
+                    f"{address} may not be an external IP. An administrator can allow it, with "
+                    "externalIPRanges in the chart.",
+                )
         made = []
         for wanted in front.objects:
             if wanted["kind"] == objects.TLS_ROUTE.name and not await self._follow_routes():
@@ -88,14 +106,16 @@ class KubernetesRuntime:
                 await self._keeper.discard(informer, found)
         return await exposure_of(front, made[0], made[1:])
 
-    def would_roll(self, workload: Workload) -> bool:
+    def would_roll(self, workload: Workload) -> Cause | None:
         current, (wanted, _) = (
             self.status(workload.name),
             deployment.render(_key(workload.name), workload),
         )
-        return bool(current.replicas) and current.revision != deployment.revision_of(wanted)
+        return current.roll_to(deployment.revision_of(wanted))
 
     async def apply(self, workload: Workload) -> None:
+        if self._rehearsing:
+            await self._check_budgets(workload)
         for wanted in deployment.render(_key(workload.name), workload):
             await self._keeper.ensure(self._informers[wanted["kind"]], wanted)
 
@@ -126,7 +146,7 @@ class KubernetesRuntime:
 
     def rehearsal(self) -> Self:
         twin = copy.copy(self)
-        twin._keeper = Keeper(self._hub, dry_run=True)
+        twin._keeper, twin._rehearsing = Keeper(self._hub, dry_run=True), True
         return twin
 
     async def stop(self, name: str) -> None:
@@ -146,6 +166,21 @@ class KubernetesRuntime:
                 return False
             await self._keeper.discard(informer, found)
         return bool(self._deployment(name)) or not self.status(name).replicas
+
+    async def _check_budgets(self, workload: Workload) -> None:
+        """A pod under two budgets cannot be evicted."""
+        assert workload.on_cluster
+        key, labels = _key(workload.name), workload.on_cluster.pod_metadata["labels"]
+        listing = await self._hub.list(objects.DISRUPTION_BUDGET, key.partition("/")[0])
+        for budget in listing["items"]:
+            selector = dig(budget, "spec.selector")
+            if key_of(budget) != key and selector is not None and selects(selector, labels):
+                raise Stalled(
+                    "NotAdoptable",
+                    f"PodDisruptionBudget {key_of(budget)} selects its pods, and Hangar makes "
+                    "one too. Delete it.",
+                    retry_after=5,
+                )
 
     def _close_tunnel(self, name: str) -> None:
         if tunnel := self._tunnels.pop(name, None):

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec.structs import replace
 
 from hangar._kube.objects import Object, annotations_of, dig, is_deleting, key_of
-from hangar._runtimes.kubernetes.deployment import REVISION, revision_of
+from hangar._runtimes.kubernetes.deployment import REVISION, SERVING, revision_of
 from hangar._supervisor.logs import cause_in
 from hangar._support import clock
 from hangar._support.address import Address
@@ -57,7 +57,7 @@ def _component(container: Object) -> ComponentStatus:
 
 
 def _replica(index: int, pod: Object, revision: str, port: int) -> ReplicaStatus:
-    first = pod["spec"]["containers"][0]["name"]
+    first = annotations_of(pod).get(SERVING) or pod["spec"]["containers"][0]["name"]
     reported = {c["name"]: _component(c) for c in dig(pod, "status.containerStatuses", [])}
     components = {first: ComponentStatus(first, ready=False)} | reported
     if not components[first].ready:  # The others give up if they wait long for it.
