@@ -80,11 +80,13 @@ def _pod(name, secrets, address, etcd, schema):
         "etcd-certfile": f"{PKI}/etcd/server.crt",
         "etcd-keyfile": f"{PKI}/etcd/server.key",
     }
+    logins = ("kubeconfig", "authentication-kubeconfig", "authorization-kubeconfig")
     flags = {
         "kube-apiserver": server,
-        "kube-scheduler": {"kubeconfig": f"{PKI}/scheduler.conf"},
+        "kube-scheduler": dict.fromkeys(logins, f"{PKI}/scheduler.conf"),
         "kube-controller-manager": {
-            "kubeconfig": f"{PKI}/controller-manager.conf",
+            **dict.fromkeys(logins, f"{PKI}/controller-manager.conf"),
+            "authentication-skip-lookup": "true",
             "use-service-account-credentials": "true",
         },
     }

@@ -25,7 +25,7 @@ _LEFT_OUT = (
 )
 
 
-def _build(name, target, entrypoint, trees):
+def _build(name, target, entrypoint, trees, user):
     def fill(recipe, file):
         images.write_layer(recipe, file)
         file.seek(0)
@@ -34,7 +34,7 @@ def _build(name, target, entrypoint, trees):
             layer.add(os.path.realpath("/bin/sh"), "bin/sh")
             for place, tree in trees.items():
                 for entry in tree.iterdir():
-                    if not entry.name.startswith(_LEFT_OUT):
+                    if entry.suffix == ".whl" or not entry.name.startswith(_LEFT_OUT):
                         layer.add(entry, f"{place}/{entry.name}".lstrip("/"), filter=_for_all)
 
     modules = [*STANDARD.glob("lib-dynload/*.so"), *PACKAGES.rglob("*.so")]
@@ -42,7 +42,7 @@ def _build(name, target, entrypoint, trees):
         path for path in images.libraries_of(modules) if not path.is_relative_to(PACKAGES)
     )
     programs = {"env": Path(shutil.which("env")), "python": PYTHON}
-    recipe = images.Recipe(name, programs, entrypoint, tuple(system), user="65532")
+    recipe = images.Recipe(name, programs, entrypoint, tuple(system), user=user)
     images.write_archive(recipe, target, fill)
     return target
 
@@ -52,9 +52,15 @@ def _for_all(entry):
     return entry
 
 
+def base(name, target):
+    """Like the official image: python on the PATH, and a shell."""
+    trees = [STANDARD, *Path("/usr/share").glob("python-wheels")]
+    return _build(name, target, (), {tree: tree for tree in trees}, user="")
+
+
 def manager(name, target):
     """This checkout, with the packages that are installed here."""
     settings = ("PYTHONPATH=/packages", f"PYTHONHOME={sys.base_prefix}")
     source = Path(hangar.__file__).parent
     trees = {STANDARD: STANDARD, "/packages": PACKAGES, "/packages/hangar": source}
-    return _build(name, target, ("env", *settings, "python", "-m", "hangar"), trees)
+    return _build(name, target, ("env", *settings, "python", "-m", "hangar"), trees, "65532")

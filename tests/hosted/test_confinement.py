@@ -115,7 +115,9 @@ def test_a_forged_status_gets_nothing_while_the_datastore_cannot_be_asked(user, 
         "DataStoreUnreachable",
     )
     assert not certified_users(user)
-    user.hub.patch(TENANT, "mine/t", {"metadata": {"finalizers": None}})
+    user.hub.patch(TENANT, "mine/t", {"status": {"storage": None}}, part="/status")
+    user.hub.delete(SECRET, "mine/t-datastore-config")
+    host.hangar.hub.delete(DATASTORE, "silent")
 
 
 def test_the_manager_dials_no_address_of_the_users(user, host):

@@ -48,7 +48,7 @@ def test_an_upgrade_of_two_replicas_fails_no_call(host):
 
 def test_settings_reach_the_pods_and_drift_is_repaired(host):
     hangar, hub = host.hangar, host.hangar.hub
-    policy = "{apiVersion: audit.k8s.io/v1, kind: Policy, rules: [{level: Metadata}]}"
+    policy = "apiVersion: audit.k8s.io/v1\nkind: Policy\nrules: [{level: Metadata}]"
     audit = ["--audit-policy-file=/audit/policy", "--audit-log-path=-", "--anonymous-auth=false"]
     settings = {
         "additionalMetadata": {"labels": {"team": "a"}},

@@ -79,6 +79,8 @@ def test_a_running_tenant_is_adopted_given_back_and_outlives_hangar(host, tmp_pa
     assert {part: hangar.secret(f"{KEY}-{part}") for part in roots} == roots
     assert b"RSA PRIVATE KEY" in hangar.secret(f"{KEY}-api-server-certificate")["apiserver.key"]
     assert hangar.access(KEY).server == access.server
+    # Kamaji's pod stops without waiting for kube-proxy to forget it.
+    eventually(lambda: all(has_an_account(client) for _ in range(20)))
     assert client.get(CONFIG_MAP, "default/precious")
     assert BlockingClient(access._replace(certificate=b"", token=token), "test").send(
         Request("GET", "/api")
@@ -99,7 +101,7 @@ def test_a_running_tenant_is_adopted_given_back_and_outlives_hangar(host, tmp_pa
     host.uninstall()
     try:
         host.cluster.kubectl("delete", "pod", pod["metadata"]["name"], "-n", "old")
-        eventually(lambda: has_an_account(client))
+        eventually(lambda: all(has_an_account(client) for _ in range(20)))
         client.create(CONFIG_MAP, CONFIG_MAP.new("default/alone"))
         assert dig(hangar.tenant(KEY), "status.storage.setup")
     finally:
