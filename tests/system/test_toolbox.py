@@ -95,7 +95,8 @@ def test_parallel_first_runs_download_once(box, site):
 
 def test_what_conda_lacks_comes_from_the_release_downloads(box):
     assert version_of(box, "--version=1.40") == "v1.40.1"
-    (entry,) = json.loads(box("tools", "list", "-o", "json").stdout)
+    entry, *buildable = json.loads(box("tools", "list", "-o", "json").stdout)
+    assert [tool["tool"] for tool in buildable] == ["konnectivity-server", "konnectivity-agent"]
     assert entry["cached"] == ["1.40.1"]
     assert entry["available"] == ["1.33.2", "1.33.10", "1.34.3", "1.40.1"]
 

@@ -124,7 +124,8 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
         tenants = [item.resource for item in items if item.kind == names.TENANT]
         versions = {dig(t, "spec.kubernetes.version") for t in tenants} - {None}
         session.prepare(*(catalog.parse_version(v, catalog.KUBERNETES) for v in versions))
-        if any(dig(tenant, "spec.addons.konnectivity") is not None for tenant in tenants):
+        running = filter(waiting.wanted_replicas, tenants)
+        if any(dig(tenant, "spec.addons.konnectivity") is not None for tenant in running):
             session.fetch([("konnectivity-server", catalog.KONNECTIVITY.default_version)])
         applied = {key_of(tenant): tenant for tenant in tenants if "spec" in tenant}
         for item in items:

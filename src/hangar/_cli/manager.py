@@ -97,7 +97,6 @@ def _needless(command: Command) -> Command:
 @click.option(
     "--certificate-expiration-deadline",
     type=_within("24h", "7200h"),
-    default="24h",
     metavar="DURATION",
     help="Renew this long before expiry, if that is before two thirds of a certificate's life.",
 )
@@ -161,7 +160,7 @@ def manager(**given: Any) -> None:
         passes_at_once=given["max_concurrent_tcp_reconciles"],
         pass_seconds=given["controller_reconcile_timeout"],
         resync_seconds=given["cache_resync_period"],
-        renew_within=timedelta(seconds=given["certificate_expiration_deadline"]),
+        renew_within=timedelta(seconds=given["certificate_expiration_deadline"] or 0),
         rollouts_at_once=given["max_concurrent_rollouts"],
         beside_kamaji=given["beside_kamaji"],
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from hangar._api import names
 from hangar._controllers.context import Context
-from hangar._controllers.tenant.storage import Placement
+from hangar._controllers.tenant.placement import Placement
 from hangar._kube.informer import Informer
 from hangar._kube.objects import (
     SECRET,

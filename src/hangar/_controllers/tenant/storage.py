@@ -4,10 +4,10 @@ import asyncio
 import re
 from collections import defaultdict
 from contextlib import suppress
-from typing import NamedTuple
 
 from hangar._api import names
 from hangar._controllers.context import Context
+from hangar._controllers.tenant.placement import OVERRIDES, Placement, override_entry
 from hangar._datastores.base import Account, Driver, Owner, Settings
 from hangar._kube.objects import (
     Object,
@@ -20,39 +20,8 @@ from hangar._kube.objects import (
     secret_data,
 )
 from hangar._plan import credentials
-from hangar._plan.control_plane import Storage
 from hangar._plan.tenant import Tenant, invalid
 from hangar._support.errors import NotReady, Stalled, Waiting
-
-OVERRIDES = "DB_OVERRIDES"
-
-
-class Placement(NamedTuple):
-    driver_name: str
-    driver: Driver
-    account: Account
-    overrides: dict[str, Settings]
-    """By resource."""
-
-    @property
-    def storage(self) -> Storage:
-        elsewhere = {resource: other.endpoints for resource, other in self.overrides.items()}
-        return Storage(self.driver.settings.endpoints, self.account.schema, elsewhere)
-
-    def config(self, held: credentials.Data) -> credentials.Data:
-        """What the tenant's datastore-config Secret should hold."""
-        overrides = " ".join(sorted(set(map(_entry, self.overrides.values()))))
-        return {
-            "DB_CONNECTION_STRING": ",".join(self.driver.settings.endpoints).encode(),
-            "DB_SCHEMA": self.account.schema.encode(),
-            "DB_USER": self.account.user.encode(),
-            "DB_PASSWORD": held.get("DB_PASSWORD", b""),
-            **({OVERRIDES: overrides.encode()} if overrides or OVERRIDES in held else {}),
-        }
-
-
-def _entry(settings: Settings) -> str:
-    return f"{settings.name}={','.join(settings.endpoints)}"
 
 
 def _pending(name: str) -> Waiting:
@@ -258,7 +227,7 @@ class TenantStorage:
         confirmed = verified.get(name) == (driver, owner, account)
         if not (
             confirmed
-            or _entry(driver.settings) in in_use
+            or override_entry(driver.settings) in in_use
             or (is_new and not may_write and not trouble)
         ):
             raise trouble or _pending(name)
