@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -16,8 +17,15 @@ RUN ["hangar", "manifests"]
 """
 
 
+@pytest.fixture
+def run_root():
+    """Podman takes no path of more than 50 characters for it."""
+    with tempfile.TemporaryDirectory() as path:
+        yield path
+
+
 @pytest.mark.timeout(900)
-def test_it_builds_an_image_that_runs(tmp_path):
+def test_it_builds_an_image_that_runs(tmp_path, run_root):
     """On a base made of local files, and with no network."""
     require(os.geteuid() == 0 and shutil.which("podman"), "root and podman")
     wheels = tmp_path / "wheels"
@@ -29,7 +37,7 @@ def test_it_builds_an_image_that_runs(tmp_path):
         "--mount",
         "podman",
         f"--root={tmp_path}/graph",
-        f"--runroot={tmp_path}/run",
+        f"--runroot={run_root}",
     ]
     podman += [
         f"--tmpdir={tmp_path}/tmp",
@@ -39,11 +47,8 @@ def test_it_builds_an_image_that_runs(tmp_path):
     ]
     run(*podman, "load", "-i", python_image.base("localhost/python:test", tmp_path / "base.tar"))
     build = [*podman, "build", "--isolation=chroot", "--pull=never", "--layers=false"]
-    offline = [
-        "--env=PIP_NO_INDEX=1",
-        "--env=PIP_FIND_LINKS=/wheels",
-        f"--volume={wheels}:/wheels",
-    ]
+    (wheels / "pip.conf").write_text("[global]\nno-index = true\nfind-links = /wheels\n")
+    offline = [f"--volume={wheels}:/wheels", f"--volume={wheels}/pip.conf:/etc/pip.conf"]
     run(*build, *offline, "--build-arg=BASE=localhost/python:test", "-t", "hangar:test", CHECKOUT)
     (context := tmp_path / "check").mkdir()
     (context / "Dockerfile").write_text(CHECK)

@@ -74,6 +74,7 @@ def write_archive(
             "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
             "os": "linux",
             "config": settings,
+            "history": [{"created_by": "hangar"}],
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{digest}"]},
         }
         manifest = [{"Config": "config.json", "RepoTags": [recipe.name], "Layers": ["layer.tar"]}]
