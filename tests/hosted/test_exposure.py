@@ -1,5 +1,7 @@
 """The ways to a tenant. The tests stand in for the cloud that would assign a load balancer."""
 
+import shutil
+
 import pytest
 
 from hangar._api.names import TENANT
@@ -88,13 +90,16 @@ def test_ipv6_first_in_a_dual_stack(host):
     assert six in Cluster(host.hangar, "t").kubectl("get", "endpointslices")
 
 
-def test_commands_tunnel_to_a_cluster_ip(host):
-    host.hangar("create", "t")
+def test_commands_tunnel_to_a_cluster_ip(host, tmp_path):
+    # With the hub's kubeconfig as the user's own, which has to stay aimed at the hub.
+    user = host.as_user(shutil.copy(host.hangar.hub_kubeconfig, tmp_path))
+    user.env["KUBECONFIG"] = user.env["HANGAR_HUB"]
+    assert "has the context hangar-t" in user("create", "t").stderr
     host.route("delete")
     try:
         assert Cluster(host.hangar, "t").attempt("get", "--raw=/readyz").returncode
-        assert "kube-system" in host.hangar("kubectl", "t", "--", "get", "namespaces").stdout
-        assert "kubeadm join" in host.hangar("join-command", "t").stdout
+        assert "kube-system" in user("kubectl", "t", "--", "get", "namespaces").stdout
+        assert "kubeadm join" in user("join-command", "t").stdout
     finally:
         host.route("add")
 

@@ -88,7 +88,9 @@ def target() -> Path:
     return path
 
 
-def merge(path: Path, tenant: Object, access: kubeconfig.Access, hub: str) -> bool:
+def merge(
+    path: Path, tenant: Object, access: kubeconfig.Access, hub: str, *, switch: bool = True
+) -> bool:
     """Returns whether it replaced a context that came from somewhere else."""
     entries = tenant_config(tenant, access)
     # Another home may have a tenant of the same name, and must not remove this entry.
@@ -100,7 +102,7 @@ def merge(path: Path, tenant: Object, access: kubeconfig.Access, hub: str) -> bo
         config = _without(config, {name})
         for section in _SECTIONS:
             config[section] += entries[section]
-        _write(path, config | {"current-context": name})
+        _write(path, config | {"current-context": name} if switch else config)
     return bool(displaced)
 
 

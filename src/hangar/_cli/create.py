@@ -156,9 +156,16 @@ def _read(config: str | None, key: str | None, given: Object) -> tuple[str, Blue
 
 def _merge(session: Session, tenant: Object, path: Path) -> None:
     context = contexts.context_name(key_of(tenant))
-    if contexts.merge(path, tenant, session.admin_access(tenant), session.hub.server):
+    # Or the next command would take the tenant for the hub.
+    switch = not (session.external_hub and path.resolve() == session.external_hub.resolve())
+    if contexts.merge(
+        path, tenant, session.admin_access(tenant), session.hub.server, switch=switch
+    ):
         output.say(f"Warning: replaced the context {context}, which was not from this hub.")
-    output.say(f"The current context in {path} is {context}.")
+    if switch:
+        output.say(f"The current context in {path} is {context}.")
+    else:
+        output.say(f"{path} has the context {context}. The current one stays the hub's.")
 
 
 @click.command()
