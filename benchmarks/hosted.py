@@ -18,7 +18,7 @@ from harness import eventually, sandbox, tenant_manifest
 from harness.home import temporary_home
 from harness.hosting import Host
 
-TARGETS = {"apply to Ready, one replica": 3, "apply to Ready, two replicas": 0}
+TARGETS = {"apply to Ready, one replica": 3, "apply to Ready, two replicas": 3}
 TAKEOVER_TARGET_SECONDS = 20
 
 
