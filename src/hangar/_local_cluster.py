@@ -1,12 +1,12 @@
 """What the manager asks of the node helper for one tenant's nodes, and what it hears back."""
 
-import hashlib
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
 from msgspec import Struct
+
+from hangar._support.digest import digest
 
 RUN = Path("/run/hangar")
 JOIN_CONFIG = "/run/hangar/join.yaml"
@@ -50,7 +50,7 @@ def family_of(address_or_range: str) -> int:
 class _Value(Struct, frozen=True, omit_defaults=True):
     @property
     def revision(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self, order="sorted")).hexdigest()[:16]
+        return digest(self)
 
 
 class Mount(_Value, frozen=True):

@@ -4,16 +4,15 @@ What only the runtime knows (a port, a path) stands in arguments as a placeholde
 are delimited by NUL, which no real argument can hold, so users' text needs no escaping.
 """
 
-import hashlib
 import re
 from collections.abc import Callable
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from hangar._support.address import Address
+from hangar._support.digest import digest
 
 
 def port_of(name: str) -> str:
@@ -39,10 +38,6 @@ connections there until that is ready, so that other components can start up mea
 def expand(argument: str, value_of: Callable[[str, str], str]) -> str:
     """Replace each placeholder by `value_of(kind, name)`."""
     return re.sub("\0([a-z]+):([^\0]*)\0", lambda match: value_of(*match.groups()), argument)
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
 Cause = Literal["settings", "files"]

@@ -14,7 +14,9 @@ from hangar._support.errors import HangarError
 
 def is_internal(session: Session, tenant: Object) -> bool:
     """Whether its endpoint is a ClusterIP, which only the hub's own pods and nodes reach."""
-    service = session.external_hub and session.hub.get(SERVICE, key_of(tenant))
+    if not session.external_hub:
+        return False
+    service = session.hub.get(SERVICE, key_of(tenant))
     host = session.admin_access(tenant).server.removeprefix("https://").rpartition(":")[0]
     return host.strip("[]") in dig(service, "spec.clusterIPs", [])
 

@@ -106,12 +106,10 @@ class Context:
         informer.remember(
             await self.hub.patch(informer.kind, key_of(resource), changes, part="/status")
         )
-        before = [
-            c for c in objects.dig(resource, "status.conditions", []) if c["type"] == "Ready"
-        ]
+        before = objects.conditions_of(resource).get(names.READY, {})
         reported = resource | {"status": status}
         ready = condition_of(reported, names.READY)
-        if ready and (not before or before[0]["reason"] != ready["reason"]):
+        if ready and before.get("reason") != ready["reason"]:
             stalled = objects.is_true(reported, names.STALLED)
             await self.event(resource, ready["reason"], ready["message"], warning=stalled)
 

@@ -120,6 +120,11 @@ def is_deleting(resource: Object) -> bool:
     return "deletionTimestamp" in resource["metadata"]
 
 
+def conditions_of(resource: Object) -> dict[str, Object]:
+    """By type, whichever generation they speak of."""
+    return {condition["type"]: condition for condition in dig(resource, "status.conditions", [])}
+
+
 def condition_of(resource: Object, name: str) -> Object:
     """The condition, unless it is missing or speaks of an older generation."""
     generation = dig(resource, "metadata.generation")

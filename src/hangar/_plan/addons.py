@@ -1,7 +1,5 @@
 """CoreDNS and kube-proxy, under the names that kubeadm gives them."""
 
-import hashlib
-
 from hangar._api import names
 from hangar._api.addons import ImageAddon
 from hangar._kube import bootstrap_token, objects
@@ -12,6 +10,7 @@ from hangar._plan.planned import Planned, binding, group, make, readable
 from hangar._plan.tenant import Tenant, minor_of
 from hangar._support import yamltext
 from hangar._support.address import Address
+from hangar._support.digest import digest
 from hangar._toolbox.catalog import COREDNS
 from hangar._workload import Exposure
 
@@ -47,7 +46,7 @@ OBJECTS: dict[str, list[tuple[Kind, str]]] = {
 
 
 def is_ours(resource: Object) -> bool:
-    return objects.includes(objects.dig(resource, "metadata.labels"), MANAGED)
+    return objects.includes(objects.labels_of(resource), MANAGED)
 
 
 def _account(name: str) -> Object:
@@ -70,13 +69,12 @@ def _image(tenant: Tenant, addon: ImageAddon, own: str, upstream: str, tag: str)
 
 def _pods(label: str, account: str, container: Object, config: object, **spec: object) -> Object:
     """The selector and template. A changed `config` replaces the pods."""
-    digest = hashlib.sha256(repr(config).encode()).hexdigest()[:16]
     return {
         "selector": {"matchLabels": {"k8s-app": label}},
         "template": {
             "metadata": {
                 "labels": {"k8s-app": label},
-                "annotations": {f"{names.HANGAR}/configuration": digest},
+                "annotations": {f"{names.HANGAR}/configuration": digest(config)},
             },
             "spec": {
                 "serviceAccountName": account,

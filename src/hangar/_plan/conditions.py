@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from hangar._api import names
-from hangar._kube.objects import Object, dig
+from hangar._kube.objects import Object, conditions_of
 from hangar._support import clock
 from hangar._support.errors import NotReady, Stalled
 
@@ -27,7 +27,7 @@ def readiness(obstacle: NotReady | None, success: str) -> dict[str, Finding | No
 
 def updated(resource: Object, findings: dict[str, Finding | None]) -> list[Object]:
     """The resource's conditions with `findings` worked in. A finding of None removes one."""
-    conditions = {item["type"]: item for item in dig(resource, "status.conditions", [])}
+    conditions = conditions_of(resource)
     for name, finding in findings.items():
         before = conditions.pop(name, {})
         if finding is not None:

@@ -9,6 +9,7 @@ from hangar._plan import flags
 from hangar._plan.credentials import KONNECTIVITY_USER
 from hangar._plan.planned import Planned, binding, make, user
 from hangar._plan.tenant import Tenant, minor_of
+from hangar._support.digest import digest
 from hangar._toolbox.catalog import KONNECTIVITY
 from hangar._workload import (
     BIND_ADDRESS,
@@ -17,7 +18,6 @@ from hangar._workload import (
     Port,
     Probe,
     Tool,
-    digest,
     file_at,
     port_of,
 )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from hangar._api import names
-from hangar._kube.objects import Object, condition_of, dig, is_true
+from hangar._kube.objects import Object, condition_of, conditions_of, dig, is_true
 from hangar._local_cluster import Cluster, ClusterStatus, Node, NodeStatus
 from hangar._plan import conditions
 from hangar._support.errors import NotReady, Stalled, Waiting
@@ -59,9 +59,7 @@ def at_rest(summary: Object) -> Object:
 
 
 def was_at_rest(node_set: Object) -> bool:
-    (reason,) = [
-        c["reason"] for c in dig(node_set, "status.conditions", []) if c["type"] == names.READY
-    ] or [""]
+    reason = dig(conditions_of(node_set), f"{names.READY}.reason")
     return reason in (names.STOPPED, "NoTenant") or (
         reason == names.READY and not dig(node_set, "status.nodes")
     )

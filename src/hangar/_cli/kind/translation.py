@@ -12,7 +12,7 @@ from hangar._cli.kind import patches, schema
 from hangar._cli.kind.patches import COMPONENTS, Patches
 from hangar._cli.kind.schema import Node, PortMapping, text_of
 from hangar._kube.merge import merged
-from hangar._kube.objects import Object
+from hangar._kube.objects import Object, pruned
 from hangar._support import ports
 from hangar._support.errors import BadInput
 
@@ -21,10 +21,6 @@ _RANGES = {
     "ipv6": ("fd00:10:244::/56", "fd00:10:96::/112"),
     "dual": ("10.244.0.0/16,fd00:10:244::/56", "10.96.0.0/16,fd00:10:96::/112"),
 }
-
-
-def _pruned(fields: Object) -> Object:
-    return {name: value for name, value in fields.items() if value}
 
 
 def _joined(pairs: Object) -> str | None:
@@ -121,8 +117,8 @@ class Translation:
         )
         proxied = self._cluster.networking.kube_proxy_mode != "none"
         return {
-            "controlPlane": {"deployment": _pruned({"extraArgs": extra_args})},
-            "kubernetes": _pruned({"admissionControllers": plugins and admission}),
+            "controlPlane": {"deployment": pruned({"extraArgs": extra_args})},
+            "kubernetes": pruned({"admissionControllers": plugins and admission}),
             "networkProfile": self._network_profile(),
             "addons": {"coreDNS": {}} | ({"kubeProxy": {}} if proxied else {}),
         }
@@ -149,7 +145,7 @@ class Translation:
                 "address": address or "127.0.0.1",
                 "port": port if port > 0 else ports.allocate(()),
             }
-        return _pruned(profile)
+        return pruned(profile)
 
     def _port(self, mapping: PortMapping, place: str) -> list[Object]:
         protocol, address = mapping.protocol.upper() or "TCP", mapping.listen_address or "0.0.0.0"
@@ -209,7 +205,7 @@ class Translation:
                 else:
                     arguments.append(f"--{name}={value}")
             configuration = merged(configuration, self._own[number].kubelet)
-        return _pruned(
+        return pruned(
             {
                 "labels": labels,
                 "mounts": list(mounts.values()),
@@ -242,12 +238,12 @@ class Translation:
         mirrors = re.findall(
             r'mirrors\."localhost:(\d{1,5})"', "".join(cluster.containerd_config_patches)
         )
-        return _pruned(
+        return pruned(
             {
-                "template": _pruned({"kubeletConfiguration": self._shared.kubelet}),
+                "template": pruned({"kubeletConfiguration": self._shared.kubelet}),
                 "nodes": nodes if any(nodes) else [],
                 "network": network,
-                "containerd": _pruned(
+                "containerd": pruned(
                     {"patches": cluster.containerd_config_patches, "jsonPatches": json_patches}
                 ),
                 "registryPorts": sorted(set(map(int, mirrors))),

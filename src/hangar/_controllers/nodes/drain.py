@@ -13,6 +13,7 @@ from hangar._kube.objects import (
     is_deleting,
     is_true,
     key_of,
+    owners_of,
 )
 from hangar._kube.verbs import ApiError, Request
 from hangar._support.errors import Waiting
@@ -39,7 +40,7 @@ async def _pods_on(view: View, name: str) -> list[Object]:
 
 
 def _has_to_leave(pod: Object, for_good: bool) -> bool:
-    owners = {owner["kind"] for owner in dig(pod, "metadata.ownerReferences", [])}
+    owners = {owner["kind"] for owner in owners_of(pod)}
     finished = dig(pod, "status.phase") in ("Succeeded", "Failed")
     # Nothing would bring back a pod without an owner, so it restarts with its node instead.
     return not (finished or owners & {"DaemonSet", "Node"}) and (for_good or bool(owners))

@@ -7,7 +7,7 @@ from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.kubeconfig import Access
-from hangar._kube.objects import Object, dig, includes, key_of
+from hangar._kube.objects import Object, includes, key_of, labels_of
 from hangar._plan.nodes import NUMBER_LABEL
 
 
@@ -32,9 +32,7 @@ class View:
 
     @property
     def numbers(self) -> set[int]:
-        labels = (
-            dig(node, "metadata.labels")[NUMBER_LABEL] for node in self.nodes.objects.values()
-        )
+        labels = (labels_of(node)[NUMBER_LABEL] for node in self.nodes.objects.values())
         return {int(label) for label in labels if label.isdecimal()}
 
     async def ensure_node(self, wanted: Object, first_spec: Object) -> None:

@@ -11,7 +11,15 @@ from hangar._controllers.tenant.inside import LIMITS, Inside, Wanted
 from hangar._controllers.tenant.owned import KUBEADM_CONFIG, Owned
 from hangar._controllers.tenant.rollouts import Rollouts
 from hangar._controllers.tenant.storage import TenantStorage
-from hangar._kube.objects import Object, condition_of, dig, is_deleting, is_true, key_of
+from hangar._kube.objects import (
+    Object,
+    condition_of,
+    conditions_of,
+    dig,
+    is_deleting,
+    is_true,
+    key_of,
+)
 from hangar._kube.queue import WorkQueue
 from hangar._kube.verbs import ApiError
 from hangar._plan import conditions, control_plane, credentials, kubeadm
@@ -200,7 +208,7 @@ class TenantController:
 
     async def _adopt(self, run: _Pass) -> None:
         """Nothing is touched until all of it is known to work."""
-        before = {condition["type"] for condition in dig(run.resource, "status.conditions", [])}
+        before = conditions_of(run.resource)
         if names.ADOPTED not in before and dig(run.resource, "status.storage.setup"):
             await adoption.rehearse(self._context, self._storage, run.resource)
         run.status.finding(names.ADOPTED, Finding(True, names.ADOPTED, "Taken over from Kamaji."))

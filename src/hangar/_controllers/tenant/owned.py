@@ -14,6 +14,7 @@ from hangar._kube.objects import (
     encode_data,
     includes,
     key_of,
+    owners_of,
     secret_data,
 )
 from hangar._plan import credentials, rotation
@@ -130,7 +131,7 @@ class Owned:
     def _owner_uids(self, resource: Object) -> list[str]:
         """Of tenants with this name. A copy of another tenant's Secret is the user's own."""
         ours = (names.TENANT.name, self._resource["metadata"]["name"])
-        references = dig(resource, "metadata.ownerReferences", [])
+        references = owners_of(resource)
         return [owner["uid"] for owner in references if (owner["kind"], owner["name"]) == ours]
 
     def _new(self, informer: Informer, part: str, **fields: object) -> Object:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from hangar._api import names
 from hangar._controllers.context import Context
-from hangar._kube.objects import Object, dig, is_deleting, key_of
+from hangar._kube.objects import Object, conditions_of, dig, is_deleting, key_of
 from hangar._plan.conditions import Finding
 from hangar._workload import Cause
 
@@ -63,7 +63,7 @@ class Rollouts:
         idle = not managed or is_deleting(after) or names.is_paused(after)
         if not idle and (turn := _turn_in(after)):
             self.turns[key] = turn
-            self._failed.update([key] if names.STALLED in _reasons(after) else [])
+            self._failed.update([key] if names.STALLED in conditions_of(after) else [])
         elif idle or _turn_in(before):
             self.turns.pop(key, None)
             self._failed.discard(key)
@@ -82,10 +82,6 @@ class Rollouts:
             self._wake(key)
 
 
-def _reasons(tenant: Object) -> dict[str, str]:
-    return {c["type"]: c["reason"] for c in dig(tenant, "status.conditions", [])}
-
-
 def _turn_in(tenant: Object) -> Finding | None:
-    reason = _reasons(tenant).get(names.UP_TO_DATE)
+    reason = dig(conditions_of(tenant), f"{names.UP_TO_DATE}.reason")
     return next((turn for turn in TURNS.values() if turn.reason == reason), None)

@@ -5,7 +5,8 @@ from collections import defaultdict
 from hangar._api import names
 from hangar._kube import objects
 from hangar._kube.objects import Object, dig, pruned
-from hangar._workload import GATE, Component, OnCluster, Template, Workload, digest, expand
+from hangar._support.digest import digest
+from hangar._workload import GATE, Component, OnCluster, Template, Workload, expand
 
 REVISION = f"{names.HANGAR}/revision"
 SERVING = f"{names.HANGAR}/serving-container"

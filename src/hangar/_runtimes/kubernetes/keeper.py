@@ -20,8 +20,8 @@ from hangar._kube.objects import (
     owners_of,
     pruned,
 )
+from hangar._support.digest import digest
 from hangar._support.errors import Stalled, Waiting
-from hangar._workload import digest
 
 _OUR_KEYS = f"{names.HANGAR}/metadata"
 """Which labels and annotations to take off again. The others are other controllers'."""
