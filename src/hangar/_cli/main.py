@@ -52,7 +52,7 @@ for _module in (access, adopt, apply, create, hub, inspect, lifecycle, load, log
         hangar.add_command(_command)
 
 
-def main() -> None:
+def _run() -> None:
     try:
         hangar.main(prog_name="hangar", standalone_mode=False)
     except click.ClickException as error:
@@ -70,3 +70,17 @@ def main() -> None:
         place = f"{os.fsdecode(error.filename)}: " if error.filename else ""
         output.say(f"Error: {place}{error.strerror or error}. Correct that and try again.")
         sys.exit(1)
+
+
+def main() -> None:
+    try:
+        _run()
+        status = 0
+    except SystemExit as ending:
+        status = int(ending.code or 0)
+    if "rattler" in sys.modules:
+        # Its threads can still be calling into Python, which does not survive that while it exits.
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)
+    sys.exit(status)
