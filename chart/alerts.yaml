@@ -13,6 +13,23 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: DataStore {{ $labels.datastore }} is not Ready. Its status says why.
+      - alert: HangarEtcdDown
+        expr: hangar_etcd_available == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: EtcdCluster {{ $labels.cluster }} does not serve. See `hangar etcd list`.
+      - alert: HangarEtcdDegraded
+        expr: hangar_etcd_degraded == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: EtcdCluster {{ $labels.cluster }} has a member that is unwell and not replaced.
+      - alert: HangarEtcdNotBackedUp
+        expr: hangar_etcd_backed_up == 0
+        labels: {severity: warning}
+        annotations:
+          summary: The last scheduled snapshot of EtcdCluster {{ $labels.cluster }} failed.
       - alert: HangarTenantsDown
         expr: hangar_tenants{phase="NotReady"} > 0
         for: 5m

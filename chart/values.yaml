@@ -9,6 +9,8 @@ imagePullSecrets: []
 # One leads, and the others stand by.
 replicas: 2
 
+# If false, only the etcd operator runs, and Kamaji's kinds and CRDs are left alone.
+tenants: true
 # The DataStore for tenants that name none.
 defaultDatastore: default
 # Tenants that roll at once for a cause outside their own spec, such as a new Hangar.
@@ -19,7 +21,27 @@ besideKamaji: false
 installCRDs: true
 # CIDRs that networkProfile.allowAddressAsExternalIP may take an address from.
 externalIPRanges: []
+clusterDomain: cluster.local
 extraArgs: []
+
+etcd:
+  operator: true
+  imageRepository: quay.io/coreos/etcd
+  # The ClusterIssuers that EtcdClusters may use.
+  clusterIssuers: []
+  # Besides the release's own: namespaces in which an EtcdCluster may make a DataStore.
+  dataStoreNamespaces: []
+  # The EtcdCluster `datastore`, as the default DataStore. It is not made if one exists, beside
+  # Kamaji or without tenants. Turning this off later deletes nothing.
+  datastore:
+    enabled: true
+    # Any field of an EtcdCluster's spec. Without `tls`, built-in CAs give it mutual TLS.
+    spec:
+      version: 3.6.17
+      replicas: 3
+      storage: {size: 8Gi}
+      options: {quotaBackendBytes: 4294967296}
+      defragmentation: {}
 
 resources:
   requests: {cpu: 50m, memory: 128Mi}

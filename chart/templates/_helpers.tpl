@@ -9,3 +9,11 @@ namespace: {{ .Release.Namespace | quote }}
 labels:
   {{- include "hangar.selector" . | nindent 2 }}
 {{- end }}
+
+{{- define "hangar.image" -}}
+{{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) }}
+{{- end }}
+
+{{- define "hangar.makesDatastore" -}}
+{{ if and .Values.tenants .Values.etcd.operator .Values.etcd.datastore.enabled (not .Values.besideKamaji) }}true{{ end }}
+{{- end }}

@@ -28,7 +28,7 @@ spec:
               {{- include "hangar.selector" . | nindent 14 }}
       containers:
         - name: manager
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "hangar.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - manager
@@ -39,6 +39,21 @@ spec:
             - --install-crds={{ .Values.installCRDs }}
             {{- range .Values.externalIPRanges }}
             - {{ printf "--external-ip-range=%s" . | quote }}
+            {{- end }}
+            - --tenants={{ .Values.tenants }}
+            - --etcd-operator={{ .Values.etcd.operator }}
+            - {{ printf "--operator-image=%s" (include "hangar.image" .) | quote }}
+            - {{ printf "--etcd-image-repository=%s" .Values.etcd.imageRepository | quote }}
+            - {{ printf "--cluster-domain=%s" .Values.clusterDomain | quote }}
+            {{- range .Values.etcd.clusterIssuers }}
+            - {{ printf "--cluster-issuer=%v" . | quote }}
+            {{- end }}
+            {{- range .Values.etcd.dataStoreNamespaces }}
+            - {{ printf "--datastore-namespace=%v" . | quote }}
+            {{- end }}
+            {{- if include "hangar.makesDatastore" . }}
+            {{- $spec := merge (dict) .Values.etcd.datastore.spec (dict "imagePullSecrets" .Values.imagePullSecrets) }}
+            - {{ printf "--datastore-etcd=%s" (toJson $spec) | quote }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}

@@ -8,6 +8,7 @@ kind: ClusterRole
 metadata:
   name: hangar-manager
 rules:
+  {{- if .Values.tenants }}
   - apiGroups: [kamaji.clastix.io]
     resources: [tenantcontrolplanes, datastores, kubeconfiggenerators]
     verbs: [get, list, watch, patch]
@@ -22,28 +23,57 @@ rules:
       - kubeconfiggenerators.kamaji.clastix.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [""]
-    resources: [secrets, configmaps]
+    resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [namespaces, pods]
     verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [get, list, watch, create, update, delete, patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [ingresses]
+    verbs: [get, list, watch, create, update, delete]
+  - apiGroups: [gateway.networking.k8s.io]
+    resources: [tlsroutes]
+    verbs: [get, list, watch, create, update, delete]
+  {{- end }}
+  {{- if .Values.etcd.operator }}
+  - apiGroups: [etcd-operator.cozystack.io]
+    resources: [etcdclusters, etcdmembers, etcdsnapshots, etcddefrags]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [etcd-operator.cozystack.io]
+    resources: [etcdclusters/status, etcdmembers/status, etcdsnapshots/status, etcddefrags/status]
+    verbs: [patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - etcdclusters.etcd-operator.cozystack.io
+      - etcdmembers.etcd-operator.cozystack.io
+      - etcdsnapshots.etcd-operator.cozystack.io
+      - etcddefrags.etcd-operator.cozystack.io
+    verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
+  - apiGroups: [kamaji.clastix.io]
+    resources: [datastores]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods, persistentvolumeclaims]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [cert-manager.io]
+    resources: [certificates]
+    verbs: [get, create, patch, delete]
+  {{- end }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [""]
     resources: [services]
     verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [apps]
-    resources: [deployments]
-    verbs: [get, list, watch, create, update, delete, patch]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
-    verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [networking.k8s.io]
-    resources: [ingresses]
-    verbs: [get, list, watch, create, update, delete]
-  - apiGroups: [gateway.networking.k8s.io]
-    resources: [tlsroutes]
     verbs: [get, list, watch, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

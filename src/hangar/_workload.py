@@ -29,6 +29,8 @@ def volume_at(name: str) -> str:
 
 SCRATCH_DIRECTORY = "\0scratch:\0"
 """Every component's working directory. A replica's components share it."""
+RESULT_FILE = "\0result:\0"
+"""Where the last component of a task leaves a few words for whoever ran it."""
 BIND_ADDRESS = "\0bind:\0"
 GATE = "gate"
 """A port on loopback that leads to the replica's own serving port. The runtime may hold
@@ -52,12 +54,30 @@ class Tool(_Value, frozen=True):
     version: str
 
 
+HANGAR = Tool("hangar", "")
+"""This very program."""
+
+
+class Volume(_Value, frozen=True):
+    """A claim, which outlives the Workloads that use it."""
+
+    name: str
+    claim: str
+    """Its namespace and name."""
+    path: str
+    """In a container."""
+    memory_limit: int | str | None = None
+    """With one, a pod has this much memory in place of the claim."""
+
+
 class File(_Value, frozen=True):
     name: str
     content: bytes
     source: tuple[str, str] | None = None
     """The Secret and key that hold the content, for a runtime that mounts them."""
     from_config_map: bool = False
+    live: bool = False
+    """Whether a new content reaches running replicas, and does not replace them."""
 
 
 class Port(_Value, frozen=True):
@@ -84,6 +104,8 @@ class Component(_Value, frozen=True):
     executable: str | None = None
     """The program itself. A runtime derives it from `tool`."""
     env: dict[str, str] = {}
+    live_env: dict[str, str] = {}
+    """As it is at each start of the process. A new value does not replace replicas."""
     ports: tuple[Port, ...] = ()
     readiness: Probe | None = None
     liveness: Probe | None = None
@@ -98,32 +120,52 @@ class Template(_Value, frozen=True):
     files: tuple[File, ...] = ()
     serving_port: str | None = None
     """The port to which the Workload's endpoint leads."""
+    volumes: tuple[Volume, ...] = ()
 
     @property
     def revision(self) -> str:
         """Of its settings and, after a dash, of its files' contents."""
-        settings = replace(self, files=tuple(replace(file, content=b"") for file in self.files))
-        return f"{digest(settings)}-{digest([file.content for file in self.files])}"
+        settings = replace(
+            self,
+            components=tuple(replace(c, live_env={}) for c in self.components),
+            files=tuple(replace(file, content=b"") for file in self.files),
+        )
+        contents = [file.content for file in self.files if not file.live]
+        return f"{digest(settings)}-{digest(contents)}"
+
+    def refreshed(self, newer: "Template") -> "Template":
+        """With the live parts that `newer` has."""
+        files = {file.name: file for file in newer.files if file.live}
+        envs = {component.name: component.live_env for component in newer.components}
+        return replace(
+            self,
+            components=tuple(replace(c, live_env=envs.get(c.name, {})) for c in self.components),
+            files=tuple(files.get(file.name, file) for file in self.files),
+        )
 
 
 class OnCluster(_Value, frozen=True):
     """What a Workload is on Kubernetes besides its Template, in Kubernetes' own terms."""
 
-    metadata: dict[str, Any]
-    selector: dict[str, str]
-    strategy: dict[str, Any]
     pod_metadata: dict[str, Any]
     pod: dict[str, Any]
     containers: dict[str, dict[str, Any]]
     """By component, in the pod's order. The first serves."""
+    metadata: dict[str, Any] = {}
+    """This and the rest are a Deployment's."""
+    selector: dict[str, str] = {}
+    strategy: dict[str, Any] = {}
 
 
 class Workload(_Value, frozen=True):
     name: str
     template: Template
     replicas: int = 1
-    strategy: Literal["surge", "recreate"] = "surge"
-    """Volumes belong to the Workload and outlive it, so one that has any needs "recreate"."""
+    strategy: Literal["surge", "recreate", "manual"] = "surge"
+    """With volumes, not "surge". With "manual", a replica is outdated until it is restarted."""
+    group: str | None = None
+    routed: bool = False
+    """Whether its group's endpoint leads to it."""
     also_at: str | None = None
     """Another address of this machine for the endpoint's port. It may come and go."""
     stop_order: int = 0
@@ -145,6 +187,22 @@ class Front(_Value, frozen=True):
     """For a cluster: a Service, and then any Ingress or TLSRoutes."""
     routed: Address | None = None
     """Where those lead from."""
+
+
+class Group(_Value, frozen=True):
+    """Workloads of one replica each, with addresses of their own and one endpoint for all."""
+
+    name: str
+    objects: tuple[dict[str, Any], ...]
+    """For a cluster: a headless Service, the endpoint's, and any PodDisruptionBudget."""
+
+
+class Outcome(_Value, frozen=True):
+    """Of a task."""
+
+    succeeded: bool
+    words: str
+    """Its result, or else the cause."""
 
 
 class Exposure(_Value, frozen=True):
@@ -198,13 +256,14 @@ class WorkloadStatus(_Value, frozen=True):
     endpoint: Address | None = None
     endpoint_error: str | None = None
     side_ports: dict[str, int] = {}
+    reserved_ports: dict[str, int] = {}
     revision: str = ""
     """What replicas count as updated for."""
     failure: str | None = None
     """Why replicas cannot start, with the next step."""
     delay: str | None = None
     details: dict[str, Any] = {}
-    """More fields of a Deployment's status."""
+    """More fields of a Deployment's status, or a lone pod's name and UID."""
 
     @property
     def ready(self) -> int:

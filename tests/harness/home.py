@@ -34,6 +34,7 @@ class Hangar:
         self.env = os.environ | {
             "HANGAR_HOME": str(self.home),
             "HANGAR_HUB": "",
+            "HANGAR_ETCD_RELEASES": "off",
             "KUBECACHEDIR": str(directory / "kubectl-cache"),
             "KUBECONFIG": str(self.kubeconfig),
             **settings,

@@ -128,6 +128,7 @@ class Host:
         assert done.returncode == 0, done.stdout + done.stderr
 
     def install(self, **values):
+        values = {"etcd.datastore.enabled": "false"} | values
         self.helm(
             "upgrade",
             "--install",

@@ -11,11 +11,12 @@ from harness import eventually
 
 
 class Writer:
-    """Creates ConfigMaps without pause, on one kept-alive connection. It retries only on 429."""
+    """Keeps creating ConfigMaps, on one kept-alive connection. It retries only on 429."""
 
     _numbers = itertools.count()
 
-    def __init__(self, access):
+    def __init__(self, access, pause=0):
+        self._pause = pause
         self.acknowledged = []
         self.errors = []
         self._done = threading.Event()
@@ -53,6 +54,7 @@ class Writer:
                 self._connection.close()
             if answer[0] == 201:
                 self.acknowledged.append(name)
+                self._done.wait(self._pause)
             else:
                 self.errors.append(answer)
                 self._done.wait(0.05)

@@ -6,7 +6,9 @@ import yaml
 
 from hangar import __version__
 from hangar._api import manifests
+from hangar._api.etcd.cluster import EtcdClusterSpec
 from hangar._cli.manager import manager
+from hangar._toolbox.catalog import CURRENT_ETCD
 
 CHART = Path(__file__).parents[2] / "chart"
 
@@ -30,17 +32,28 @@ def test_it_is_of_this_release_and_has_the_rights_that_manifests_prints(render):
         assert printed | rendered[printed["kind"]] | {"metadata": 0} == printed | {"metadata": 0}
 
 
-def test_values_become_flags_that_the_manager_takes(render):
-    rendered = render(
-        "besideKamaji=true", "defaultDatastore=7", "extraArgs={--leader-elect=false}"
-    )
+def flags_of(rendered):
     (container,) = rendered["Deployment"]["spec"]["template"]["spec"]["containers"]
-    given = manager.make_context("manager", container["args"][1:]).params
-    assert (given["beside_kamaji"], given["datastore"], given["leader_elect"]) == (
-        True,
-        "7",
-        False,
-    )
+    return manager.make_context("manager", container["args"][1:]).params
+
+
+def test_values_become_flags_that_the_manager_takes(render):
+    values = "besideKamaji=true", "defaultDatastore=7", "extraArgs={--leader-elect=false}"
+    given = flags_of(render(*values, "etcd.clusterIssuers={a,b}"))
+    wanted = {"beside_kamaji": True, "datastore": "7", "leader_elect": False}
+    assert given == given | wanted | {"cluster_issuer": ("a", "b"), "datastore_etcd": None}
+
+
+def test_the_default_datastore_is_a_current_etcd(render):
+    spec = EtcdClusterSpec.model_validate(flags_of(render())["datastore_etcd"])
+    assert (spec.version, spec.replicas) == (CURRENT_ETCD, 3)
+
+
+def test_the_etcd_operator_alone_has_no_rights_over_tenants(render):
+    rendered = render("tenants=false")
+    assert flags_of(rendered)["datastore_etcd"] is None
+    granted = {name for rule in rendered["ClusterRole"]["rules"] for name in rule["resources"]}
+    assert "etcdclusters" in granted and not granted & {"tenantcontrolplanes", "deployments"}
 
 
 def test_monitoring_selects_the_manager(render):

@@ -52,10 +52,26 @@ def publish_release(root, version):
     (root / f"stable-{version.rpartition('.')[0]}.txt").write_text(f"v{version}\n")
 
 
+def publish_etcd(root, version):
+    stem = f"etcd-v{version}-linux-{ARCHITECTURE}"
+    (directory := root / f"v{version}").mkdir(parents=True)
+    with tarfile.open(path := directory / f"{stem}.tar.gz", "w:gz") as archive:
+        for name in ("etcd", "etcdctl", "etcdutl", "README.md", "../../escaped"):
+            member = tarfile.TarInfo(f"{stem}/{name}")
+            member.size = len(script(version))
+            archive.addfile(member, io.BytesIO(script(version)))
+    sums = {
+        "0" * 64: f"etcd-v{version}-darwin-amd64.zip",
+        hashlib.sha256(path.read_bytes()).hexdigest(): path.name,
+    }
+    (directory / "SHA256SUMS").write_text("".join(f"{s}  {n}\n" for s, n in sums.items()))
+
+
 @pytest.fixture
 def site(tmp_path):
     publish_channel(tmp_path / "site/channel", ["1.33.2", "1.33.10", "1.34.3"])
     publish_release(tmp_path / "site/release", "1.40.1")
+    publish_etcd(tmp_path / "site/etcd", "3.6.17")
     with serving(tmp_path / "site") as server:
         yield server
 
@@ -67,6 +83,7 @@ def box(site, tmp_path):
         HANGAR_CACHE=str(tmp_path / "cache"),
         HANGAR_CONDA_CHANNEL=f"{site.url}/channel",
         HANGAR_KUBERNETES_RELEASES=f"{site.url}/release",
+        HANGAR_ETCD_RELEASES=f"{site.url}/etcd",
     )
 
 
@@ -96,23 +113,34 @@ def test_parallel_first_runs_download_once(box, site):
 def test_what_conda_lacks_comes_from_the_release_downloads(box):
     assert version_of(box, "--version=1.40") == "v1.40.1"
     entry, *buildable = json.loads(box("tools", "list", "-o", "json").stdout)
-    assert [tool["tool"] for tool in buildable] == ["konnectivity-server", "konnectivity-agent"]
+    assert {tool["tool"].partition("-")[0] for tool in buildable} == {
+        *("etcd", "etcdctl", "etcdutl", "konnectivity")
+    }
     assert entry["cached"] == ["1.40.1"]
     assert entry["available"] == ["1.33.2", "1.33.10", "1.34.3", "1.40.1"]
 
 
+def test_a_current_etcd_comes_from_its_release_in_one_download(box, site, tmp_path):
+    for tool in ("etcd", "etcdutl"):
+        assert "v3.6.17" in subprocess.check_output([box.tool(tool, "--version=3.6")], text=True)
+    assert sum(path.endswith(".tar.gz") for path in site.requests) == 1
+    assert not list(tmp_path.rglob("escaped"))
+    assert "3.6.17" in box("tools", "fetch", "etcd", "--version=3.6.99", status=2).stderr
+
+
 @pytest.mark.parametrize(
-    ("version", "file"),
+    ("tool", "version", "file"),
     [
-        ("1.34.3", f"channel/{SUBDIRECTORY}/kubernetes-client-1.34.3-0.tar.bz2"),
-        ("1.40.1", f"release/v1.40.1/bin/linux/{ARCHITECTURE}/kubectl"),
+        ("kubectl", "1.34.3", f"channel/{SUBDIRECTORY}/kubernetes-client-1.34.3-0.tar.bz2"),
+        ("kubectl", "1.40.1", f"release/v1.40.1/bin/linux/{ARCHITECTURE}/kubectl"),
+        ("etcd", "3.6.17", f"etcd/v3.6.17/etcd-v3.6.17-linux-{ARCHITECTURE}.tar.gz"),
     ],
 )
-def test_a_download_with_the_wrong_checksum_is_discarded(box, tmp_path, version, file):
+def test_a_download_with_the_wrong_checksum_is_discarded(box, tmp_path, tool, version, file):
     with (tmp_path / "site" / file).open("ab") as published:
         published.write(b"tampered")
-    assert "checksum" in box("tools", "fetch", "kubectl", "--version", version, status=1).stderr
-    assert not [path for path in (tmp_path / "cache").rglob("kubectl") if path.is_file()]
+    assert "checksum" in box("tools", "fetch", tool, "--version", version, status=1).stderr
+    assert not [path for path in (tmp_path / "cache").rglob(tool) if path.is_file()]
 
 
 def test_own_binaries(box, site, tmp_path):

@@ -6,7 +6,7 @@ from functools import reduce
 
 import pytest
 
-from hangar._api.manifests import crds
+from hangar._api.manifests import tenant_crds
 from hangar._kube.merge import merged
 from hangar._plan import control_plane, credentials, kubeadm
 from hangar._plan.addons import plan_addons
@@ -20,7 +20,7 @@ from hangar._workload import Exposure
 
 from harness import tenant_manifest
 
-SCHEMA = crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+SCHEMA = tenant_crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
 ROOTS = {name: root.complete(root.create(None)) for name, root in credentials.ROOTS.items()}
 ROOTS[credentials.KONNECTIVITY_KUBECONFIG] = {"konnectivity-server.conf": b""}
 

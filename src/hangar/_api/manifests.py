@@ -5,6 +5,10 @@ from typing import Any
 
 from hangar._api import names
 from hangar._api.datastore import DataStore
+from hangar._api.etcd.cluster import EtcdCluster
+from hangar._api.etcd.defrag import EtcdDefrag
+from hangar._api.etcd.member import EtcdMember
+from hangar._api.etcd.snapshot import EtcdSnapshot
 from hangar._api.kubeconfig_generator import KubeconfigGenerator
 from hangar._api.node_set import NodeSet
 from hangar._api.schema import Model, openapi
@@ -13,6 +17,9 @@ from hangar._kube import objects
 from hangar._kube.objects import Kind, Object
 
 MANAGER = "hangar-manager"
+DEFAULT_ETCD = "datastore"
+
+_REASON = ("string", '.status.conditions[?(@.type=="Ready")].reason')
 
 
 def _crd(
@@ -57,7 +64,7 @@ def _crd(
     return objects.CRD.new(f"{kind.plural}.{group}", spec=spec)
 
 
-def crds(*, with_nodes: bool = True) -> list[Object]:
+def tenant_crds() -> list[Object]:
     observed = ".status.kubernetesResources"
     tenant_columns = {
         "Version": ".spec.kubernetes.version",
@@ -72,7 +79,7 @@ def crds(*, with_nodes: bool = True) -> list[Object]:
         "statusReplicasPath": f"{observed}.deployment.replicas",
         "labelSelectorPath": f"{observed}.deployment.selector",
     }
-    *kamajis, node_set = [
+    return [
         _crd(
             names.TENANT,
             TenantControlPlane,
@@ -86,24 +93,44 @@ def crds(*, with_nodes: bool = True) -> list[Object]:
             columns={"Driver": ("string", ".spec.driver"), "Ready": ("boolean", ".status.ready")},
         ),
         _crd(names.KUBECONFIG_GENERATOR, KubeconfigGenerator, short_names=["kc"]),
-        _crd(
-            names.NODE_SET,
-            NodeSet,
-            columns={
-                "Desired": ("integer", ".spec.replicas"),
-                "Ready": ("integer", ".status.readyReplicas"),
-                "Status": ("string", '.status.conditions[?(@.type=="Ready")].reason'),
-                "Subnet": ("string", ".status.subnet"),
-            },
-            subresources={
-                "scale": {
-                    "specReplicasPath": ".spec.replicas",
-                    "statusReplicasPath": ".status.replicas",
-                }
-            },
-        ),
     ]
-    return [*kamajis, node_set] if with_nodes else kamajis
+
+
+def node_set_crd() -> Object:
+    columns = {
+        "Desired": ("integer", ".spec.replicas"),
+        "Ready": ("integer", ".status.readyReplicas"),
+        "Status": _REASON,
+        "Subnet": ("string", ".status.subnet"),
+    }
+    scale = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
+    return _crd(names.NODE_SET, NodeSet, columns=columns, subresources={"scale": scale})
+
+
+def etcd_crds() -> list[Object]:
+    def scale(counted: str) -> dict[str, Object]:
+        paths = {"specReplicasPath": ".spec.replicas", "labelSelectorPath": ".status.selector"}
+        return {"scale": paths | {"statusReplicasPath": f".status.{counted}"}}
+
+    version = {"Version": ("string", ".spec.version")}
+    cluster = version | {
+        "Replicas": ("integer", ".spec.replicas"),
+        "Ready": ("integer", ".status.readyMembers"),
+        "Status": _REASON,
+    }
+    member = {
+        "Cluster": ("string", ".spec.clusterName"),
+        **version,
+        "Running": ("string", ".status.version"),
+        "Ready": ("string", '.status.conditions[?(@.type=="Ready")].status'),
+    }
+    once = {"Cluster": ("string", ".spec.clusterRef.name"), "Phase": ("string", ".status.phase")}
+    return [
+        _crd(names.ETCD_CLUSTER, EtcdCluster, columns=cluster, subresources=scale("readyMembers")),
+        _crd(names.ETCD_MEMBER, EtcdMember, columns=member, subresources=scale("replicas")),
+        _crd(names.ETCD_SNAPSHOT, EtcdSnapshot, columns=once),
+        _crd(names.ETCD_DEFRAG, EtcdDefrag, columns=once),
+    ]
 
 
 def rbac() -> list[Object]:
@@ -111,21 +138,31 @@ def rbac() -> list[Object]:
         return {"apiGroups": [group], "resources": resources, "verbs": list(verbs)}
 
     kinds = [names.TENANT.plural, names.DATASTORE.plural, names.KUBECONFIG_GENERATOR.plural]
+    etcd_kinds = [kind.plural for kind in names.ETCD_KINDS]
     read = ("get", "list", "watch")
     keep = (*read, "create", "update", "delete")
+    edit = (*read, "create", "patch", "delete")
     rules = [
         rule(names.KAMAJI, kinds, *read, "patch"),
         rule(names.KAMAJI, [f"{kind}/status" for kind in kinds], "patch"),
         rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
         | {"resourceNames": [f"{kind}.{names.KAMAJI}" for kind in kinds]},
-        rule("", ["secrets", "configmaps"], *read, "create", "patch", "delete"),
+        rule("", ["configmaps"], *edit),
         rule("", ["namespaces", "pods"], "list", "watch"),
-        rule("", ["events"], "create"),
-        rule("", ["services"], *keep),
         rule("apps", ["deployments"], *keep, "patch"),
-        rule("policy", ["poddisruptionbudgets"], *keep),
         rule("networking.k8s.io", ["ingresses"], *keep),
         rule("gateway.networking.k8s.io", ["tlsroutes"], *keep),
+        rule(names.ETCD_OPERATOR, etcd_kinds, *edit),
+        rule(names.ETCD_OPERATOR, [f"{kind}/status" for kind in etcd_kinds], "patch"),
+        rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
+        | {"resourceNames": [f"{kind}.{names.ETCD_OPERATOR}" for kind in etcd_kinds]},
+        rule(names.KAMAJI, [names.DATASTORE.plural], "get", "create", "patch", "delete"),
+        rule("", ["pods", "persistentvolumeclaims"], *edit),
+        rule("cert-manager.io", ["certificates"], "get", "create", "patch", "delete"),
+        rule("", ["secrets"], *edit),
+        rule("", ["events"], "create"),
+        rule("", ["services"], *keep),
+        rule("policy", ["poddisruptionbudgets"], *keep),
     ]
     leases = [
         rule("coordination.k8s.io", ["leases"], "create"),

@@ -13,6 +13,18 @@ HANGAR = "kubehangar.io"
 NODE_SET = Kind(f"{HANGAR}/v1alpha1", "NodeSet", "nodesets")
 MAX_NODES = 32
 
+ETCD_OPERATOR = "etcd-operator.cozystack.io"
+ETCD_CLUSTER, ETCD_MEMBER, ETCD_SNAPSHOT, ETCD_DEFRAG = ETCD_KINDS = tuple(
+    Kind(f"{ETCD_OPERATOR}/v1alpha2", name, f"{name.lower()}s")
+    for name in ("EtcdCluster", "EtcdMember", "EtcdSnapshot", "EtcdDefrag")
+)
+ETCD_CLUSTER_NAME = "[a-z]([-a-z0-9]{0,54}[a-z0-9])?"
+ETCD_CLUSTER_LABEL = f"{ETCD_OPERATOR}/cluster"
+ETCD_ROLE_LABEL = f"{ETCD_OPERATOR}/role"
+ETCD_MANAGED = "app.kubernetes.io/managed-by", "etcd-operator"
+ETCD_MEMBER_FINALIZER = f"{ETCD_OPERATOR}/member-cleanup"
+ETCD_CLUSTER_FINALIZER = f"{HANGAR}/etcd-members"
+
 SYSTEM_NAMESPACE = "hangar-system"
 WRITE_POLICY = f"write-permissions.{HANGAR}"
 DEFAULT_DATASTORE = "default"
@@ -68,10 +80,17 @@ def keeps_data(tenant: Object) -> bool:
     return annotations_of(tenant).get(KEEP_DATA_ANNOTATION, "false").lower() != "false"
 
 
+def workload(kind: str, key: str) -> str:
+    return f"{kind}.{key.replace('/', '.')}"
+
+
+def key_in(workload: str) -> str:
+    return workload.partition(".")[2].replace(".", "/", 1)
+
+
 def tenant_workload(key: str) -> str:
-    return "tenant." + key.replace("/", ".")
+    return workload("tenant", key)
 
 
 def tenant_of(workload: str) -> str | None:
-    kind, _, key = workload.partition(".")
-    return key.replace(".", "/", 1) if kind == "tenant" else None
+    return key_in(workload) if workload.startswith("tenant.") else None

@@ -10,12 +10,15 @@ from hangar._cli import manifest_files, options, output, waiting
 from hangar._cli.manifest_files import Document
 from hangar._cli.session import Session
 from hangar._kube import merge
-from hangar._kube.objects import NAMESPACE, Kind, Object, dig, group_path, key_of
+from hangar._kube.objects import NAMESPACE, Kind, Object, dig, group_path, is_true, key_of
 from hangar._kube.verbs import ApiError, Request
 from hangar._support.errors import BadInput, HangarError
 from hangar._toolbox import catalog
 
-_AWAITED = (names.DATASTORE, names.NODE_SET, names.TENANT, names.KUBECONFIG_GENERATOR)
+_AWAITED = (
+    *(names.ETCD_CLUSTER, names.DATASTORE, names.NODE_SET, names.TENANT),
+    *(names.KUBECONFIG_GENERATOR, names.ETCD_SNAPSHOT, names.ETCD_DEFRAG),
+)
 
 
 class _Item(NamedTuple):
@@ -124,6 +127,8 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
         tenants = [item.resource for item in items if item.kind == names.TENANT]
         versions = {dig(t, "spec.kubernetes.version") for t in tenants} - {None}
         session.prepare(*(catalog.parse_version(v, catalog.KUBERNETES) for v in versions))
+        clusters = [item.resource for item in items if item.kind == names.ETCD_CLUSTER]
+        session.fetch({("etcd", v) for c in clusters if (v := dig(c, "spec.version"))})
         running = filter(waiting.wanted_replicas, tenants)
         if any(dig(tenant, "spec.addons.konnectivity") is not None for tenant in running):
             session.fetch([("konnectivity-server", catalog.KONNECTIVITY.default_version)])
@@ -142,10 +147,7 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
     for item in items:
         if item.kind in _AWAITED:
             try:
-                settled = _await(session, item)
-                stopped = settled["kind"] == names.TENANT.name and not waiting.wanted_replicas(
-                    settled
-                )
+                stopped = not is_true(_await(session, item), names.READY)
                 output.say(f"{item} is {'stopped' if stopped else 'ready'}.")
             except HangarError as error:
                 failures.append(error)

@@ -26,15 +26,34 @@ def _only_warning() -> Iterator[None]:
         output.say(f"Warning: {error}")  # The hub is up all the same.
 
 
+def _move_etcd(session: Session, asked: str) -> None:
+    from hangar._embedded import etcd_upgrade
+
+    wanted = session.resolve("etcd", asked)
+    current = dict(lifecycle.required_tools(session.home))["etcd"]
+    stops = etcd_upgrade.route(current, wanted, lambda minor: session.resolve("etcd", minor))
+    session.fetch([("etcd", version) for version in stops])
+    with output.progress() as progress:
+        for version in stops:
+            etcd_upgrade.move(session.home, session.cache, version, session.deadline, progress)
+
+
 @click.command()
+@click.option(
+    "--etcd-version",
+    metavar="V",
+    help="Move the hub and the default datastore to it, such as 3.6.",
+)
 @options.embedded_only
 @options.timeout
 @options.no_wait
-def up() -> None:
+def up(etcd_version: str | None) -> None:
     """Start the hub, and every tenant that was running."""
     session = Session.of()
     session.require_embedded("up")
     session.prepare(force=True)
+    if etcd_version:
+        _move_etcd(session, etcd_version)
     with_nodes = {key for key, node_set in session.node_sets().items() if nodes.count(node_set)}
     if any(key_of(t) in with_nodes and waiting.wanted_replicas(t) for t in session.tenants()):
         with _only_warning():
@@ -47,6 +66,9 @@ def up() -> None:
                 waiting.until_settled(session, names.DATASTORE, names.DEFAULT_DATASTORE)
         else:
             output.say("Warning: DataStore default is gone. `hangar down` and `up` restore it.")
+        for cluster in session.hub.list(names.ETCD_CLUSTER)["items"]:
+            with _only_warning():
+                waiting.until_settled(session, names.ETCD_CLUSTER, key_of(cluster))
         for tenant in session.tenants():
             if not is_deleting(tenant):
                 with _only_warning():
@@ -80,9 +102,9 @@ def down(purge: bool) -> None:
 @click.command()
 def manifests() -> None:
     """Print the CRDs and the manager's RBAC objects, for a cluster."""
-    from hangar._api.manifests import crds, rbac
+    from hangar._api.manifests import etcd_crds, rbac, tenant_crds
 
-    click.echo(yamltext.dump(*crds(with_nodes=False), *rbac()), nl=False)
+    click.echo(yamltext.dump(*tenant_crds(), *etcd_crds(), *rbac()), nl=False)
 
 
 COMMANDS = [up, down, manifests]

@@ -38,20 +38,25 @@ def _log_files(directory: Path, label: str, component: str | None) -> list[Path]
     return _choose({path: path.name.partition(".")[0] for path in files}, label, component)
 
 
-def _show_pods(
+def _pods_of(session: Session, name: str, system: bool) -> tuple[str, str]:
+    """A namespace and a selector."""
+    if not system:
+        metadata = session.tenant(options.tenant_key(name))["metadata"]
+        return metadata["namespace"], f"{names.NAME_LABEL}={metadata['name']}"
+    if name != "manager":
+        raise BadInput(f"On a cluster, Hangar has no part {name!r}. Choose manager.")
+    return "", "app.kubernetes.io/name=hangar"
+
+
+def show_pods(
     session: Session,
+    namespace: str,
+    selector: str,
     name: str,
     component: str | None,
-    system: bool,
     tail: int | None,
     follow: bool,
 ) -> None:
-    if system and name != "manager":
-        raise BadInput(f"On a cluster, Hangar has no part {name!r}. Choose manager.")
-    namespace, selector = "", "app.kubernetes.io/name=hangar"
-    if not system:
-        metadata = session.tenant(options.tenant_key(name))["metadata"]
-        namespace, selector = metadata["namespace"], f"{names.NAME_LABEL}={metadata['name']}"
     containers = {
         (key_of(pod), container["name"]): container["name"]
         for pod in session.hub.list(POD, namespace, labelSelector=selector)["items"]
@@ -89,11 +94,16 @@ def logs(name: str, component: str | None, system: bool, tail: int | None, follo
     """Print the logs of a tenant's components. Local ones need no hub for it."""
     session = Session.of()
     if session.external_hub:
-        return _show_pods(session, name, component, system, tail, follow)
+        return show_pods(session, *_pods_of(session, name, system), name, component, tail, follow)
     if system and name not in _SYSTEM:
         raise BadInput(f"Hangar has no part {name!r}. Choose from {', '.join(_SYSTEM)}.")
     workload = system_workload(name) if system else names.tenant_workload(options.tenant_key(name))
-    directory = session.home.logs / workload
+    return show_files(session.home.logs / workload, name, component, tail, follow)
+
+
+def show_files(
+    directory: Path, name: str, component: str | None, tail: int | None, follow: bool
+) -> None:
     paths = _log_files(directory, name, component)
     with ExitStack() as stack:
         readers = {}
@@ -107,7 +117,7 @@ def logs(name: str, component: str | None, system: bool, tail: int | None, follo
                 for line in deque(readers[path], maxlen=tail):
                     output.show(prefix + line.rstrip("\n"))
             if not follow:
-                return None
+                return
             time.sleep(0.2)
             paths, tail = _log_files(directory, name, component), None
 

@@ -18,8 +18,10 @@ from hangar._cli import (
     manager,
     options,
     output,
+    task,
     tools,
 )
+from hangar._cli.etcd.group import etcd, plugin
 from hangar._support.errors import HangarError
 
 
@@ -47,14 +49,18 @@ def completion(shell: str) -> None:
     click.echo(completer(hangar, {}, "hangar", "_HANGAR_COMPLETE").source())
 
 
-for _module in (access, adopt, apply, create, hub, inspect, lifecycle, load, logs, manager, tools):
+hangar.add_command(etcd)
+for _module in (
+    *(access, adopt, apply, create, hub, inspect, lifecycle),
+    *(load, logs, manager, task, tools),
+):
     for _command in _module.COMMANDS:
         hangar.add_command(_command)
 
 
-def _run() -> None:
+def _run(command: click.Group) -> None:
     try:
-        hangar.main(prog_name="hangar", standalone_mode=False)
+        command.main(prog_name=command.name, standalone_mode=False)
     except click.ClickException as error:
         error.show()
         sys.exit(error.exit_code)
@@ -72,9 +78,13 @@ def _run() -> None:
         sys.exit(1)
 
 
-def main() -> None:
+def kubectl_etcd() -> None:
+    main(plugin)
+
+
+def main(command: click.Group = hangar) -> None:
     try:
-        _run()
+        _run(command)
         status = 0
     except SystemExit as ending:
         status = int(ending.code or 0)

@@ -1,6 +1,7 @@
 """hangar manager. Its flags have the names of Kamaji's."""
 
 import ipaddress
+import json
 import os
 import re
 import sys
@@ -43,6 +44,12 @@ def _within(least: str, most: str) -> Any:
         return value
 
     return parse
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    if not isinstance(value := json.loads(text), dict):
+        raise click.BadParameter("Write a JSON object.")
+    return value
 
 
 def _switch(name: str, default: bool, help: str) -> Callable[[Command], Command]:
@@ -128,6 +135,33 @@ def _needless(command: Command) -> Command:
     metavar="CIDR",
     help="Addresses that allowAddressAsExternalIP may take. None by default.",
 )
+@click.option(
+    "--operator-image", metavar="IMAGE", default="", help="Hangar's, for snapshots and restores."
+)
+@click.option(
+    "--etcd-image-repository", default="quay.io/coreos/etcd", show_default=True, metavar="NAME"
+)
+@click.option("--cluster-domain", default="cluster.local", show_default=True, metavar="NAME")
+@click.option(
+    "--cluster-issuer",
+    multiple=True,
+    metavar="NAME",
+    help="A ClusterIssuer that EtcdClusters may use.",
+)
+@click.option(
+    "--datastore-namespace",
+    multiple=True,
+    metavar="NAME",
+    help="Besides the manager's own: where an EtcdCluster may make a DataStore.",
+)
+@click.option(
+    "--datastore-etcd",
+    type=_mapping,
+    metavar="JSON",
+    help="The spec of an EtcdCluster to keep as the default DataStore.",
+)
+@_switch("--tenants", True, "Run the controllers for Kamaji's kinds.")
+@_switch("--etcd-operator", True, "Run the controllers for the etcd kinds.")
 @_switch("--leader-elect", True, "Work only while holding the Lease.")
 @_switch("--install-crds", True, "Install or update the CRDs at the start.")
 @_switch("--beside-kamaji", False, "Manage only the tenants that have been adopted.")
@@ -166,7 +200,15 @@ def manager(**given: Any) -> None:
     )
     if access:
         from hangar._manager import cluster
+        from hangar._plan.etcd.cluster import Site
 
+        site = Site(
+            etcd_repository=given["etcd_image_repository"],
+            hangar_image=given["operator_image"],
+            domain=given["cluster_domain"],
+            cluster_issuers=given["cluster_issuer"],
+            datastore_namespaces=(given["pod_namespace"], *given["datastore_namespace"]),
+        )
         setup = cluster.Setup(
             access,
             in_pod=not session.external_hub,
@@ -174,6 +216,9 @@ def manager(**given: Any) -> None:
             elects=given["leader_elect"],
             installs_crds=given["install_crds"],
             external_ranges=given["external_ip_range"],
+            runs_tenants=given["tenants"],
+            etcd=site if given["etcd_operator"] else None,
+            datastore_spec=given["datastore_etcd"],
             addresses=list({*given["metrics_bind_address"], *given["health_probe_bind_address"]}),
         )
         return asyncio.run(cluster.run(setup, policy))

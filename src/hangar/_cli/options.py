@@ -59,7 +59,7 @@ def seconds(text: str) -> float:
     return sum(float(number) * _UNITS[unit or "s"] for number, unit in parts)
 
 
-def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
+def remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
     from_environment = context.get_parameter_source(str(parameter.name)) == (
         click.core.ParameterSource.ENVIRONMENT
     )
@@ -76,7 +76,7 @@ def hub(command: Command, hidden: bool = False) -> Command:
         envvar="HANGAR_HUB",
         metavar="KUBECONFIG",
         expose_value=False,
-        callback=_remember,
+        callback=remember,
         hidden=hidden,
         help="Use this cluster as the hub, not the embedded one. Also HANGAR_HUB.",
     )(command)
@@ -95,7 +95,7 @@ def timeout(command: Command) -> Command:
         metavar="DURATION",
         show_default=True,
         expose_value=False,
-        callback=_remember,
+        callback=remember,
         help="How long to wait, downloads aside.",
     )(command)
 
@@ -105,7 +105,7 @@ def no_wait(command: Command) -> Command:
         "--no-wait",
         is_flag=True,
         expose_value=False,
-        callback=_remember,
+        callback=remember,
         help="Return once the hub has the change.",
     )(command)
 

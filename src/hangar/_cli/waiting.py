@@ -73,6 +73,11 @@ def _watch(
                 )
 
 
+def until(session: Session, kind: Kind, key: str, done: Callable[[Object], bool]) -> Object:
+    """For a cure, which begins while the object is stalled."""
+    return _watch(session, kind, key, done, heed_stalls=False)
+
+
 def until_deleted(session: Session, kind: Kind, resource: Object) -> None:
     uid = resource["metadata"]["uid"]
     _watch(session, kind, key_of(resource), lambda current: dig(current, "metadata.uid") != uid)
@@ -109,6 +114,16 @@ def _until_nodes_follow(session: Session, tenant: Object) -> None:
         _watch(session, names.NODE_SET, key_of(tenant), settled)
 
 
+def _workloads_of(kind: Kind, resource: Object) -> list[str]:
+    if kind == names.TENANT:
+        return [names.tenant_workload(key_of(resource))]
+    roster = dig(resource, "status.members", []) if kind == names.ETCD_CLUSTER else []
+    return [
+        names.workload("member", f"{resource['metadata']['namespace']}/{e['name']}")
+        for e in roster
+    ]
+
+
 def until_settled(session: Session, kind: Kind, key: str) -> Object:
     """Until it is Ready or, if that is what it asks for, stopped. A tenant's nodes count."""
 
@@ -119,11 +134,11 @@ def until_settled(session: Session, kind: Kind, key: str) -> Object:
             return True
         if not is_true(resource, names.READY):
             return False
-        if session.external_hub or kind != names.TENANT:
+        if session.external_hub or not (workloads := _workloads_of(kind, resource)):
             return True
         # Just after `up`, the status can be from before `down`.
-        workload = names.tenant_workload(key)
-        return bool(lifecycle.summary(session.home, [workload]).get(workload, {}).get("rolledOut"))
+        states = lifecycle.summary(session.home, workloads)
+        return all(states.get(workload, {}).get("rolledOut") for workload in workloads)
 
     resource = _watch(session, kind, key, settled)
     applied = condition_of(resource, names.FULLY_APPLIED)

@@ -1,6 +1,7 @@
 """What controllers share: the hub, its caches, the runtime and the datastores."""
 
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -16,6 +17,7 @@ from hangar._kube.objects import Object, condition_of, key_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import events
 from hangar._runtimes.base import Runtime
+from hangar._support.errors import Stalled
 
 log = structlog.get_logger()
 
@@ -57,6 +59,8 @@ class Context:
         self.generators = Informer(hub, names.KUBECONFIG_GENERATOR)
         self.node_sets = Informer(hub, names.NODE_SET)
         """Empty, unless the manager can run nodes and runs this."""
+        self.etcd_clusters = Informer(hub, names.ETCD_CLUSTER)
+        """Likewise, for the etcd operator."""
         self.namespaces = Informer(hub, objects.NAMESPACE, trim=_only_metadata)
         self.secrets = Informer(hub, objects.SECRET, ours)
         self.config_maps = Informer(hub, objects.CONFIG_MAP, ours)
@@ -64,7 +68,32 @@ class Context:
     @property
     def informers(self) -> list[Informer]:
         every = [value for value in vars(self).values() if isinstance(value, Informer)]
-        return [informer for informer in every if informer is not self.node_sets]
+        return [
+            informer for informer in every if informer not in (self.node_sets, self.etcd_clusters)
+        ]
+
+    @staticmethod
+    def wake(
+        add: Callable[[str], None], informer: Informer, key: Callable[[Object], str] = key_of
+    ) -> None:
+        """Have `add` called whenever an object's intent changes."""
+
+        def listen(before: Object, after: Object) -> None:
+            if intent_of(before) != intent_of(after):
+                add(key(before or after))
+
+        informer.listeners.append(listen)
+
+    @staticmethod
+    @contextmanager
+    def hub_refusals() -> Iterator[None]:
+        """Makes a stall of those that another try would not cure."""
+        try:
+            yield
+        except ApiError as error:
+            if error.code in (404, 409, 429) or error.code >= 500:
+                raise
+            raise Stalled("HubRefused", f"The hub refuses: {error}.", retry_after=5) from error
 
     def manages(self, tenant: Object) -> bool:
         beside = self.policy.beside_kamaji

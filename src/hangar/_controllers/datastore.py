@@ -7,10 +7,11 @@ from typing import NamedTuple
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
 from hangar._datastores.base import Driver, Leak
-from hangar._kube.objects import Object, is_deleting, key_of, pruned
+from hangar._kube.objects import Object, conditions_of, is_deleting, key_of, pruned
 from hangar._kube.queue import WorkQueue
 from hangar._plan import conditions
 from hangar._plan.conditions import Finding
+from hangar._plan.etcd.datastore import PEER_LEAKS, leads_to
 from hangar._support.errors import NotReady
 
 CHECK_SECONDS = 10
@@ -61,6 +62,16 @@ class DataStoreController:
         for name in old ^ new:
             self.queue.add(name)
 
+    def _known_leaks(self, datastore: Object) -> list[Leak]:
+        """At the peer port, which only an EtcdCluster knows of."""
+        return [
+            Leak(found["reason"], found["message"])
+            for cluster in self._context.etcd_clusters.objects.values()
+            if leads_to(datastore, cluster)
+            and (found := conditions_of(cluster).get(names.ISOLATED, {})).get("reason")
+            in PEER_LEAKS
+        ]
+
     def _users(self, name: str) -> list[str]:
         tenants, used_by = self._context.tenants.objects, self._context.datastores_of
         return sorted(key for key, tenant in tenants.items() if name in used_by(tenant))
@@ -84,7 +95,7 @@ class DataStoreController:
         findings: dict[str, Finding | None] = {}
         try:
             check = await self._check(datastore)
-            findings[names.ISOLATED] = _isolation(check.leaks)
+            findings[names.ISOLATED] = _isolation([*self._known_leaks(datastore), *check.leaks])
             await check.driver.maintain()
         except NotReady as error:
             obstacle = error

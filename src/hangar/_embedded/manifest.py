@@ -1,4 +1,4 @@
-"""`home.json`: the home's format, and the choices made once when it was created."""
+"""`home.json`: the home's format, its versions and ports."""
 
 import json
 import os
@@ -52,11 +52,15 @@ def create(home: Home, kubernetes_version: str, etcd_version: str) -> Manifest:
     chosen: dict[str, int] = {}
     for name in _PORTS:
         chosen[name] = ports.allocate(set(chosen.values()))
+    write(home, manifest := Manifest(kubernetes_version, etcd_version, chosen))
+    return manifest
+
+
+def write(home: Home, manifest: Manifest) -> None:
     stored = {
         "format": FORMAT,
-        "kubernetesVersion": kubernetes_version,
-        "etcdVersion": etcd_version,
-        "ports": chosen,
+        "kubernetesVersion": manifest.kubernetes_version,
+        "etcdVersion": manifest.etcd_version,
+        "ports": manifest.ports,
     }
     write_private(home.manifest, (json.dumps(stored, indent=2) + os.linesep).encode())
-    return Manifest(kubernetes_version, etcd_version, chosen)

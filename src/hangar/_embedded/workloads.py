@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from hangar import __version__
 from hangar._embedded.manifest import Manifest
 from hangar._plan import flags
+from hangar._plan.etcd.versions import experimental
 from hangar._supervisor.launch import PYTHON_MODULE
 from hangar._support.address import LOOPBACK
 from hangar._support.home import Home, system_workload
@@ -78,7 +79,7 @@ class _Planner:
             "auto-compaction-mode": "periodic",
             "auto-compaction-retention": "5m",
             "quota-backend-bytes": str(8 * 2**30),
-            "experimental-watch-progress-notify-interval": "5s",
+            f"{experimental(self._manifest.etcd_version)}watch-progress-notify-interval": "5s",
         }
         for prefix, authority in (("", name), ("peer-", "peer")):
             settings |= {
@@ -158,7 +159,9 @@ class _Planner:
 
     def manager(self) -> Workload:
         program = self._python("manager", "hangar", "manager")
-        sources = _inherit("HANGAR_CONDA_CHANNEL", "HANGAR_KUBERNETES_RELEASES")
+        sources = _inherit(
+            "HANGAR_CONDA_CHANNEL", "HANGAR_KUBERNETES_RELEASES", "HANGAR_ETCD_RELEASES", "GOPROXY"
+        )
         component = replace(
             program,
             env=program.env | sources | {"HANGAR_CACHE": str(self._cache.root)},

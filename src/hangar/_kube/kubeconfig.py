@@ -25,6 +25,7 @@ class Access(NamedTuple):
     plugin: Object | None = None
     """The `exec` section of a user."""
     server_name: str | None = None
+    namespace: str = "default"
 
     def __repr__(self) -> str:
         return f"Access({self.server!r})"
@@ -78,6 +79,7 @@ def parse(content: bytes, source: str, directory: Path | None = None) -> Access:
             key=material(user, "client-key"),
             token=user.get("token", "").strip(),
             server_name=cluster.get("tls-server-name"),
+            namespace=context.get("namespace") or "default",
         )
         if directory and user.get("tokenFile"):
             access = access._replace(token_file=directory / user["tokenFile"])

@@ -53,6 +53,7 @@ ADMISSION_WEBHOOK = Kind(
     "validatingwebhookconfigurations",
     namespaced=False,
 )
+CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates")
 CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
 CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
@@ -114,6 +115,10 @@ def owners_of(resource: Object) -> list[Object]:
 def pruned(fields: Object) -> Object:
     """Without those that say nothing. False and 0 do."""
     return {name: value for name, value in fields.items() if value not in (None, "", {}, [])}
+
+
+def controller_of(resource: Object) -> Object:
+    return next((owner for owner in owners_of(resource) if owner.get("controller")), {})
 
 
 def is_deleting(resource: Object) -> bool:

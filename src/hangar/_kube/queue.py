@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 
 import structlog
 from prometheus_client import Counter, Histogram
@@ -46,10 +46,12 @@ class WorkQueue:
         if key not in self._workers:
             self._workers[key] = asyncio.create_task(self._work(key))
 
-    async def run(self) -> None:
-        """Keys added earlier wait for this, so that no pass sees a half-filled cache."""
-        self._started.set()
+    async def run(self, after: Iterable[asyncio.Event] = ()) -> None:
+        """Keys added earlier wait for those events, so that no pass sees a half-filled cache."""
         try:
+            for event in after:
+                await event.wait()
+            self._started.set()
             await asyncio.Future()
         finally:
             self._closed = True

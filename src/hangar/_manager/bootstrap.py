@@ -72,7 +72,7 @@ async def bootstrap(hub: Client, home: Home, manifest: Manifest) -> None:
         "tls.key": client.key,
     }
     secret_key = f"{names.SYSTEM_NAMESPACE}/{_SECRET_NAME}"
-    crds = manifests.crds()
+    crds = [*manifests.tenant_crds(), manifests.node_set_crd(), *manifests.etcd_crds()]
 
     async def install() -> None:
         await hub.apply(objects.NAMESPACE, objects.NAMESPACE.new(names.SYSTEM_NAMESPACE))

@@ -2,23 +2,29 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import structlog
 from prometheus_client import Gauge
 
 from hangar import __version__
-from hangar._api import manifests
+from hangar._api import manifests, names
 from hangar._controllers.context import Context, Policy
+from hangar._controllers.etcd.context import EtcdContext
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.election import Election
 from hangar._kube.kubeconfig import Access
-from hangar._kube.objects import is_true, key_of
+from hangar._kube.objects import Object, is_true, key_of
 from hangar._kube.verbs import ApiError
-from hangar._manager import controllers, endpoints, logs
+from hangar._manager import endpoints, logs
 from hangar._manager.bootstrap import insist
+from hangar._manager.controllers import Controllers
+from hangar._plan.etcd.cluster import Site
 from hangar._runtimes.kubernetes.runtime import KubernetesRuntime
+from hangar._runtimes.kubernetes.stateful import KubernetesStatefulRuntime
+from hangar._runtimes.kubernetes.tunnels import Tunnels
 from hangar._support import daemon
 from hangar._support.address import Address, Network
 from hangar._support.errors import HangarError
@@ -37,11 +43,17 @@ class Setup(NamedTuple):
     installs_crds: bool
     addresses: Sequence[Address]
     external_ranges: Sequence[Network]
+    runs_tenants: bool
+    etcd: Site | None
+    """Without one, the etcd operator is off."""
+    datastore_spec: Object | None
+    """Of the EtcdCluster to keep as the default DataStore."""
 
 
 async def _prepare_hub(hub: Client, setup: Setup) -> None:
     """Here and not in the chart: Helm neither upgrades CRDs nor takes over Kamaji's."""
-    for crd in manifests.crds(with_nodes=False):
+    tenants = manifests.tenant_crds() if setup.runs_tenants else []
+    for crd in tenants + (manifests.etcd_crds() if setup.etcd else []):
         try:
             writing = (
                 hub.apply(objects.CRD, crd)
@@ -54,22 +66,38 @@ async def _prepare_hub(hub: Client, setup: Setup) -> None:
             raise HangarError(f"{error}; see `hangar manifests`") from error
 
 
+async def _offer_datastore(hub: Client, namespace: str, name: str, spec: Object) -> None:
+    """Unless somebody has brought their own. Helm cannot, as the CRD comes after the chart."""
+    key = f"{namespace}/{manifests.DEFAULT_ETCD}"
+    if await hub.get(names.ETCD_CLUSTER, key) or not await hub.get(names.DATASTORE, name):
+        secured: Object = {"tls": {"client": {"builtIn": {}}, "peer": {"builtIn": {}}}}
+        spec = secured | spec | {"dataStore": spec.get("dataStore", {}) | {"name": name}}
+        await hub.apply(names.ETCD_CLUSTER, names.ETCD_CLUSTER.new(key, spec=spec))
+
+
 async def _manage(setup: Setup, policy: Policy) -> None:
     log.info("leading")
     async with (
         Client(setup.access, 48) as hub,
-        Client(setup.access, 0) as tunnels,
+        Client(setup.access, 0) as far,
+        Controllers() as controllers,
         asyncio.TaskGroup() as tasks,
     ):
-        runtime = KubernetesRuntime(
-            hub, tasks, None if setup.in_pod else tunnels, setup.external_ranges
-        )
-        try:
-            with LEADING.track_inprogress():
-                await insist("watch the hub", runtime.start)
-                await controllers.run(Context(hub, runtime, policy), asyncio.Event())
-        finally:
-            runtime.close()
+        controllers.enter_context(LEADING.track_inprogress())
+        tunnels = Tunnels(None if setup.in_pod else far)
+        controllers.callback(tunnels.close_all)
+        runtime = KubernetesRuntime(hub, tasks, tunnels, setup.external_ranges)
+        context = Context(hub, runtime, policy)
+        if setup.runs_tenants:
+            await insist("watch the hub", runtime.start)
+            controllers.add_tenants(context)
+        if setup.etcd:
+            await (stateful := KubernetesStatefulRuntime(hub, tasks, tunnels)).start()
+            controllers.add_etcd(EtcdContext(context, stateful, setup.etcd))
+        if spec := setup.datastore_spec:
+            offer = partial(_offer_datastore, hub, setup.namespace, policy.default_datastore, spec)
+            tasks.create_task(insist("make the default datastore", offer))
+        await controllers.run(asyncio.Event())
 
 
 async def _take_turns(hub: Client, setup: Setup, policy: Policy) -> None:

@@ -1,51 +1,76 @@
 """The controllers that run on every runtime."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
+from contextlib import AsyncExitStack
 
 import prometheus_client
 import structlog
 
 from hangar._controllers.context import Context
 from hangar._controllers.datastore import DataStoreController
+from hangar._controllers.etcd.context import EtcdContext
+from hangar._controllers.etcd.controller import EtcdClusterController
+from hangar._controllers.etcd.defrag import EtcdDefragController
+from hangar._controllers.etcd.snapshot import EtcdSnapshotController
 from hangar._controllers.kubeconfig_generator import KubeconfigGeneratorController
 from hangar._controllers.tenant.controller import TenantController
 from hangar._kube.informer import Informer
 from hangar._kube.queue import WorkQueue
-from hangar._manager.endpoints import Inventory
+from hangar._manager.endpoints import EtcdInventory, Inventory
 
 log = structlog.get_logger()
 
 
-async def run(
-    context: Context,
-    working: asyncio.Event,
-    more_informers: Sequence[Informer] = (),
-    more_queues: Sequence[WorkQueue] = (),
-) -> None:
-    """Until it is cancelled. The runtime must know its Workloads by now."""
-    tenants = TenantController(context)
-    queues = [*more_queues, tenants.queue, DataStoreController(context, tenants.queue.add).queue]
-    if not context.policy.beside_kamaji:
-        queues.append(KubeconfigGeneratorController(context).queue)
-    informers, inventory = (
-        [*context.informers, *more_informers],
-        Inventory(context, tenants.rollouts),
-    )
-    prometheus_client.REGISTRY.register(inventory)
-    try:
+class Controllers(AsyncExitStack):
+    """A runtime must know its Workloads by the time that its controllers are added."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.informers: list[Informer] = []
+        self.queues: list[WorkQueue] = []
+
+    def add_tenants(self, context: Context) -> None:
+        tenants = TenantController(context)
+        self.informers += context.informers
+        self.queues += [tenants.queue, DataStoreController(context, tenants.queue.add).queue]
+        if not context.policy.beside_kamaji:
+            self.queues.append(KubeconfigGeneratorController(context).queue)
+        self._finish(
+            Inventory(context, tenants.rollouts), tenants.on_workload, context.runtime.workloads()
+        )
+        self.push_async_callback(context.connections.close_all)
+
+    def add_etcd(self, context: EtcdContext) -> None:
+        clusters = EtcdClusterController(context)
+        others = EtcdSnapshotController(context), EtcdDefragController(context)
+        self.informers += context.informers
+        self.queues += [clusters.queue, *(controller.queue for controller in others)]
+        self._finish(EtcdInventory(context), clusters.on_workload, context.runtime.workloads())
+        self.push_async_callback(context.close)
+
+    def _finish(
+        self,
+        inventory: Inventory | EtcdInventory,
+        wake: Callable[[str], None],
+        workloads: Iterable[str],
+    ) -> None:
+        prometheus_client.REGISTRY.register(inventory)
+        self.callback(prometheus_client.REGISTRY.unregister, inventory)
+        for name in workloads:
+            wake(name)
+
+    async def run(self, working: asyncio.Event) -> None:
+        """Until it is cancelled."""
+        self.callback(working.clear)
         async with asyncio.TaskGroup() as tasks:
-            for informer in informers:
+            for informer in self.informers:
                 tasks.create_task(informer.run())
-            for informer in informers:
+            for queue in self.queues:
+                tasks.create_task(
+                    queue.run(after=[informer.synced for informer in self.informers])
+                )
+            for informer in self.informers:
                 await informer.synced.wait()
-            for name in context.runtime.workloads():
-                tenants.on_workload(name)
-            for queue in queues:
-                tasks.create_task(queue.run())
             working.set()
             log.info("ready")
-    finally:
-        working.clear()
-        prometheus_client.REGISTRY.unregister(inventory)
-        await context.connections.close_all()

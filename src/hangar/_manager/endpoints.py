@@ -12,8 +12,9 @@ from prometheus_client.registry import Collector
 
 from hangar._api import names
 from hangar._controllers.context import Context
+from hangar._controllers.etcd.context import EtcdContext
 from hangar._controllers.tenant.rollouts import Rollouts
-from hangar._kube.objects import condition_of, dig, is_true, key_of
+from hangar._kube.objects import condition_of, conditions_of, dig, is_true, key_of
 from hangar._support.address import Address
 from hangar._support.errors import HangarError
 
@@ -54,6 +55,26 @@ class Inventory(Collector):
             )
             for name, datastore in self._context.datastores.objects.items():
                 gauge.add_metric([name], is_true(datastore, condition))
+            yield gauge
+
+
+class EtcdInventory(Collector):
+    def __init__(self, context: EtcdContext) -> None:
+        self._clusters = context.clusters
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        for condition, name in {
+            "Available": "available",
+            "Degraded": "degraded",
+            "BackedUp": "backed_up",
+        }.items():
+            gauge = GaugeMetricFamily(
+                f"hangar_etcd_{name}", f"1 if the EtcdCluster is {condition}.", labels=["cluster"]
+            )
+            for key, cluster in self._clusters.objects.items():
+                found = conditions_of(cluster).get(condition)
+                if found and found["reason"] != "Paused":
+                    gauge.add_metric([key], found["status"] == "True")
             yield gauge
 
 

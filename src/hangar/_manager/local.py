@@ -7,13 +7,17 @@ import structlog
 
 from hangar import __version__
 from hangar._controllers.context import Context, Policy
+from hangar._controllers.etcd.context import EtcdContext
 from hangar._controllers.nodes.controller import NodeSetController
 from hangar._embedded.manifest import Manifest
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
-from hangar._manager import controllers, endpoints, logs
+from hangar._manager import endpoints, logs
 from hangar._manager.bootstrap import bootstrap
+from hangar._manager.controllers import Controllers
+from hangar._plan.etcd.cluster import Site
 from hangar._runtimes.local_nodes import LocalNodeHost
+from hangar._runtimes.local_stateful import LocalStatefulRuntime
 from hangar._runtimes.process import ProcessRuntime
 from hangar._support import daemon
 from hangar._support.home import Home
@@ -45,14 +49,16 @@ async def run(home: Home, cache: Cache, manifest: Manifest, policy: Policy) -> N
     async def manage(hub: Client) -> None:
         context = Context(hub, runtime, policy)
         nodes = NodeSetController(context, LocalNodeHost(home, cache))
-        try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(runtime.run())
-                await bootstrap(hub, home, manifest)
-                await runtime.connected.wait()
-                await controllers.run(context, working, [context.node_sets], [nodes.queue])
-        finally:
-            await nodes.close()
+        async with Controllers() as controllers, asyncio.TaskGroup() as tasks:
+            controllers.push_async_callback(nodes.close)
+            controllers.informers.append(context.node_sets)
+            controllers.queues.append(nodes.queue)
+            tasks.create_task(runtime.run())
+            await bootstrap(hub, home, manifest)
+            await runtime.connected.wait()
+            controllers.add_tenants(context)
+            controllers.add_etcd(EtcdContext(context, LocalStatefulRuntime(home, runtime), Site()))
+            await controllers.run(working)
 
     serving = endpoints.serving(
         [manifest.address("manager")], is_ready, _only_for_the_hubs_clients(home)

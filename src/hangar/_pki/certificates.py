@@ -64,7 +64,7 @@ def _load_certificate(pem: bytes) -> x509.Certificate:
         raise ValueError("the certificate is not PEM") from None
 
 
-def _extension_items(certificate: x509.Certificate, kind: type) -> set[object]:
+def extension_items(certificate: x509.Certificate, kind: type) -> set[object]:
     values = [item.value for item in certificate.extensions if isinstance(item.value, kind)]
     return set(*values)
 
@@ -191,10 +191,10 @@ class Authority:
             return "another CA signed it"
         if set(certificate.subject) != set(identity.subject):
             return "its subject differs"
-        hosts = _extension_items(certificate, x509.SubjectAlternativeName)
+        hosts = extension_items(certificate, x509.SubjectAlternativeName)
         if hosts != set(identity.alternative_names):
             return "its names and addresses differ"
-        if not _extension_items(certificate, x509.ExtendedKeyUsage).issuperset(identity.usages):
+        if not extension_items(certificate, x509.ExtendedKeyUsage).issuperset(identity.usages):
             return "it lacks a usage"
         if algorithm and keys.algorithm_of(key) != algorithm:
             return f"its key is not {algorithm}"

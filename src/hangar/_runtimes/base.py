@@ -1,9 +1,10 @@
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from hangar._kube.objects import Object
 from hangar._local_cluster import Cluster, ClusterStatus
 from hangar._support.address import Address
-from hangar._workload import Cause, Exposure, Front, Tool, Workload, WorkloadStatus
+from hangar._workload import Cause, Exposure, Front, Group, Outcome, Tool, Workload, WorkloadStatus
 
 
 class Runtime(Protocol):
@@ -44,6 +45,62 @@ class Runtime(Protocol):
 
     async def remove(self, name: str) -> bool:
         """Take a step towards removal, and say whether nothing is left."""
+        ...
+
+
+class ClaimStatus(NamedTuple):
+    doomed: bool = False
+    """Somebody has deleted it, and it lasts only while its user runs."""
+    shortfall: str | None = None
+    """Why it is smaller than asked."""
+
+
+class StatefulRuntime(Protocol):
+    """Runs the members of Groups, and tasks on their data. Every method can be repeated."""
+
+    listeners: list[Callable[[str], None]]
+    """Called with the name of a Group, member or task that has changed."""
+
+    def workloads(self) -> list[str]: ...
+
+    def status(self, name: str) -> WorkloadStatus:
+        """`updated` speaks of what this process last applied."""
+        ...
+
+    def ignored(self, workload: Workload) -> dict[str, list[str]]: ...
+
+    def prepare(self, name: str, tools: Sequence[Tool]) -> None:
+        """Raise NotReady until they can be run. Listeners then hear `name`."""
+        ...
+
+    async def expose(self, group: Group) -> Address:
+        """A lasting endpoint."""
+        ...
+
+    async def locate(self, group: Group, name: str, ports: dict[str, int]) -> dict[str, Address]:
+        """A member's lasting addresses, by port. The numbers are wishes."""
+        ...
+
+    async def keep_claim(self, claim: Object) -> ClaimStatus: ...
+
+    async def erase_claim(self, key: str) -> None: ...
+
+    async def apply(self, workload: Workload) -> None: ...
+
+    async def restart(self, name: str) -> None: ...
+
+    async def stop(self, name: str) -> None: ...
+
+    async def reach(self, name: str, port: int) -> Address:
+        """Where this process can dial a member that has started, ready or not."""
+        ...
+
+    async def run(self, task: Workload) -> Outcome | None:
+        """Its components, one after another. A kill of this process may have it run again."""
+        ...
+
+    async def remove(self, name: str) -> bool:
+        """Take a step towards removal, and say whether its claims can be erased."""
         ...
 
 

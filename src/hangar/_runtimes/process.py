@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from typing import Any, NoReturn
 
@@ -15,10 +15,11 @@ from hangar._supervisor import marker
 from hangar._supervisor.launch import launch
 from hangar._support import rpc
 from hangar._support.address import Address
+from hangar._support.digest import digest
 from hangar._support.errors import HangarError, Stalled, Waiting
 from hangar._support.home import MAX_REPLICAS, Home
 from hangar._toolbox.cache import Cache
-from hangar._workload import Cause, Exposure, Front, Workload, WorkloadStatus
+from hangar._workload import Cause, Exposure, Front, Tool, Workload, WorkloadStatus
 
 log = structlog.get_logger()
 
@@ -28,10 +29,10 @@ class ProcessRuntime:
         self.listeners: list[Callable[[str], None]] = []
         self.connected = asyncio.Event()
         self._home = home
-        self._binaries = Binaries(cache)
+        self.binaries = Binaries(cache)
         self._statuses: dict[str, WorkloadStatus] = {}
         self._heard_at: dict[str, int] = {}
-        self._applied: dict[str, tuple[str, int, str | None]] = {}
+        self._applied: dict[str, str] = {}
         self._requested: dict[str, object] = {}
 
     async def run(self) -> None:
@@ -98,27 +99,36 @@ class ProcessRuntime:
 
     def _local(self, workload: Workload) -> Workload:
         components = tuple(
-            replace(c, executable=self._binaries.path(c.tool)) if c.tool else c
+            replace(c, executable=self.binaries.path(c.tool)) if c.tool else c
             for c in workload.template.components
         )
         template = replace(workload.template, components=components)
         return replace(workload, template=template, on_cluster=None, cluster_options=())
 
     async def apply(self, workload: Workload) -> None:
-        name, template = workload.name, workload.template
+        name, local = workload.name, self._local(workload)
         if workload.replicas > MAX_REPLICAS:
             raise Stalled(
                 "InvalidSpec",
                 f"One machine runs at most {MAX_REPLICAS} replicas of a tenant. Ask for fewer.",
             )
         if workload.replicas:
-            tools = [component.tool for component in template.components if component.tool]
-            self._binaries.require(tools, lambda: self._announce(name))
-        wanted = (template.revision, workload.replicas, workload.also_at)
-        if self._applied.get(name) != wanted:
+            self.prepare(name, [c.tool for c in workload.template.components if c.tool])
+        if self._applied.get(name) != (wanted := digest(local)):
             self._applied.pop(name, None)
-            await self._call("apply", name, workload=msgspec.to_builtins(self._local(workload)))
+            await self._call("apply", name, workload=msgspec.to_builtins(local))
             self._applied[name] = wanted
+
+    def prepare(self, name: str, tools: Sequence[Tool]) -> None:
+        self.binaries.require(tools, lambda: self.announce(name))
+
+    async def reserve(self, name: str, ports: list[str]) -> dict[str, int]:
+        if self.status(name).reserved_ports.keys() != set(ports):
+            await self._call("reserve", name, name=name, ports=ports)
+        return self.status(name).reserved_ports
+
+    async def restart(self, name: str) -> None:
+        await self._call("restart", name, name=name)
 
     async def stop(self, name: str) -> None:
         if self.status(name).desired:
@@ -188,8 +198,8 @@ class ProcessRuntime:
         if encoded is not None:
             self._statuses[name] = msgspec.convert(encoded, WorkloadStatus)
         if self._statuses.get(name) != before:
-            self._announce(name)
+            self.announce(name)
 
-    def _announce(self, name: str) -> None:
+    def announce(self, name: str) -> None:
         for listener in self.listeners:
             listener(name)

@@ -11,6 +11,7 @@ GENERATIONS = 2
 
 _FATAL = re.compile(r'^(Error: |panic: |F\d{4} )|"command failed"|"level":"(fatal|panic)"')
 _KLOG_HEADER = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ ")
+_ZAP_FIELDS = re.compile(r'[,{]"(?:msg|error)":"((?:[^"\\]|\\.)*)"')
 
 
 def rotate(log: Path) -> None:
@@ -45,4 +46,7 @@ def last_words(log: Path, offset: int) -> str:
 def cause_in(output: str) -> str:
     lines = [line for line in output.splitlines() if line]
     fatal = [line for line in lines if _FATAL.search(line)]
-    return _KLOG_HEADER.sub("", (fatal or lines or [""])[-1]).strip()[:600]
+    line = (fatal or lines or [""])[-1]
+    if told := _ZAP_FIELDS.findall(line):
+        line = ": ".join(told)
+    return _KLOG_HEADER.sub("", line).strip()[:600]

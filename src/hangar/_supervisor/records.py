@@ -19,6 +19,7 @@ class WorkloadRecord(Struct):
     """Kept while another address is asked for, so that going back restores the endpoint."""
     side_ports: dict[str, int] = {}
     allocated_side_ports: dict[str, int] = {}
+    reserved_ports: dict[str, int] = {}
 
 
 class ReplicaRecord(Struct):

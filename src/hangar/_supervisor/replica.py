@@ -17,7 +17,7 @@ from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.files import make_private_directory
 from hangar._support.home import Home
-from hangar._workload import GATE, Component, Probe, ReplicaStatus, expand
+from hangar._workload import GATE, Component, Probe, ReplicaStatus, Template, expand
 
 # Not the whole environment: etcd obeys ETCD_*, and the rest is none of a tenant's business.
 _INHERITED = re.compile(
@@ -48,7 +48,7 @@ class Replica:
             self.runners[component.name] = ComponentRunner(
                 component.name,
                 log,
-                launch=partial(self._launch, component, log),
+                launch=partial(self._launch, component.name, log),
                 readiness=self._prober(component.readiness),
                 liveness=self._prober(component.liveness),
                 after=self._cue(component),
@@ -89,6 +89,13 @@ class Replica:
     def save(self) -> None:
         records.save(self.directory, self.record)
 
+    def refresh(self, newer: Template) -> None:
+        if (template := self.record.template.refreshed(newer)) != self.record.template:
+            self.record.template = template
+            self._files.update({file.name: file.content for file in template.files})
+            self._write_files()
+            self.save()
+
     async def adopt(self, unclaimed: dict[str, int]) -> None:
         """Take our processes out of `unclaimed`, which has process IDs by role."""
         await asyncio.gather(
@@ -127,7 +134,8 @@ class Replica:
             path = self.directory / "files" / name
             if not path.exists() or path.read_bytes() != content:
                 make_private_directory(path.parent)
-                path.write_bytes(content)
+                (draft := path.with_name(".draft")).write_bytes(content)
+                draft.replace(path)
 
     def _value_of(self, kind: str, name: str) -> str:
         match kind:
@@ -138,7 +146,9 @@ class Replica:
             case "file":
                 return str(self.directory / "files" / name)
             case "volume":
-                return str(make_private_directory(self._home.volumes / self._workload / name))
+                claims = {v.name: self._home.claim(v.claim) for v in self.record.template.volumes}
+                own = self._home.volumes / self._workload / name
+                return str(make_private_directory(claims.get(name, own)))
             case _:
                 return str(make_private_directory(self.directory / "scratch"))
 
@@ -149,9 +159,10 @@ class Replica:
             usual = inherited.get("NO_PROXY") or inherited.get("no_proxy")
             inherited["NO_PROXY"] = f"{usual},{more}" if usual else more
         own = {key: value for key, value in component.env.items() if key != "NO_PROXY"}
-        return inherited | own | {marker.VARIABLE: role}
+        return inherited | own | component.live_env | {marker.VARIABLE: role}
 
-    def _launch(self, component: Component, log: Path) -> Process:
+    def _launch(self, name: str, log: Path) -> Process:
+        component = next(c for c in self.record.template.components if c.name == name)
         if not marker.supervises(self._home):
             raise OSError(f"{self._home.root} was deleted")
         for port in component.ports:

@@ -17,7 +17,7 @@ def _most_useful_first(replicas: Sequence[ReplicaStatus]) -> list[ReplicaStatus]
 
 def next_steps(desired: int, strategy: str, replicas: Sequence[ReplicaStatus]) -> Steps:
     active = _most_useful_first([replica for replica in replicas if not replica.retiring])
-    new = [replica for replica in active if replica.updated][:desired]
+    new = [replica for replica in active if replica.updated or strategy == "manual"][:desired]
     start = desired - len(new)
     stand_ins: list[ReplicaStatus] = []
     if strategy == "surge":

@@ -43,6 +43,8 @@ class Supervisor:
         methods: Any = {
             "apply": self.apply,
             "expose": self.expose,
+            "reserve": self.reserve,
+            "restart": self.restart,
             "stop": self.stop,
             "remove": self.remove,
             "watch": self.watch,
@@ -70,6 +72,14 @@ class Supervisor:
 
     async def expose(self, name: str, address: Any, side_ports: dict[str, int]) -> Any:
         await self._runner(name).expose(Address(*address) if address else None, side_ports)
+        return self._status(name)
+
+    async def reserve(self, name: str, ports: list[str]) -> Any:
+        self._runner(name).reserve(ports)
+        return self._status(name)
+
+    async def restart(self, name: str) -> Any:
+        self._runner(name).restart()
         return self._status(name)
 
     async def stop(self, name: str) -> Any:
@@ -127,11 +137,8 @@ class Supervisor:
         if runner := self._runners.get(route.partition("/")[0]):
             runner.notify()
 
-    def _taken_ports(self) -> set[int]:
-        return set().union(*(runner.ports for runner in self._runners.values()))
-
     def _load(self, name: str) -> WorkloadRunner:
-        runner = WorkloadRunner(self._home, name, self._router, self._taken_ports, self._publish)
+        runner = WorkloadRunner(self._home, name, self._router, self._runners, self._publish)
         self._runners[name] = runner
         return runner
 

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import logging
 import shutil
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -26,7 +26,7 @@ class WorkloadRunner:
         home: Home,
         name: str,
         router: Router,
-        taken_ports: Callable[[], set[int]],
+        everybody: Mapping[str, "WorkloadRunner"],
         on_change: Callable[[str], None],
     ) -> None:
         self.name = name
@@ -34,7 +34,7 @@ class WorkloadRunner:
         self._home = home
         self._directory = home.workloads / name
         self._router = router
-        self._taken_ports = taken_ports
+        self._everybody = everybody
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -54,7 +54,10 @@ class WorkloadRunner:
     def ports(self) -> set[int]:
         taken = {port for r in self.replicas.values() for port in r.record.ports.values()}
         allocated = (self.record.allocated_port, *self.record.allocated_side_ports.values())
-        return taken | set(filter(None, allocated))
+        return taken | set(filter(None, allocated)) | set(self.record.reserved_ports.values())
+
+    def _taken_ports(self) -> set[int]:
+        return set().union(*(runner.ports for runner in self._everybody.values()))
 
     def status(self) -> WorkloadStatus:
         return WorkloadStatus(
@@ -63,6 +66,7 @@ class WorkloadRunner:
             endpoint=self.record.endpoint,
             endpoint_error=self._router.errors.get(self.name),
             side_ports=self.record.side_ports,
+            reserved_ports=self.record.reserved_ports,
             revision=self._revision,
         )
 
@@ -70,9 +74,23 @@ class WorkloadRunner:
         if workload != self.record.workload:
             self._store(workload=workload)
         for replica in self.replicas.values():
+            replica.refresh(workload.template)
             for runner in replica.runners.values():
                 runner.forgive()
         self.notify()
+
+    def restart(self) -> None:
+        for replica in self.replicas.values():
+            replica.record.retiring = True
+            replica.save()
+        self.notify()
+
+    def reserve(self, names: list[str]) -> None:
+        """Ports that are its own for as long as it exists."""
+        reserved = dict(self.record.reserved_ports)
+        for name in set(names) - reserved.keys():
+            reserved[name] = ports.allocate({*self._taken_ports(), *reserved.values()})
+        self._store(reserved_ports=reserved)
 
     async def expose(self, requested: Address | None, side_ports: dict[str, int]) -> None:
         record, taken = self.record, self._taken_ports()
@@ -164,8 +182,22 @@ class WorkloadRunner:
         self.replicas[index] = Replica(self._home, self.name, index, record, self.notify)
         return self.replicas[index]
 
+    def _members(self) -> list["WorkloadRunner"]:
+        return [
+            runner
+            for runner in self._everybody.values()
+            if (its := runner.record.workload) and its.group == self.name and its.routed
+        ]
+
+    async def _reroute(self) -> None:
+        async with self._routing:
+            await self._router.set(self.routes())
+            await self._unroute(keep=self.routes())
+
     def _fronts(self, endpoint: Address, side_ports: dict[str, int]) -> dict[str, Route]:
-        replicas, hold = self.replicas.values(), bool(self.status().desired)
+        serving = [self] if self.record.workload else self._members()
+        replicas = [replica for runner in serving for replica in runner.replicas.values()]
+        hold = any(runner.status().desired for runner in serving)
         routes = {
             self.name: Route(endpoint, tuple(r.address for r in replicas if r.address), hold)
         }
@@ -206,9 +238,9 @@ class WorkloadRunner:
                 replica.record.has_served = True
                 replica.save()
         # Unroute before stopping, so that no new connection meets a server on its way out.
-        async with self._routing:
-            await self._router.set(self.routes())
-            await self._unroute(keep=self.routes())
+        await self._reroute()
+        if workload and (group := self._everybody.get(workload.group or "")):
+            await group._reroute()
         for replica in self.replicas.values():
             if self._gate_name(replica) in self._router.errors and not replica.lost_a_port:
                 replica.lost_a_port = True
@@ -224,7 +256,7 @@ class WorkloadRunner:
             for port in component.ports:
                 chosen[port.name] = port.number if port.fixed else ports.allocate(taken)
                 taken.add(chosen[port.name])
-        if workload.template.serving_port:
+        if workload.template.serving_port and not workload.group:
             chosen[GATE] = ports.allocate(taken)
         index = next(i for i in itertools.count() if i not in self.replicas)
         record = records.ReplicaRecord(workload.template, chosen)

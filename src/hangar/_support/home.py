@@ -45,6 +45,9 @@ class Home(NamedTuple):
     def volumes(self) -> Path:
         return self.root / "volumes"
 
+    def claim(self, key: str) -> Path:
+        return self.volumes / "claims" / key
+
     @property
     def logs(self) -> Path:
         return self.root / "logs"

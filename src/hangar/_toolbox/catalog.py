@@ -14,6 +14,8 @@ class Project(NamedTuple):
 
 KUBERNETES = Project("Kubernetes", "1.34.3", oldest=(1, 29))
 ETCD = Project("etcd", "3.4.16", oldest=(3, 4))
+CURRENT_ETCD = "3.6.17"
+"""The default where it is acceptable to need a download from etcd's makers, or a compiler."""
 COREDNS = Project("CoreDNS", "1.8.4", oldest=(1, 8))
 HELM = Project("Helm", "4.1.3", oldest=(3, 14))
 KONNECTIVITY = Project("Konnectivity", "0.36.0", oldest=(0, 29))
@@ -22,8 +24,9 @@ KONNECTIVITY = Project("Konnectivity", "0.36.0", oldest=(0, 29))
 class Source(NamedTuple):
     project: Project
     package: str
-    """On conda-forge or, for a Go command, among the modules that Hangar ships."""
+    """On conda-forge and, for a Go command, among the modules that Hangar ships."""
     go_command: str | None = None
+    on_conda: bool = True
 
 
 _NETWORK_PROXY = "sigs.k8s.io/apiserver-network-proxy/cmd"
@@ -36,12 +39,17 @@ TOOLS = {
     "kubeadm": Source(KUBERNETES, "kubernetes-node"),
     "kubelet": Source(KUBERNETES, "kubernetes-node"),
     "kube-proxy": Source(KUBERNETES, "kubernetes-node"),
-    "etcd": Source(ETCD, "etcd"),
-    "etcdctl": Source(ETCD, "etcd"),
+    "etcd": Source(ETCD, "etcd", "go.etcd.io/etcd/server/v3"),
+    "etcdctl": Source(ETCD, "etcd", "go.etcd.io/etcd/etcdctl/v3"),
+    "etcdutl": Source(ETCD, "etcd", "go.etcd.io/etcd/etcdutl/v3", on_conda=False),
     "coredns": Source(COREDNS, "coredns"),
     "helm": Source(HELM, "kubernetes-helm"),
-    "konnectivity-server": Source(KONNECTIVITY, "konnectivity", f"{_NETWORK_PROXY}/server"),
-    "konnectivity-agent": Source(KONNECTIVITY, "konnectivity", f"{_NETWORK_PROXY}/agent"),
+    "konnectivity-server": Source(
+        KONNECTIVITY, "konnectivity", f"{_NETWORK_PROXY}/server", on_conda=False
+    ),
+    "konnectivity-agent": Source(
+        KONNECTIVITY, "konnectivity", f"{_NETWORK_PROXY}/agent", on_conda=False
+    ),
 }
 
 CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")

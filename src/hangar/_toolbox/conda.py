@@ -33,7 +33,7 @@ def _channel() -> str:
 
 
 def _packages() -> set[str]:
-    return {source.package for source in catalog.TOOLS.values() if not source.go_command}
+    return {source.package for source in catalog.TOOLS.values() if source.on_conda}
 
 
 def _unreachable(error: Exception) -> SourceUnreachable:

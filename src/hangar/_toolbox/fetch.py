@@ -17,6 +17,8 @@ from hangar._toolbox.download import Progress, SourceUnreachable
 
 def offered(cache: Cache, tool: str, *, refresh: bool = False) -> dict[str, conda.Archive]:
     source = catalog.TOOLS[tool]
+    if not source.on_conda:
+        return {}
     with locked(cache.directory / "locks" / "index"):
         archives = conda.index(cache, refresh=refresh).get(source.package, {})
     return {
@@ -31,7 +33,7 @@ def available(cache: Cache, tools: Iterable[str]) -> dict[str, list[str]]:
     versions = {tool: {*cache.versions(tool), *golang.versions(tool)} for tool in tools}
     with suppress(SourceUnreachable):
         for tool in versions:
-            versions[tool].update(() if golang.versions(tool) else offered(cache, tool))
+            versions[tool].update(offered(cache, tool))
     return {tool: sorted(found, key=catalog.order) for tool, found in versions.items()}
 
 
@@ -102,7 +104,8 @@ def _fetch_package(
         with _scratch(cache.directory / "partial" / f"{package}-{version}") as scratch:
             if binaries := _obtain(cache, missing[0], version, scratch, progress):
                 for tool, source in catalog.TOOLS.items():
-                    if source.package == package and not cache.has(tool, version):
+                    offered_here = source.package == package and (binaries / tool).exists()
+                    if offered_here and not cache.has(tool, version):
                         cache.install(tool, version, binaries / tool)
                 return
             for tool in missing:
@@ -114,15 +117,21 @@ def _obtain(
     cache: Cache, tool: str, version: str, scratch: Path, progress: Progress
 ) -> Path | None:
     """A directory with the binaries of the tool's whole package."""
-    package = catalog.TOOLS[tool].package
-    if recipes := golang.versions(tool):
-        return (
-            golang.build(cache, package, version, scratch, progress)
-            if version in recipes
-            else None
-        )
-    archive = offered(cache, tool).get(version) or offered(cache, tool, refresh=True).get(version)
-    return archive and conda.fetch(archive, f"{package} {version}", scratch, progress)
+    source, buildable = catalog.TOOLS[tool], version in golang.versions(tool)
+    if not buildable and (
+        archive := offered(cache, tool).get(version)
+        or offered(cache, tool, refresh=True).get(version)
+    ):
+        return conda.fetch(archive, f"{source.package} {version}", scratch, progress)
+    if source.project == catalog.ETCD:
+        try:
+            return releases.fetch_etcd(version, scratch, progress)
+        except SourceUnreachable as error:
+            if not buildable:
+                raise _unknown(
+                    cache, tool, version, f"conda-forge lacks it, and {error}"
+                ) from error
+    return golang.build(cache, source.package, version, scratch, progress) if buildable else None
 
 
 @contextmanager
@@ -138,6 +147,7 @@ _VERSION_ARGUMENTS = {
     "kubectl": ["version", "--client"],
     "kubeadm": ["version", "--output=short"],
     "etcdctl": ["version"],
+    "etcdutl": ["version"],
     "coredns": ["-version"],
     "helm": ["version", "--short"],
 }
@@ -145,7 +155,7 @@ _VERSION_ARGUMENTS = {
 
 def version_of(binary: Path) -> str:
     """Ask one of the catalog's tools for its version."""
-    if golang.versions(binary.name):
+    if catalog.TOOLS[binary.name].project == catalog.KONNECTIVITY:
         raise BadInput(f"{binary} prints no version. Name one with --version.")
     command = [str(binary.absolute()), *_VERSION_ARGUMENTS.get(binary.name, ["--version"])]
     try:

@@ -1,4 +1,4 @@
-"""Tools that nobody publishes as binaries, built from pinned Go modules."""
+"""Tools built from pinned Go modules."""
 
 import os
 import re

@@ -1,10 +1,11 @@
-"""Binaries from Kubernetes' own release downloads."""
+"""Binaries from the release downloads of Kubernetes and of etcd."""
 
 import http.client
 import os
 import platform
 import re
 import shutil
+import tarfile
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
@@ -15,6 +16,10 @@ from hangar._toolbox import catalog
 from hangar._toolbox.download import Progress, Receiver, SourceUnreachable, without_credentials
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_SITES = {
+    catalog.KUBERNETES: ("HANGAR_KUBERNETES_RELEASES", "https://dl.k8s.io/release"),
+    catalog.ETCD: ("HANGAR_ETCD_RELEASES", "https://github.com/etcd-io/etcd/releases/download"),
+}
 
 
 class NotReleased(SourceUnreachable):
@@ -22,9 +27,12 @@ class NotReleased(SourceUnreachable):
 
 
 @contextmanager
-def _open(path: str) -> Iterator[http.client.HTTPResponse]:
-    base = os.environ.get("HANGAR_KUBERNETES_RELEASES") or "https://dl.k8s.io/release"
-    shown = without_credentials(base)
+def _open(
+    path: str, project: catalog.Project = catalog.KUBERNETES
+) -> Iterator[http.client.HTTPResponse]:
+    variable, default = _SITES[project]
+    if (shown := without_credentials(os.environ.get(variable) or default)) == "off":
+        raise NotReleased(f"{variable} is off")
     try:
         with urllib.request.urlopen(f"{shown.rstrip('/')}/{path}", timeout=10) as response:
             yield response
@@ -48,11 +56,39 @@ def newest_patch(minor: str) -> str:
     return version
 
 
-def fetch(tool: str, version: str, scratch: Path, progress: Progress) -> Path:
-    machine = platform.machine()
-    path = f"v{version}/bin/linux/{_ARCHITECTURES.get(machine, machine)}/{tool}"
-    sha256 = _first_word(path + ".sha256")
-    with (scratch / tool).open("wb") as file, _open(path) as response:
-        receiver = Receiver(file, f"{tool} {version}", response.length, progress)
+def _architecture() -> str:
+    return _ARCHITECTURES.get(platform.machine(), platform.machine())
+
+
+def _download(
+    project: catalog.Project, path: str, sha256: str, label: str, target: Path, progress: Progress
+) -> Path:
+    with target.open("wb") as file, _open(path, project) as response:
+        receiver = Receiver(file, label, response.length, progress)
         shutil.copyfileobj(response, receiver, 2**18)
         return receiver.verify(sha256)
+
+
+def fetch(tool: str, version: str, scratch: Path, progress: Progress) -> Path:
+    path = f"v{version}/bin/linux/{_architecture()}/{tool}"
+    sha256 = _first_word(path + ".sha256")
+    return _download(
+        catalog.KUBERNETES, path, sha256, f"{tool} {version}", scratch / tool, progress
+    )
+
+
+def fetch_etcd(version: str, scratch: Path, progress: Progress) -> Path:
+    """Returns the directory of binaries."""
+    stem = f"etcd-v{version}-linux-{_architecture()}"
+    with _open(f"v{version}/SHA256SUMS", catalog.ETCD) as response:
+        sums = response.read(2**16).decode(errors="replace")
+    if not (listed := re.search(rf"([0-9a-f]{{64}}) +\*?{re.escape(stem)}\.tar\.gz\b", sums)):
+        raise NotReleased(f"its release has no {stem}.tar.gz")
+    path, label = f"v{version}/{stem}.tar.gz", f"etcd {version}"
+    download = _download(catalog.ETCD, path, listed[1], label, scratch / "etcd.tar.gz", progress)
+    with tarfile.open(download) as archive:
+        for entry in archive:
+            if entry.isfile() and (tool := entry.name.removeprefix(f"{stem}/")) in catalog.TOOLS:
+                entry.name = tool
+                archive.extract(entry, scratch, set_attrs=False)
+    return scratch

@@ -21,7 +21,6 @@ from hangar._kube.objects import (
     key_of,
 )
 from hangar._kube.queue import WorkQueue
-from hangar._kube.verbs import ApiError
 from hangar._plan import conditions, control_plane, credentials, kubeadm
 from hangar._plan.addons import plan_addons
 from hangar._plan.conditions import Finding
@@ -118,16 +117,13 @@ class TenantController:
 
         run, obstacle = _Pass(resource), None
         try:
-            if deleting:
-                await self._finalize(run)
-                return None
-            await self._converge(run)
+            with context.hub_refusals():
+                if deleting:
+                    await self._finalize(run)
+                    return None
+                await self._converge(run)
         except NotReady as error:
             obstacle = error
-        except ApiError as error:
-            if error.code in (404, 409, 429) or error.code >= 500:
-                raise
-            obstacle = Stalled("HubRefused", f"The hub refuses: {error}.", retry_after=5)
         if not run.waits_to_roll:
             self.rollouts.withdraw(key)
             over = obstacle is None or obstacle.reason == names.STOPPED

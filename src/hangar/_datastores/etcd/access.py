@@ -10,9 +10,8 @@ from typing import Any
 from aetcd import rpc
 
 from hangar._datastores.base import Account
-from hangar._datastores.etcd.client import EtcdClient, EtcdError, prefix_end
-
-ROOT = "root"
+from hangar._datastores.etcd.client import prefix_end
+from hangar._datastores.etcd.connection import ROOT, Caller, EtcdError
 
 
 def prefix_of(schema: str) -> bytes:
@@ -20,7 +19,7 @@ def prefix_of(schema: str) -> bytes:
     return f"/{schema}/".encode()
 
 
-async def _unless(expected: str, etcd: EtcdClient, method: str, request: Any) -> Any:
+async def _unless(expected: str, etcd: Caller, method: str, request: Any) -> Any:
     try:
         return await etcd.call(f"auth.{method}", request)
     except EtcdError as error:
@@ -29,29 +28,30 @@ async def _unless(expected: str, etcd: EtcdClient, method: str, request: Any) ->
         return None
 
 
-async def _role(etcd: EtcdClient, name: str) -> Any:
+async def _role(etcd: Caller, name: str) -> Any:
     return await _unless("not found", etcd, "RoleGet", rpc.AuthRoleGetRequest(role=name))
 
 
-async def _user(etcd: EtcdClient, name: str) -> Any:
+async def _user(etcd: Caller, name: str) -> Any:
     return await _unless("not found", etcd, "UserGet", rpc.AuthUserGetRequest(name=name))
 
 
-async def is_taken(etcd: EtcdClient, name: str) -> bool:
+async def is_taken(etcd: Caller, name: str) -> bool:
     return await _user(etcd, name) is not None or await _role(etcd, name) is not None
 
 
-async def _ensure_role(etcd: EtcdClient, name: str) -> list[Any]:
+async def _ensure_role(etcd: Caller, name: str) -> list[Any]:
     if (role := await _role(etcd, name)) is not None:
         return list(role.perm)
     await _unless("already exists", etcd, "RoleAdd", rpc.AuthRoleAddRequest(name=name))
     return []
 
 
-async def _ensure_user(etcd: EtcdClient, name: str) -> None:
+async def _ensure_user(etcd: Caller, name: str, password: str | None = None) -> None:
     user = await _user(etcd, name)
     if user is None:
-        request = rpc.AuthUserAddRequest(name=name, options=rpc.UserAddOptions(no_password=True))
+        options = rpc.UserAddOptions(no_password=password is None)
+        request = rpc.AuthUserAddRequest(name=name, password=password, options=options)
         await _unless("already exists", etcd, "UserAdd", request)
     if user is None or name not in user.roles:
         await etcd.call("auth.UserGrantRole", rpc.AuthUserGrantRoleRequest(user=name, role=name))
@@ -64,17 +64,17 @@ def _permission(account: Account) -> Any:
     )
 
 
-async def users(etcd: EtcdClient) -> list[str]:
+async def users(etcd: Caller) -> list[str]:
     return list((await etcd.call("auth.UserList", rpc.AuthUserListRequest())).users)
 
 
-async def is_as_kamaji_makes_it(etcd: EtcdClient, account: Account) -> bool:
+async def is_as_kamaji_makes_it(etcd: Caller, account: Account) -> bool:
     user, role = await _user(etcd, account.user), await _role(etcd, account.schema)
     has_role = user is not None and role is not None and account.schema in user.roles
     return has_role and list(role.perm) == [_permission(account)]
 
 
-async def grant(etcd: EtcdClient, account: Account) -> None:
+async def grant(etcd: Caller, account: Account) -> None:
     name, wanted = account.user, _permission(account)
     if name != account.schema and await is_as_kamaji_makes_it(etcd, account):
         return
@@ -90,7 +90,7 @@ async def grant(etcd: EtcdClient, account: Account) -> None:
     await _ensure_user(etcd, name)
 
 
-async def revoke(etcd: EtcdClient, account: Account) -> None:
+async def revoke(etcd: Caller, account: Account) -> None:
     user = account.user
     if user != account.schema and await is_as_kamaji_makes_it(etcd, account):
         await etcd.call("auth.RoleDelete", rpc.AuthRoleDeleteRequest(role=account.schema))
@@ -98,8 +98,8 @@ async def revoke(etcd: EtcdClient, account: Account) -> None:
     await _unless("not found", etcd, "RoleDelete", rpc.AuthRoleDeleteRequest(role=user))
 
 
-async def enable(etcd: EtcdClient) -> None:
-    """Turn authentication on, with a root user who logs in by certificate alone."""
+async def enable(etcd: Caller, password: str | None = None) -> None:
+    """Turn authentication on. Without a password, root logs in by certificate alone."""
     await _ensure_role(etcd, ROOT)
-    await _ensure_user(etcd, ROOT)
+    await _ensure_user(etcd, ROOT, password)
     await etcd.call("auth.AuthEnable", rpc.AuthEnableRequest())

@@ -1,89 +1,31 @@
-"""A small etcd client over mutual TLS, on the generated stubs."""
+"""A small client for several endpoints of one etcd, over mutual TLS."""
 
 import asyncio
 import re
 from collections.abc import Sequence
 from typing import Any
 
-import grpc
 from aetcd import rpc
 
+from hangar._datastores.etcd.connection import Connection, EtcdError, EtcdUnreachable, Login
 from hangar._pki.certificates import KeyPair
-from hangar._support.errors import HangarError
 
-CALL_SECONDS = 10
 CONNECT_SECONDS = 3
 
-_OPTIONS = [
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.dns_enable_srv_queries", 0),
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 1000),
-    ("grpc.max_receive_message_length", -1),
-]
-_STUBS = {"auth": rpc.AuthStub, "kv": rpc.KVStub, "maintenance": rpc.MaintenanceStub}
 _STALE_AUTH = re.compile("revision in header is old|revision of auth store is old")
-
-
-class EtcdError(Exception):
-    """etcd refused."""
-
-
-class EtcdUnreachable(Exception):
-    pass
 
 
 def prefix_end(prefix: bytes) -> bytes:
     return prefix[:-1] + bytes([prefix[-1] + 1])
 
 
-def _cause(error: grpc.aio.AioRpcError) -> str:
-    """Without addresses and counters, which would make each status differ from the last."""
-    details = (error.details() or "").lower()
-    if re.search("handshake|certificate|hostname|peer name|ssl|tls", details):
-        return "the TLS handshake failed"
-    if "refused" in details:
-        return "the connection was refused"
-    if "dns" in details or "resolv" in details:
-        return "the name does not resolve"
-    if "socket closed" in details or "reset" in details:
-        return "it closed the connection, as it does for a client certificate it distrusts"
-    return "no answer in time" if "etcdserver" not in details else details
-
-
-class Member:
-    """The connection to one endpoint."""
-
-    def __init__(self, endpoint: str, ca: bytes, identity: KeyPair) -> None:
-        self.endpoint = endpoint
-        credentials = grpc.ssl_channel_credentials(ca, identity.key, identity.certificate)
-        # With the scheme, a host named "unix" is still a host.
-        self.channel = grpc.aio.secure_channel(f"dns:///{endpoint}", credentials, _OPTIONS)
-        self._stubs = {name: stub(self.channel) for name, stub in _STUBS.items()}
-
-    async def call(self, method: str, request: Any, seconds: float = CALL_SECONDS) -> Any:
-        """`method` is like "kv.Range"."""
-        service, name = method.split(".")
-        try:
-            return await getattr(self._stubs[service], name)(request, timeout=seconds)
-        except (asyncio.CancelledError, grpc.aio.UsageError) as error:
-            # This is how gRPC ends the calls on a channel that another task has closed.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            raise HangarError(f"The connection to {self.endpoint} was replaced.") from error
-        except grpc.aio.AioRpcError as error:
-            if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
-                raise EtcdUnreachable(f"{self.endpoint}: {_cause(error)}") from error
-            raise EtcdError(error.details()) from error
-
-
 class EtcdClient:
     def __init__(self, endpoints: Sequence[str], ca: bytes, identity: KeyPair) -> None:
-        self._members = [Member(endpoint, ca, identity) for endpoint in endpoints]
+        self._members = [Connection(endpoint, Login(ca, identity)) for endpoint in endpoints]
 
     async def close(self) -> None:
         for member in self._members:
-            await member.channel.close()
+            await member.close()
 
     async def versions(self) -> dict[str, str]:
         """The version at each endpoint that answers. Later calls try those first."""

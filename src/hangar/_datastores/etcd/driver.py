@@ -6,20 +6,12 @@ from aetcd import rpc
 
 from hangar._datastores.base import Account, Leak, Owner, Settings
 from hangar._datastores.etcd import access
-from hangar._datastores.etcd.client import EtcdClient, EtcdError, EtcdUnreachable
+from hangar._datastores.etcd.client import EtcdClient
+from hangar._datastores.etcd.connection import EtcdError, EtcdUnreachable
 from hangar._datastores.etcd.ledger import Ledger, random_name
 from hangar._pki.certificates import Authority, Identity
+from hangar._plan.etcd.versions import range_bypass
 from hangar._support.errors import Stalled
-
-_FIRST_SAFE_PATCH = {(3, 4): 44, (3, 5): 30, (3, 6): 11}
-
-
-def has_range_bypass(version: str) -> bool:
-    """CVE-2026-33343 and CVE-2026-44283."""
-    major, minor, patch = map(int, re.findall(r"\d+", version)[:3])
-    if (major, minor) in _FIRST_SAFE_PATCH:
-        return patch < _FIRST_SAFE_PATCH[major, minor]
-    return (major, minor) < min(_FIRST_SAFE_PATCH)
 
 
 class EtcdDriver:
@@ -46,12 +38,7 @@ class EtcdDriver:
             versions = await self._etcd.versions()
             await self._etcd.call("auth.RoleList", rpc.AuthRoleListRequest())
             leaks = [] if await self._refuses_strangers(list(versions)) else [_AUTH_OFF]
-        if unsafe := sorted({v for v in versions.values() if has_range_bypass(v)}):
-            message = (
-                f"etcd {', '.join(unsafe)} lets a user past its key range (CVE-2026-33343, "
-                "CVE-2026-44283). For tenants that distrust each other, use 3.4.44, 3.5.30, "
-                "3.6.11 or newer."
-            )
+        if message := range_bypass(versions.values()):
             leaks.append(Leak("RangeBypass", message))
         return leaks
 

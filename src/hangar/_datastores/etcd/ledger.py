@@ -13,6 +13,7 @@ import time
 from hangar._datastores.base import RESERVED_NAMES, Account, Owner
 from hangar._datastores.etcd import access
 from hangar._datastores.etcd.client import EtcdClient
+from hangar._datastores.etcd.connection import ROOT
 from hangar._support.errors import Stalled
 from hangar._support.tasks import together
 
@@ -160,7 +161,7 @@ class Ledger:
         if await self._etcd.under(_key("tenants"), limit=1):
             return False
         users = await access.users(self._etcd)
-        return all(name == access.ROOT or _RANDOM_NAME.fullmatch(name) for name in users)
+        return all(name == ROOT or _RANDOM_NAME.fullmatch(name) for name in users)
 
     async def _claim_spare(self, owner: Owner) -> None:
         spares = await self._etcd.under(_key("spares"), limit=1)

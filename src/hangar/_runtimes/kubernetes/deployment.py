@@ -21,7 +21,7 @@ def revision_of(deployment: Object) -> str:
     return str(dig(deployment, "spec.template.metadata.annotations", {}).get(REVISION, ""))
 
 
-def _arguments(template: Template, component: Component) -> list[str]:
+def arguments(template: Template, component: Component, files: str) -> list[str]:
     ports = {port.name: port.number for c in template.components for port in c.ports}
 
     def value_of(kind: str, name: str) -> str:
@@ -31,7 +31,11 @@ def _arguments(template: Template, component: Component) -> list[str]:
             case "port":
                 return str(ports[str(template.serving_port) if name == GATE else name])
             case "file":
-                return f"{_FILES['mountPath']}/{name}"
+                return f"{files}/{name}"
+            case "volume":
+                return next(volume.path for volume in template.volumes if volume.name == name)
+            case "result":
+                return "/dev/termination-log"
         return str(_SCRATCH["mountPath"])
 
     # A kubelet would expand $(NAME).
@@ -41,7 +45,7 @@ def _arguments(template: Template, component: Component) -> list[str]:
 def _container(template: Template, component: Component, settings: Object) -> Object:
     own = {
         "name": component.name,
-        "args": _arguments(template, component),
+        "args": arguments(template, component, str(_FILES["mountPath"])),
         "env": [{"name": name, "value": value} for name, value in component.env.items()],
         "ports": [{"containerPort": port.number} for port in component.ports],
         "workingDir": _SCRATCH["mountPath"],

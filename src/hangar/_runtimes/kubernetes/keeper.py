@@ -20,8 +20,8 @@ from hangar._kube.objects import (
     owners_of,
     pruned,
 )
+from hangar._plan.ownership import check_ours, still_there
 from hangar._support.digest import digest
-from hangar._support.errors import Stalled, Waiting
 
 _OUR_KEYS = f"{names.HANGAR}/metadata"
 """Which labels and annotations to take off again. The others are other controllers'."""
@@ -33,17 +33,13 @@ _LEFT_TO_OTHERS = (
 )
 
 
-def owner_of(resource: Object) -> Object:
-    return next((owner for owner in owners_of(resource) if owner.get("controller")), {})
-
-
 def _essence(resource: Object) -> str:
     return digest(
         [labels_of(resource), annotations_of(resource), owners_of(resource), resource.get("spec")]
     )
 
 
-def _metadata(current: Object, wanted: Object) -> Object:
+def kept_metadata(current: Object, wanted: Object) -> Object:
     former = annotations_of(current).get(_OUR_KEYS, "").split('"')
     ours = {part: dig(wanted, f"metadata.{part}", {}) for part in ("labels", "annotations")}
     metadata = current.get("metadata", {}) | wanted["metadata"]
@@ -84,9 +80,11 @@ class Keeper:
             return current
         current = current or await self._hub.get(informer.kind, key)
         if current:
-            self._check_ours(current, wanted)
+            if is_deleting(current):
+                raise still_there(current)
+            check_ours(current, wanted)
         update = wanted | {"apiVersion": informer.kind.api_version}
-        update |= {"metadata": _metadata(current, wanted), "spec": _spec(current, wanted)}
+        update |= {"metadata": kept_metadata(current, wanted), "spec": _spec(current, wanted)}
         stored = await self._hub.put(informer.kind, update, dry_run=self._dry_run)
         if not self._dry_run:
             self._settled[place] = (digest(wanted), _essence(informer.remember(stored)))
@@ -96,22 +94,3 @@ class Keeper:
         self._settled.pop((informer.kind.name, key_of(resource)), None)
         if not (self._dry_run or is_deleting(resource)):
             await self._hub.delete(informer.kind, key_of(resource), resource["metadata"]["uid"])
-
-    def _check_ours(self, current: Object, wanted: Object) -> None:
-        label, owner, tenant = (
-            f"{current['kind']} {key_of(current)}",
-            owner_of(current),
-            owner_of(wanted),
-        )
-        namesakes = owner.get("uid") != tenant["uid"] and all(
-            owner.get(field) == tenant[field] for field in ("kind", "name")
-        )
-        if is_deleting(current) or namesakes:
-            raise Waiting("Starting", f"Waiting for the earlier {label} to go.", retry_after=1)
-        orphan = not owner and labels_of(current).get(names.NAME_LABEL) == tenant["name"]
-        if not (orphan or owner.get("uid") == tenant["uid"]):
-            raise Stalled(
-                "NameTaken",
-                f"{label} exists, and is not this tenant's. Delete it, or choose another name.",
-                retry_after=2,
-            )

@@ -7,16 +7,17 @@ from ipaddress import ip_address
 from typing import Self
 
 from hangar._api import names
+from hangar._api.names import key_in
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
-from hangar._kube.objects import Kind, Object, dig, group_path, key_of, labels_of
+from hangar._kube.objects import Kind, Object, controller_of, dig, group_path, key_of, labels_of
 from hangar._kube.selectors import selects
-from hangar._kube.tunnel import Tunnel
 from hangar._kube.verbs import Request
 from hangar._runtimes.kubernetes import deployment, status
 from hangar._runtimes.kubernetes.exposure import exposure_of
-from hangar._runtimes.kubernetes.keeper import Keeper, owner_of
+from hangar._runtimes.kubernetes.keeper import Keeper
+from hangar._runtimes.kubernetes.tunnels import Tunnels
 from hangar._support.address import Address, Network
 from hangar._support.errors import Stalled, Waiting
 from hangar._workload import Cause, Exposure, Front, Workload, WorkloadStatus
@@ -27,24 +28,18 @@ _FRONTS = (objects.SERVICE.name, objects.INGRESS.name, objects.TLS_ROUTE.name)
 _ROUTE_VERSIONS = ("v1", "v1alpha3", "v1alpha2")
 
 
-def _key(name: str) -> str:
-    return str(names.tenant_of(name))
-
-
 class KubernetesRuntime:
     def __init__(
         self,
         hub: Client,
         tasks: asyncio.TaskGroup,
-        tunnels: Client | None,
+        tunnels: Tunnels,
         external_ranges: Sequence[Network],
     ) -> None:
-        """`tunnels` is for a manager that is outside the cluster, and has no route to pods."""
         self.listeners: list[Callable[[str], None]] = []
         self._hub = hub
         self._tasks = tasks
-        self._tunnel_client = tunnels
-        self._tunnels: dict[str, Tunnel] = {}
+        self._tunnels = tunnels
         self._keeper = Keeper(hub)
         self._rehearsing = False
         self._external_ranges = external_ranges
@@ -65,15 +60,11 @@ class KubernetesRuntime:
         for informer in self._informers.values():
             await informer.synced.wait()
 
-    def close(self) -> None:
-        for tunnel in self._tunnels.values():
-            tunnel.close()
-
     def workloads(self) -> list[str]:
         return list(self._index)
 
     def status(self, name: str) -> WorkloadStatus:
-        service = self._informers[objects.SERVICE.name].get(_key(name))
+        service = self._informers[objects.SERVICE.name].get(key_in(name))
         port = dig(service, "spec.ports", [{"port": 0}])[0]["port"]
         pods = [pod for _, pod in self._objects(name, objects.POD.name)]
         return status.status_of(self._deployment(name), pods, port)
@@ -109,14 +100,14 @@ class KubernetesRuntime:
     def would_roll(self, workload: Workload) -> Cause | None:
         current, (wanted, _) = (
             self.status(workload.name),
-            deployment.render(_key(workload.name), workload),
+            deployment.render(key_in(workload.name), workload),
         )
         return current.roll_to(deployment.revision_of(wanted))
 
     async def apply(self, workload: Workload) -> None:
         if self._rehearsing:
             await self._check_budgets(workload)
-        for wanted in deployment.render(_key(workload.name), workload):
+        for wanted in deployment.render(key_in(workload.name), workload):
             await self._keeper.ensure(self._informers[wanted["kind"]], wanted)
 
     async def reach(self, name: str) -> Address:
@@ -126,23 +117,7 @@ class KubernetesRuntime:
         if not serving:
             raise Waiting("Starting", "Waiting for a replica to serve.")
         pod, address = next(iter(serving.items()))
-        if not self._tunnel_client:
-            return address
-        key, tunnel = f"{_key(name).partition('/')[0]}/{pod}", self._tunnels.get(name)
-        if tunnel and (refusal := tunnel.refusal) and refusal.code in (401, 403):
-            tunnel.refusal = None
-            raise Stalled(
-                "TunnelRefused",
-                f"From outside the cluster the manager needs to get and create pods/portforward "
-                f"for {key}. Grant that.",
-                retry_after=2,
-            )
-        if not tunnel or tunnel.pod != key:
-            self._close_tunnel(name)
-            tunnel = self._tunnels[name] = await Tunnel(
-                self._tunnel_client, key, address.port
-            ).open()
-        return tunnel.address
+        return await self._tunnels.reach(name, f"{key_in(name).partition('/')[0]}/{pod}", address)
 
     def rehearsal(self) -> Self:
         twin = copy.copy(self)
@@ -156,7 +131,7 @@ class KubernetesRuntime:
                 informer.remember(await self._hub.patch(informer.kind, key_of(found), changes))
 
     async def remove(self, name: str) -> bool:
-        self._close_tunnel(name)
+        self._tunnels.close(name)
         # The Deployment goes last, as its pods are known to be ours only through it.
         await self.stop(name)
         for informer, found in self._owned(name, *_FRONTS, objects.DISRUPTION_BUDGET.name):
@@ -170,7 +145,7 @@ class KubernetesRuntime:
     async def _check_budgets(self, workload: Workload) -> None:
         """A pod under two budgets cannot be evicted."""
         assert workload.on_cluster
-        key, labels = _key(workload.name), workload.on_cluster.pod_metadata["labels"]
+        key, labels = key_in(workload.name), workload.on_cluster.pod_metadata["labels"]
         listing = await self._hub.list(objects.DISRUPTION_BUDGET, key.partition("/")[0])
         for budget in listing["items"]:
             selector = dig(budget, "spec.selector")
@@ -182,12 +157,8 @@ class KubernetesRuntime:
                     retry_after=5,
                 )
 
-    def _close_tunnel(self, name: str) -> None:
-        if tunnel := self._tunnels.pop(name, None):
-            tunnel.close()
-
     def _deployment(self, name: str) -> Object:
-        return self._informers[objects.DEPLOYMENT.name].get(_key(name))
+        return self._informers[objects.DEPLOYMENT.name].get(key_in(name))
 
     def _objects(self, name: str, *kinds: str) -> Iterator[tuple[Informer, Object]]:
         for kind, key in sorted(self._index.get(name, ())):
@@ -196,9 +167,9 @@ class KubernetesRuntime:
 
     def _owned(self, name: str, *kinds: str) -> Iterator[tuple[Informer, Object]]:
         """Not those that were orphaned on purpose, nor a user's own with our labels."""
-        tenant = (names.TENANT.name, _key(name).partition("/")[2])
+        tenant = (names.TENANT.name, key_in(name).partition("/")[2])
         for informer, found in self._objects(name, *kinds):
-            if (owner_of(found).get("kind"), owner_of(found).get("name")) == tenant:
+            if (controller_of(found).get("kind"), controller_of(found).get("name")) == tenant:
                 yield informer, found
 
     def _follow(self, informer: Informer) -> None:

@@ -1,4 +1,4 @@
-"""From a Deployment and its pods to a WorkloadStatus. Pure."""
+"""From pods, and any Deployment, to a WorkloadStatus. Pure."""
 
 from collections.abc import Iterable
 from datetime import datetime, timedelta
@@ -10,7 +10,7 @@ from hangar._runtimes.kubernetes.deployment import REVISION, SERVING, revision_o
 from hangar._supervisor.logs import cause_in
 from hangar._support import clock
 from hangar._support.address import Address
-from hangar._workload import ComponentStatus, ReplicaStatus, WorkloadStatus
+from hangar._workload import ComponentStatus, Outcome, ReplicaStatus, WorkloadStatus
 
 _UNSTARTABLE = (
     *("CreateContainerConfigError", "CreateContainerError", "RunContainerError"),
@@ -25,11 +25,15 @@ def trimmed(pod: Object) -> Object:
     return pod | {"spec": {"containers": [{"name": first.get("name")}]}}
 
 
+def has_ended(pod: Object) -> bool:
+    return dig(pod, "status.phase") in ("Failed", "Succeeded")
+
+
 def _counts(pod: Object) -> bool:
     """Not one that has ended, nor one whose node will never say so."""
     deadline = dig(pod, "metadata.deletionTimestamp")
     abandoned = deadline and datetime.fromisoformat(deadline) + _ABANDONED_AFTER < clock.now()
-    return not abandoned and dig(pod, "status.phase") not in ("Failed", "Succeeded")
+    return not (abandoned or has_ended(pod))
 
 
 def _was_brief(run: Object) -> bool:
@@ -77,16 +81,21 @@ def _replica(index: int, pod: Object, revision: str, port: int) -> ReplicaStatus
     )
 
 
-def _failure(deployment: Object, pods: list[Object]) -> str | None:
+def _containers(pod: Object) -> list[Object]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+
+
+def _unstartable(pods: list[Object]) -> str | None:
     for pod in pods:
-        status = pod.get("status", {})
-        for container in (
-            *status.get("initContainerStatuses", []),
-            *status.get("containerStatuses", []),
-        ):
+        for container in _containers(pod):
             if (waiting := dig(container, "state.waiting", {})).get("reason") in _UNSTARTABLE:
                 cause = waiting.get("message", waiting["reason"]).rstrip(".")
                 return f"{container['name']} cannot start in {key_of(pod)}: {cause}. Mend that."
+    return None
+
+
+def _stuck(deployment: Object) -> str | None:
     if dig(deployment, "status.observedGeneration") == deployment["metadata"]["generation"]:
         for condition in dig(deployment, "status.conditions", []):
             if condition.get("reason") in ("FailedCreate", "ProgressDeadlineExceeded"):
@@ -115,7 +124,31 @@ def status_of(deployment: Object, pods: Iterable[Object], port: int) -> Workload
         desired=desired,
         replicas=tuple(replicas),
         revision=revision,
-        failure=None if complete else _failure(deployment, current),
+        failure=None if complete else _unstartable(current) or _stuck(deployment),
         delay=_delay(current),
         details={n: reported[n] for n in ("conditions", "observedGeneration") if n in reported},
     )
+
+
+def lone_status_of(pod: Object, revision: str) -> WorkloadStatus:
+    present = [pod] if pod and _counts(pod) else []
+    return WorkloadStatus(
+        desired=len(present),
+        replicas=tuple(_replica(0, one, revision, 0) for one in present),
+        revision=revision,
+        failure=_unstartable(present),
+        delay=_delay(present),
+        details={"podName": pod["metadata"]["name"], "podUID": pod["metadata"]["uid"]}
+        if pod
+        else {},
+    )
+
+
+def outcome_of(pod: Object) -> Outcome | None:
+    if not has_ended(pod):
+        return None
+    endings = [end for c in _containers(pod) if (end := dig(c, "state.terminated"))]
+    if dig(pod, "status.phase") == "Succeeded":
+        return Outcome(True, endings[-1].get("message", "") if endings else "")
+    causes = [cause_in(e.get("message", "")) or e.get("reason") for e in endings if e["exitCode"]]
+    return Outcome(False, dig(pod, "status.message") or next(filter(None, causes), "it was ended"))

@@ -1,0 +1,1 @@
+"""The resources of etcd-operator.cozystack.io."""

@@ -1,0 +1,92 @@
+"""Where an EtcdCluster's certificates come from."""
+
+from typing import Literal
+
+from pydantic import ConfigDict, Field
+
+from hangar._api.etcd.location import Reference
+from hangar._api.schema import Int32, Model, rules
+
+_YEAR = 365 * 24 * 3600
+
+
+class Issuer(Reference):
+    kind: Literal["Issuer", "ClusterIssuer"] = "Issuer"
+
+
+class BuiltIn(Model):
+    """A CA that Hangar makes for this cluster."""
+
+    validity_seconds: Int32 = Field(default=_YEAR, ge=20, le=10 * _YEAR)
+
+
+class BuiltInForClients(BuiltIn):
+    mutual: bool = True
+
+
+class ClientIssuers(Model):
+    server_issuer_ref: Issuer
+    operator_client_issuer_ref: Issuer | None = Field(
+        default=None, description="With it, clients need certificates."
+    )
+
+
+class PeerIssuer(Model):
+    issuer_ref: Issuer
+
+
+def _one_of(*fields: str) -> tuple[str, str]:
+    given = ", ".join(f"has(self.{field})" for field in fields)
+    return f"[{given}].exists_one(given, given)", f"give one of {', '.join(fields)}"
+
+
+class ClientTls(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            _one_of("serverSecretRef", "certManager", "builtIn"),
+            (
+                "!has(self.operatorClientSecretRef) || has(self.serverSecretRef)",
+                "operatorClientSecretRef goes with serverSecretRef",
+            ),
+        )
+    )
+
+    server_secret_ref: Reference | None = None
+    operator_client_secret_ref: Reference | None = Field(
+        default=None, description="With it, clients need certificates."
+    )
+    cert_manager: ClientIssuers | None = None
+    built_in: BuiltInForClients | None = None
+
+    @property
+    def mutual(self) -> bool:
+        return bool(
+            self.operator_client_secret_ref
+            or (self.cert_manager and self.cert_manager.operator_client_issuer_ref)
+            or (self.built_in and self.built_in.mutual)
+        )
+
+
+def is_mutual(spec: str) -> str:
+    """`ClientTls.mutual` in CEL."""
+    client = f"{spec}.?tls.?client"
+    return (
+        f"({client}.?operatorClientSecretRef.hasValue() || "
+        f"{client}.?certManager.?operatorClientIssuerRef.hasValue() || "
+        f"{client}.?builtIn.?mutual.orValue(false))"
+    )
+
+
+class PeerTls(Model):
+    model_config = ConfigDict(
+        json_schema_extra=rules(_one_of("secretRef", "certManager", "builtIn"))
+    )
+
+    secret_ref: Reference | None = None
+    cert_manager: PeerIssuer | None = None
+    built_in: BuiltIn | None = None
+
+
+class Tls(Model):
+    client: ClientTls | None = None
+    peer: PeerTls | None = None

@@ -1,0 +1,1 @@
+"""hangar etcd, which is also kubectl-etcd."""

@@ -1,0 +1,61 @@
+"""An etcd cluster as a DataStore."""
+
+from collections.abc import Mapping
+
+from hangar._api import names
+from hangar._kube.objects import Object, dig
+from hangar._pki import trust
+from hangar._plan.conditions import Finding
+from hangar._plan.etcd import versions
+from hangar._plan.etcd.certificates import Material
+from hangar._plan.etcd.cluster import CLIENT_CA, OPERATOR, PEER, SERVER, Cluster
+
+MADE_FOR = f"{names.HANGAR}/etcd-cluster"
+PEER_LEAKS = ("PlainPeers", "SharedPeerCA")
+
+
+def ca_secret_name(cluster: Cluster) -> str:
+    given = cluster.spec.data_store and cluster.spec.data_store.ca_secret_ref
+    return given.name if given else cluster.secret_name(CLIENT_CA)
+
+
+def resource(cluster: Cluster, name: str, endpoint: str) -> Object:
+    def pair(secret: str) -> Object:
+        place = {"name": secret, "namespace": cluster.namespace}
+        return {
+            field: {"secretReference": place | {"keyPath": key}}
+            for field, key in (("certificate", "tls.crt"), ("privateKey", "tls.key"))
+        }
+
+    tls = {
+        "certificateAuthority": pair(ca_secret_name(cluster)),
+        "clientCertificate": pair(cluster.secret_name(OPERATOR)),
+    }
+    spec = {"driver": "etcd", "endpoints": [endpoint], "tlsConfig": tls}
+    return names.DATASTORE.new(name, {"annotations": {MADE_FOR: cluster.key}}, spec=spec)
+
+
+def leads_to(datastore: Object, cluster: Object) -> bool:
+    """Also for one that was written by hand, with or without the cluster's domain."""
+    host, _, port = dig(cluster, "status.endpoint", "").rpartition(":")
+    given = [endpoint.rpartition(":") for endpoint in dig(datastore, "spec.endpoints", [])]
+    return any(f"{its}.".startswith(f"{host}.") and at == port for its, _, at in given)
+
+
+def isolation(cluster: Cluster, in_use: Mapping[str, Material], status: Object) -> Finding:
+    """Whether a client's credentials open only what its role allows."""
+    if not cluster.spec.tls.peer:
+        message = "Whoever reaches the peer port can copy all data. Use a cluster with tls.peer."
+        return Finding(False, "PlainPeers", message)
+    if SERVER in in_use and trust.overlap(in_use[SERVER].ca, in_use[PEER].ca):
+        message = (
+            "Clients and peers share a CA, so a tenant's certificate opens the peer port, and "
+            "with it all data. Set tls.peer to builtIn: {}, or to another CA."
+        )
+        return Finding(False, "SharedPeerCA", message)
+    if not status.get("authEnabled"):
+        message = "Authentication is off, so every client has all rights. Set spec.dataStore."
+        return Finding(False, "AuthDisabled", message)
+    if bypass := versions.range_bypass([status.get("version") or cluster.target.version]):
+        return Finding(False, "RangeBypass", bypass)
+    return Finding(True, names.ISOLATED, "Clients' credentials open only what their roles allow.")

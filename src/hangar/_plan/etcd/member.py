@@ -1,0 +1,182 @@
+"""From an entry in a cluster's roster to its EtcdMember and its Workload."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from hangar._api import names
+from hangar._api.etcd.cluster import MemberState
+from hangar._kube.objects import Object, pruned
+from hangar._plan import flags
+from hangar._plan.etcd import pods, versions
+from hangar._plan.etcd.certificates import Material
+from hangar._plan.etcd.cluster import PEER, SERVER, Cluster
+from hangar._support.address import Address
+from hangar._workload import (
+    BIND_ADDRESS,
+    Component,
+    File,
+    Port,
+    Probe,
+    Template,
+    Tool,
+    Volume,
+    Workload,
+    file_at,
+    volume_at,
+)
+
+_DIRECTORIES = {SERVER: "tls/client", PEER: "tls/peer"}
+_FOR_PODS = (
+    *("resources", "affinity", "tolerations", "topologySpreadConstraints", "imagePullSecrets"),
+    *("storage.medium", "storage.storageClassName"),
+)
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One member's place in its cluster."""
+
+    cluster: Cluster
+    name: str
+    state: MemberState
+    addresses: Mapping[str, Address]
+
+    def url(self, port: str, host: str | None = None) -> str:
+        tls = self.cluster.spec.tls
+        secure = {"client": tls.client, "peer": tls.peer}.get(port)
+        address = self.addresses[port]
+        return f"{'https' if secure else 'http'}://{host or address.host}:{address.port}"
+
+    @property
+    def alone(self) -> str:
+        """As an initial cluster."""
+        return f"{self.name}={self.url('peer')}"
+
+
+def data_volume(cluster: Cluster, member: str) -> Volume:
+    storage = cluster.target.storage
+    limit = storage.size if storage.medium else None
+    return Volume("data", cluster.claim_key(member), "/var/lib/etcd", limit)
+
+
+def _tuning(cluster: Cluster) -> dict[str, str]:
+    options = cluster.options
+    mode = options.auto_compaction_mode or "periodic"
+    retention = options.auto_compaction_retention or {"periodic": "5m", "revision": "10000"}[mode]
+    settings = {
+        "auto-compaction-mode": mode,
+        "auto-compaction-retention": retention,
+        "quota-backend-bytes": options.quota_backend_bytes,
+        "snapshot-count": options.snapshot_count,
+    }
+    return {name: str(value) for name, value in settings.items() if value}
+
+
+def _tls(cluster: Cluster, experimental: str) -> dict[str, str]:
+    settings = {}
+    sides = [("", SERVER, cluster.mutual)] if cluster.spec.tls.client else []
+    if cluster.spec.tls.peer:
+        sides.append(("peer-", PEER, True))
+        # It goes by reverse DNS, which lags behind new pods, and passes any nameless certificate.
+        settings[f"{experimental}peer-skip-client-san-verification"] = "true"
+    for prefix, role, mutual in sides:
+        settings[f"{prefix}cert-file"] = file_at(f"{_DIRECTORIES[role]}/tls.crt")
+        settings[f"{prefix}key-file"] = file_at(f"{_DIRECTORIES[role]}/tls.key")
+        if mutual:
+            settings[f"{prefix}client-cert-auth"] = "true"
+            settings[f"{prefix}trusted-ca-file"] = file_at(f"{_DIRECTORIES[role]}/ca.crt")
+    return settings
+
+
+def _files(cluster: Cluster, in_use: Mapping[str, Material]) -> tuple[File, ...]:
+    """etcd reads its certificate for each handshake, and its CAs once."""
+    return tuple(
+        File(
+            f"{directory}/{name}",
+            content,
+            (cluster.secret_name(role), name),
+            live=name != "ca.crt" or (role == SERVER and not cluster.mutual),
+        )
+        for role, directory in _DIRECTORIES.items()
+        if role in in_use
+        for name, content in in_use[role].data.items()
+    )
+
+
+def _component(seat: Seat, spec: Object) -> Component:
+    version = seat.cluster.target.version
+    experimental = versions.experimental(version)
+    settings = {
+        "name": seat.name,
+        "data-dir": volume_at("data"),
+        **{f"listen-{port}-urls": seat.url(port, BIND_ADDRESS) for port in seat.addresses},
+        "advertise-client-urls": seat.url("client"),
+        "initial-advertise-peer-urls": seat.url("peer"),
+        "logger": "zap",
+        "pre-vote": "true",
+        f"{experimental}watch-progress-notify-interval": "5s",
+        **_tuning(seat.cluster),
+        **_tls(seat.cluster, experimental),
+    }
+    return Component(
+        name="etcd",
+        tool=Tool("etcd", version),
+        args=flags.render(settings),
+        # These count only on an empty disk, where "new" would begin a second cluster.
+        live_env={
+            "ETCD_INITIAL_CLUSTER": spec["initialCluster"],
+            "ETCD_INITIAL_CLUSTER_STATE": "new" if seat.state == "Seed" else "existing",
+            "ETCD_INITIAL_CLUSTER_TOKEN": spec["clusterToken"],
+        },
+        ports=tuple(Port(name, at.port, fixed=True) for name, at in seat.addresses.items()),
+        # A full cluster still serves reads and deletions.
+        readiness=Probe("metrics", "/health?exclude=NOSPACE"),
+    )
+
+
+def workload(
+    seat: Seat, spec: Object, in_use: Mapping[str, Material], *, runs: bool, routed: bool
+) -> Workload:
+    """`spec` is its EtcdMember's."""
+    cluster, etcd = seat.cluster, _component(seat, spec)
+    volumes = (data_volume(cluster, seat.name),)
+    asked = cluster.target.model_dump(by_alias=True)
+    asked |= {f"storage.{name}": value for name, value in asked["storage"].items()}
+    return Workload(
+        cluster.member_workload(seat.name),
+        Template((etcd,), _files(cluster, in_use), "client", volumes),
+        replicas=int(runs),
+        strategy="manual",
+        group=names.workload("etcd", cluster.key),
+        routed=routed,
+        stop_order=1,
+        on_cluster=pods.member_pod(cluster, seat.name, etcd, routed=routed),
+        cluster_options=tuple(f"spec.{path}" for path in _FOR_PODS if asked[path]),
+    )
+
+
+def resource(
+    seat: Seat, token: str, initial_cluster: str, *, dormant: bool, was_seed: bool
+) -> Object:
+    cluster, tls = seat.cluster, seat.cluster.spec.tls
+    seed = was_seed or seat.state in ("Seed", "Restoring", "Restored")
+    restore = seed and cluster.spec.bootstrap.restore
+    own = {
+        "clusterName": cluster.name,
+        "clusterToken": token,
+        "replicas": 1,
+        "bootstrap": seed or None,
+        "dormant": dormant or None,
+        "restore": restore.model_dump(by_alias=True, exclude_none=True) if restore else None,
+        "tls": pruned(
+            {
+                "clientServerSecretRef": tls.client and {"name": cluster.secret_name(SERVER)},
+                "peerSecretRef": tls.peer and {"name": cluster.secret_name(PEER)},
+                "clientMTLS": cluster.mutual or None,
+            }
+        ),
+    }
+    spec = cluster.target.model_dump(by_alias=True, exclude_none=True) | pruned(own)
+    spec["initialCluster"] = "" if seat.state in ("Joining", "Restoring") else initial_cluster
+    metadata = cluster.metadata(seat.name) | {"finalizers": [names.ETCD_MEMBER_FINALIZER]}
+    return names.ETCD_MEMBER.new(cluster.beside(seat.name), metadata, spec=spec)

@@ -1,0 +1,171 @@
+"""Tasks that save, restore and erase snapshots. They run in the user's namespace, so that the
+manager opens no path and calls no address that a user chose."""
+
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from hangar._api import names
+from hangar._api.etcd.cluster import Recovery
+from hangar._api.etcd.location import Location
+from hangar._kube.objects import Object, key_of, pruned
+from hangar._plan import flags
+from hangar._plan.etcd import pods
+from hangar._plan.etcd.cluster import Cluster, owner_reference
+from hangar._plan.etcd.member import Seat, data_volume
+from hangar._workload import (
+    HANGAR,
+    RESULT_FILE,
+    Component,
+    File,
+    Template,
+    Tool,
+    Volume,
+    Workload,
+    file_at,
+    volume_at,
+)
+
+S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+
+_EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+class Mounted(NamedTuple):
+    """Some keys of a Secret."""
+
+    secret: str
+    data: Mapping[str, bytes]
+
+    def only(self, *keys: str) -> "Mounted":
+        return Mounted(self.secret, {key: self.data[key] for key in keys})
+
+    def files(self, directory: str) -> list[File]:
+        return [File(f"{directory}/{k}", v, (self.secret, k)) for k, v in self.data.items()]
+
+
+class _Needs(NamedTuple):
+    settings: dict[str, str]
+    files: Sequence[File] = ()
+    volumes: Sequence[Volume] = ()
+
+
+def _store(cluster: Cluster, location: Location, keys: Mounted | None) -> _Needs:
+    if location.pvc:
+        volume = Volume("store", cluster.beside(location.pvc.claim_name), "/store")
+        return _Needs({"directory": volume_at("store")}, volumes=[volume])
+    assert location.s3 and keys
+    settings = {
+        "endpoint": location.s3.endpoint,
+        "bucket": location.s3.bucket,
+        "region": location.s3.region,
+        "path-style": str(bool(location.s3.force_path_style)),
+        "keys": file_at("s3"),
+    }
+    return _Needs(pruned(settings), keys.files("s3"))
+
+
+def _ours(command: str, settings: Mapping[str, str]) -> Component:
+    return Component(command, ("task", command, *flags.render(settings)), HANGAR)
+
+
+def snapshot_task(key: str) -> str:
+    return names.workload("task", f"{key}-snapshot")
+
+
+def erase_task(key: str) -> str:
+    return names.workload("task", f"{key}-erase")
+
+
+def restore_task(member_key: str) -> str:
+    return names.workload("task", f"{member_key}-restore")
+
+
+def _for_snapshot(
+    name: str,
+    command: str,
+    cluster: Cluster,
+    snapshot: Object,
+    keys: Mounted | None,
+    more: _Needs,
+) -> Workload:
+    location, metadata = (
+        Location.model_validate(snapshot["spec"]["destination"]),
+        snapshot["metadata"],
+    )
+    store = _store(cluster, location, keys)
+    which = {"path": location.file_for(metadata["name"]), "uid": metadata["uid"]}
+    steps = (_ours(command, store.settings | which | more.settings),)
+    template = Template(steps, (*store.files, *more.files), volumes=tuple(store.volumes))
+    return Workload(
+        name, template, on_cluster=pods.task_pod(cluster, owner_reference(snapshot), steps)
+    )
+
+
+def save(
+    cluster: Cluster,
+    snapshot: Object,
+    keys: Mounted | None,
+    tls: Mounted | None,
+    password: Mounted | None,
+) -> Workload:
+    settings = {"etcd": cluster.resource["status"]["endpoint"], "result": RESULT_FILE}
+    files = []
+    for directory, mounted in {"tls": tls, "root": password}.items():
+        if mounted:
+            settings[directory] = file_at(directory)
+            files += mounted.files(directory)
+    name = snapshot_task(key_of(snapshot))
+    return _for_snapshot(name, "save", cluster, snapshot, keys, _Needs(settings, files))
+
+
+def erase(cluster: Cluster, snapshot: Object, keys: Mounted | None) -> Workload:
+    return _for_snapshot(
+        erase_task(key_of(snapshot)), "erase", cluster, snapshot, keys, _Needs({})
+    )
+
+
+def revision_bump(now: datetime) -> int:
+    """It grows with time, so that a second restore of one snapshot overtakes the first."""
+    return 10**9 + 10**4 * max(int((now - _EPOCH).total_seconds()), 0)
+
+
+def restore(
+    seat: Seat, asked: Recovery, token: str, keys: Mounted | None, now: datetime
+) -> Workload:
+    """Fills the volume of a member that has never run."""
+    cluster, data = seat.cluster, volume_at("data")
+    settings = {
+        "data-dir": f"{data}/restoring/data",
+        "name": seat.name,
+        "initial-cluster": seat.alone,
+        "initial-cluster-token": token,
+        "initial-advertise-peer-urls": seat.url("peer"),
+        # Watchers then find their revision compacted, and list again.
+        "bump-revision": str(asked.bump_revision or revision_bump(now)),
+        "mark-compacted": "true",
+    }
+    if asked.source:
+        needs, file = _store(cluster, asked.source, keys), f"{data}/restoring/snapshot.db"
+        needs.settings.update(pruned({"path": asked.source.path, "checksum": asked.checksum}))
+    else:
+        survivor = Volume("survivor", cluster.claim_key(str(asked.from_member)), "/survivor")
+        needs, file = _Needs({}, volumes=[survivor]), f"{volume_at('survivor')}/member/snap/db"
+        settings["skip-hash-check"] = "true"  # Only snapshots have a hash.
+    steps = (
+        _ours("fetch", needs.settings | {"volume": data}),
+        Component(
+            "restore",
+            ("snapshot", "restore", file, *flags.render(settings)),
+            Tool("etcdutl", cluster.target.version),
+        ),
+        _ours("install", {"volume": data}),
+    )
+    volumes = (data_volume(cluster, seat.name), *needs.volumes)
+    return Workload(
+        restore_task(cluster.beside(seat.name)),
+        Template(steps, tuple(needs.files), volumes=volumes),
+        on_cluster=pods.task_pod(
+            cluster, owner_reference(cluster.resource), steps, seeds=seat.name
+        ),
+    )

@@ -1,0 +1,121 @@
+"""Files in a directory or in an S3 bucket. Each appears whole or not at all."""
+
+import os
+import re
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Protocol
+from urllib.parse import urlsplit
+
+from hangar._support.errors import HangarError
+from hangar._support.files import make_private_directory
+
+
+class Store(Protocol):
+    async def has(self, path: str) -> bool: ...
+
+    def read(self, path: str) -> AsyncIterator[bytes]: ...
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes]) -> None: ...
+
+    async def erase(self, path: str) -> None: ...
+
+
+class Directory:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    async def has(self, path: str) -> bool:
+        return (self._root / path).exists()
+
+    async def read(self, path: str) -> AsyncIterator[bytes]:
+        with (self._root / path).open("rb") as file:
+            while chunk := file.read(2**20):
+                yield chunk
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        target = self._root / path
+        draft = make_private_directory(target.parent) / f".{target.name}.draft"
+        try:
+            with open(draft, "wb", opener=lambda name, how: os.open(name, how, 0o600)) as file:
+                async for chunk in chunks:
+                    file.write(chunk)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+        sync_directory(target.parent)
+
+    async def erase(self, path: str) -> None:
+        (self._root / path).unlink(missing_ok=True)
+
+
+def sync_directory(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+class Bucket:
+    def __init__(
+        self, endpoint: str, name: str, region: str | None, path_style: bool, keys: tuple[str, str]
+    ) -> None:
+        try:
+            from obstore.store import S3Store
+        except ImportError:
+            raise HangarError("S3 needs an extra. Install kubehangar[s3].") from None
+        url = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
+        self._label = f"The bucket {name} at {url.netloc}"
+        self._store = S3Store(
+            name,
+            endpoint=f"{url.scheme}://{'' if path_style else f'{name}.'}{url.netloc}",
+            region=region or "us-east-1",
+            virtual_hosted_style_request=not path_style,
+            access_key_id=keys[0],
+            secret_access_key=keys[1],
+            client_options={"allow_http": url.scheme == "http", "timeout": timedelta(minutes=30)},
+            retry_config={"max_retries": 5, "retry_timeout": timedelta(minutes=2)},
+        )
+
+    async def has(self, path: str) -> bool:
+        with self._explained():
+            try:
+                # Not HEAD, whose refusals give no cause.
+                await self._store.get_range_async(path, start=0, length=1)
+            except FileNotFoundError as error:
+                if "NoSuchBucket" in str(error):
+                    raise
+                return False
+        return True
+
+    async def read(self, path: str) -> AsyncIterator[bytes]:
+        with self._explained():
+            async for chunk in (await self._store.get_async(path)).stream(2**20):
+                yield bytes(chunk)
+
+    async def write(self, path: str, chunks: AsyncIterator[bytes]) -> None:
+        with self._explained():
+            await self._store.put_async(path, chunks, chunk_size=2**23, max_concurrency=2)
+
+    async def erase(self, path: str) -> None:
+        with self._explained():
+            await self._store.delete_async(path)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from obstore.exceptions import BaseError
+
+        try:
+            yield
+        except (BaseError, FileNotFoundError) as error:
+            code = re.search(r"<Code>(\w+)</Code>", str(error))
+            cause = f"answers {code[1]}" if code else "does not answer as S3"
+            raise HangarError(
+                f"{self._label} {cause}. Check the endpoint, forcePathStyle, the region and the "
+                "credentials."
+            ) from error

@@ -1,0 +1,167 @@
+"""An EtcdCluster, and the mishaps that can befall it."""
+
+import json
+import shutil
+import subprocess
+
+import psutil
+
+from hangar._api.names import ETCD_CLUSTER, ETCD_MEMBER, ETCD_SNAPSHOT
+from hangar._kube.objects import EVENT, condition_of, dig
+from hangar._toolbox.catalog import CURRENT_ETCD
+
+from harness import eventually
+from harness.home import full
+
+FORMER_ETCD = "3.5.36"
+MUTUAL = {"client": {"builtIn": {}}, "peer": {"builtIn": {}}}
+SERVER_ONLY = {"client": {"builtIn": {"mutual": False}}}
+ON_A_VOLUME = {"pvc": {"claimName": "backups"}}
+
+
+def etcd_manifest(name, replicas=3, **spec):
+    spec = {"version": CURRENT_ETCD, "replicas": replicas, "storage": {"size": "1Gi"}, **spec}
+    return ETCD_CLUSTER.new(full(name), spec=spec)
+
+
+def fetch_etcd(hangar):
+    for version in (FORMER_ETCD, CURRENT_ETCD):
+        hangar("tools", "fetch", "etcd", "etcdctl", "etcdutl", "--version", version)
+
+
+class ManagedEtcd:
+    """As processes."""
+
+    def __init__(self, hangar, name):
+        self.hangar = hangar
+        self.hub = hangar.hub
+        self.key = full(name)
+        self.namespace, _, self.name = self.key.partition("/")
+
+    def create(self, replicas=3, **spec):
+        self.hangar.apply(etcd_manifest(self.key, replicas, **spec))
+        return self
+
+    def delete(self):
+        self.hangar("etcd", "delete", self.key)
+
+    @property
+    def resource(self):
+        return self.hub.get(ETCD_CLUSTER, self.key)
+
+    @property
+    def status(self):
+        return self.resource.get("status", {})
+
+    @property
+    def members(self):
+        return [entry["name"] for entry in self.status["members"]]
+
+    @property
+    def leader(self):
+        rows = self.command("status")
+        return next(row["name"] for row in rows if row["member"] == row["leader"])
+
+    @property
+    def followers(self):
+        leader = self.leader
+        return [name for name in self.members if name != leader]
+
+    def member(self, name):
+        return self.hub.get(ETCD_MEMBER, f"{self.namespace}/{name}")
+
+    def events(self):
+        selector = f"involvedObject.uid={self.resource['metadata']['uid']}"
+        listed = self.hub.list(EVENT, self.namespace, fieldSelector=selector)["items"]
+        listed.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
+        return [event["message"] for event in listed]
+
+    def until(self, reason, condition="Ready"):
+        """Returns the message."""
+
+        def message():
+            found = condition_of(self.resource, condition)
+            return found.get("reason") == reason and found["message"]
+
+        return eventually(message, 240)
+
+    def change(self, reason="Ready", **spec):
+        self.hub.patch(ETCD_CLUSTER, self.key, {"spec": spec})
+        return self.until(reason)
+
+    def poke(self, reason):
+        """Has the manager look now."""
+        seconds = self.resource["spec"]["progressDeadlineSeconds"]
+        return self.change(reason, progressDeadlineSeconds=seconds + 1)
+
+    def await_replacement(self, *names):
+        eventually(lambda: not {*names} & {*self.members}, 240)
+        self.until("Ready")
+
+    def command(self, *arguments):
+        done = self.hangar("etcd", *arguments, "--cluster", self.key, "-o", "json")
+        return json.loads(done.stdout)
+
+    def snapshot(self, name, destination=ON_A_VOLUME, status=0):
+        spec = {"clusterRef": {"name": self.name}, "destination": destination}
+        key = f"{self.namespace}/{name}"
+        self.hangar.apply(ETCD_SNAPSHOT.new(key, spec=spec), status=status)
+        return self.hub.get(ETCD_SNAPSHOT, key)
+
+    @property
+    def endpoint(self):
+        return self.status["endpoint"]
+
+    @property
+    def client_files(self):
+        name = self.status.get("clientSecretName")
+        return self.hangar.secret(f"{self.namespace}/{name}") if name else {}
+
+    def ctl_command(self):
+        """The real etcdctl, with the operator's certificate."""
+        held = self.client_files
+        command = [self.hangar.tool("etcdctl", f"--version={CURRENT_ETCD}")]
+        command.append(f"--endpoints={'https' if held else 'http'}://{self.endpoint}")
+        for flag, key in {"cacert": "ca.crt", "cert": "tls.crt", "key": "tls.key"}.items():
+            if key in held:
+                (file := self.hangar.directory / f"{self.name}-{key}").write_bytes(held[key])
+                command.append(f"--{flag}={file}")
+        return command
+
+    def attempt(self, *arguments, input=None):
+        command = [*self.ctl_command(), *arguments]
+        return subprocess.run(
+            command, input=input, capture_output=True, text=True, errors="replace"
+        )
+
+    def ctl(self, *arguments, input=None):
+        done = self.attempt(*arguments, input=input)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def get(self, key):
+        return self.ctl("get", "--print-value-only", key).strip()
+
+    def listing(self):
+        """The members as etcd has them, and whether each is a learner."""
+        listed = json.loads(self.ctl("member", "list", "-w", "json"))["members"]
+        return {member.get("name"): member.get("isLearner", False) for member in listed}
+
+    def process(self, name):
+        running = psutil.process_iter(["cmdline"])
+        return next((p for p in running if f"--name={name}" in (p.info["cmdline"] or [])), None)
+
+    def pids(self):
+        return {name: self.process(name).pid for name in self.members}
+
+    def volume(self, claim):
+        return self.hangar.home / "volumes/claims" / self.namespace / claim
+
+    def destroy(self, *names):
+        """Their processes and their data, all at once."""
+        processes = [self.process(name) for name in names]
+        for process in processes:
+            process.suspend()
+        for name, process in zip(names, processes, strict=True):
+            shutil.rmtree(self.volume(dig(self.member(name), "status.pvcName")) / "member")
+            process.kill()
