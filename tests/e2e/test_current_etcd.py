@@ -1,43 +1,16 @@
-import asyncio
-import os
-import subprocess
-from pathlib import Path
-
+import psutil
 import pytest
-import rattler
 
 from hangar._kube.objects import CONFIG_MAP, condition_of, is_true
+from hangar._toolbox.catalog import CURRENT_ETCD
 
-from harness import tenant_manifest
+from harness import eventually, tenant_manifest
 from harness.etcd import ExternalEtcd
 
 
-async def install_go(prefix):
-    records = await rattler.solve(
-        ["conda-forge"], ["go-nocgo 1.26.*"], virtual_packages=rattler.VirtualPackage.detect()
-    )
-    await rattler.install(records, prefix, show_progress=False)
-
-
-@pytest.fixture
-def current_etcd(tmp_path):
-    asyncio.run(install_go(tmp_path / "go"))
-    build = [
-        tmp_path / "go/bin/go",
-        "build",
-        "-trimpath",
-        "-buildvcs=false",
-        "-o",
-        tmp_path / "etcd",
-    ]
-    source = Path(__file__).with_name("etcd")
-    subprocess.run(build, cwd=source, env=os.environ | {"CGO_ENABLED": "0"}, check=True)
-    return tmp_path / "etcd"
-
-
 @pytest.mark.timeout(1200)
-def test_a_tenant_on_a_current_etcd_is_isolated(fresh, current_etcd, tmp_path):
-    etcd = ExternalEtcd(fresh, tmp_path, current_etcd)
+def test_a_tenant_on_a_current_etcd_is_isolated(fresh, tmp_path):
+    etcd = ExternalEtcd(fresh, tmp_path, fresh.tool("etcd", "--version=3.6"))
     etcd.start()
     try:
         fresh.apply(etcd.manifest("current"))
@@ -54,3 +27,24 @@ def test_a_tenant_on_a_current_etcd_is_isolated(fresh, current_etcd, tmp_path):
         assert not etcd.ctl("get", "--keys-only", key).stdout
     finally:
         etcd.stop()
+
+
+@pytest.mark.timeout(1200)
+def test_one_command_moves_a_home_to_a_current_etcd(fresh):
+    fresh("create", "demo")
+    fresh.client("demo").create(CONFIG_MAP, CONFIG_MAP.new("default/note"))
+    assert condition_of(fresh.datastore(), "Isolated")["status"] == "False"
+
+    fresh("up", "--etcd-version=3.6", "--timeout=15m")
+    running = [
+        psutil.Process(pid) for role, (pid,) in fresh.processes().items() if "/etcd" in role
+    ]
+    assert [CURRENT_ETCD in process.exe() for process in running] == [True, True]
+    assert len(list(fresh.home.glob("volumes/system.*/etcd-3.*.db"))) == 4
+    eventually(lambda: is_true(fresh.datastore(), "Isolated"))
+
+    fresh("down")
+    fresh("up")
+    assert fresh.client("demo").get(CONFIG_MAP, "default/note")
+    fresh("create", "second")
+    assert "Stay on 3.6" in fresh("up", "--etcd-version=3.5", status=2).stderr

@@ -3,11 +3,13 @@
 import json
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 
-from hangar._api.names import ETCD_CLUSTER, ETCD_MEMBER, ETCD_SNAPSHOT
-from hangar._kube.objects import EVENT, condition_of, dig
+from hangar._api.names import ETCD_CLUSTER, ETCD_CLUSTER_LABEL, ETCD_MEMBER, ETCD_SNAPSHOT
+from hangar._kube.objects import EVENT, POD, SERVICE, VOLUME_CLAIM, condition_of
 from hangar._toolbox.catalog import CURRENT_ETCD
 
 from harness import eventually
@@ -29,8 +31,20 @@ def fetch_etcd(hangar):
         hangar("tools", "fetch", "etcd", "etcdctl", "etcdutl", "--version", version)
 
 
+def plugin(hangar, *arguments, status=0):
+    """kubectl-etcd, as kubectl finds it."""
+    env = hangar.env | {"PATH": str(Path(sys.executable).parent)}
+    env["KUBECONFIG"] = str(hangar.hub_kubeconfig)
+    command = [hangar.tool("kubectl"), "etcd", *map(str, arguments)]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
+    return done.stdout + done.stderr
+
+
 class ManagedEtcd:
     """As processes."""
+
+    patience = 100
 
     def __init__(self, hangar, name):
         self.hangar = hangar
@@ -74,7 +88,7 @@ class ManagedEtcd:
         selector = f"involvedObject.uid={self.resource['metadata']['uid']}"
         listed = self.hub.list(EVENT, self.namespace, fieldSelector=selector)["items"]
         listed.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
-        return [event["message"] for event in listed]
+        return [event["message"] for event in listed if event["reason"] != "Progressing"]
 
     def until(self, reason, condition="Ready"):
         """Returns the message."""
@@ -83,7 +97,7 @@ class ManagedEtcd:
             found = condition_of(self.resource, condition)
             return found.get("reason") == reason and found["message"]
 
-        return eventually(message, 240)
+        return eventually(message, self.patience)
 
     def change(self, reason="Ready", **spec):
         self.hub.patch(ETCD_CLUSTER, self.key, {"spec": spec})
@@ -95,7 +109,7 @@ class ManagedEtcd:
         return self.change(reason, progressDeadlineSeconds=seconds + 1)
 
     def await_replacement(self, *names):
-        eventually(lambda: not {*names} & {*self.members}, 240)
+        eventually(lambda: not {*names} & {*self.members}, self.patience)
         self.until("Ready")
 
     def command(self, *arguments):
@@ -162,6 +176,28 @@ class ManagedEtcd:
         processes = [self.process(name) for name in names]
         for process in processes:
             process.suspend()
-        for name, process in zip(names, processes, strict=True):
-            shutil.rmtree(self.volume(dig(self.member(name), "status.pvcName")) / "member")
+        for process in processes:
+            flags = dict(word.partition("=")[::2] for word in process.cmdline())
+            shutil.rmtree(f"/proc/{process.pid}/root{flags['--data-dir']}/member")
             process.kill()
+
+
+class HostedEtcd(ManagedEtcd):
+    """As pods. Their processes can be seen from here, and their Service can be reached."""
+
+    patience = 240
+
+    @property
+    def endpoint(self):
+        return f"{self.hub.get(SERVICE, f'{self.key}-client')['spec']['clusterIP']}:2379"
+
+    def ctl_command(self):
+        return [*super().ctl_command(), "--insecure-skip-tls-verify"]  # No name resolves here.
+
+    def pod(self, name):
+        return self.hub.get(POD, f"{self.namespace}/{name}")
+
+    def claims(self):
+        selector = f"{ETCD_CLUSTER_LABEL}={self.name}"
+        listed = self.hub.list(VOLUME_CLAIM, self.namespace, labelSelector=selector)["items"]
+        return {claim["metadata"]["name"] for claim in listed}

@@ -111,12 +111,12 @@ class Story:
             client.delete(CONFIG_MAP, "default/earlier")
             for number in range(50):
                 client.create(CONFIG_MAP, CONFIG_MAP.new(f"default/later-{number}"))
-            eventually(lambda: "default/later-49" in seen.names)
+            eventually(lambda: "later-49" in seen.names)
             restore = ["restore", etcd.key, "--snapshot=earlier", "--accept-data-loss"]
             etcd.hangar("etcd", *restore, "--timeout=5m")
             eventually(
-                lambda: "default/earlier" in seen.names and "default/later-0" not in seen.names,
+                lambda: "earlier" in seen.names and "later-0" not in seen.names,
                 120,
             )
             client.create(CONFIG_MAP, CONFIG_MAP.new("default/afterwards"))
-            eventually(lambda: "default/afterwards" in seen.names)
+            eventually(lambda: "afterwards" in seen.names)

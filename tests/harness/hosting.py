@@ -25,6 +25,7 @@ SERVICES = {4: "10.96.0.0/16", 6: "fd00:10:96::/112"}
 RESTRICTED = {"pod-security.kubernetes.io/enforce": "restricted"}
 PROXY = {"version": f"v{KONNECTIVITY.default_version}"}
 
+_VALUES = {"etcd.datastore.enabled": "false", "etcd.dataStoreNamespaces": "{default}"}
 _DUAL = {
     "kind": "Cluster",
     "apiVersion": "kind.x-k8s.io/v1alpha4",
@@ -40,6 +41,12 @@ def tool_image(name, tool, version):
 def proxy_image(part):
     name = f"registry.k8s.io/kas-network-proxy/proxy-{part}:{PROXY['version']}"
     return tool_image(name, f"konnectivity-{part}", KONNECTIVITY.default_version)
+
+
+def etcd_image(version):
+    cache = Cache.from_environment()
+    programs = {tool: cache.path(tool, version) for tool in ("etcd", "etcdutl")}
+    return images.build(cache, images.Recipe(f"quay.io/coreos/etcd:v{version}", programs))
 
 
 class PodEtcd(ExternalEtcd):
@@ -128,7 +135,7 @@ class Host:
         assert done.returncode == 0, done.stdout + done.stderr
 
     def install(self, **values):
-        values = {"etcd.datastore.enabled": "false"} | values
+        values = _VALUES | values
         self.helm(
             "upgrade",
             "--install",
@@ -149,7 +156,8 @@ class Host:
         eventually(lambda: not self.managers())
 
     def managers(self):
-        return [pod["metadata"]["name"] for pod in self.hangar.hub.list(POD, SYSTEM)["items"]]
+        listed = self.hangar.hub.list(POD, SYSTEM, labelSelector="app.kubernetes.io/name=hangar")
+        return [pod["metadata"]["name"] for pod in listed["items"]]
 
     def leader(self):
         lease = self.hangar.hub.get(LEASE, f"{SYSTEM}/{MANAGER}")

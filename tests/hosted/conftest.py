@@ -4,22 +4,32 @@ import pytest
 
 from hangar._api.names import TENANT
 from hangar._kube.objects import key_of
+from hangar._toolbox.catalog import CURRENT_ETCD
 
-from harness import sandbox
-from harness.home import temporary_home
-from harness.hosting import Host
+from harness import minio, sandbox
+from harness.etcd_cluster import FORMER_ETCD, fetch_etcd
+from harness.home import Hangar, temporary_home
+from harness.hosting import Host, etcd_image
 
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
     """With Hangar installed by Helm, and the DataStore `default`."""
     directory = tmp_path_factory.mktemp("hosted")
+    fetch_etcd(Hangar(directory))
+    minio.install(directory / "minio")
     sandbox.prepare(directory)
     with sandbox.services(directory), temporary_home(directory) as home:
         host = Host(home)
         host.install()
         host.hangar.apply(host.etcd.manifest("default"))
         yield host
+
+
+@pytest.fixture(scope="session")
+def with_etcd_images(cluster):
+    cluster.home("load", "host", *map(etcd_image, (FORMER_ETCD, CURRENT_ETCD)))
+    return cluster
 
 
 @pytest.fixture

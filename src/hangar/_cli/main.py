@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 import sys
 
@@ -79,6 +80,8 @@ def _run(command: click.Group) -> None:
 
 
 def kubectl_etcd() -> None:
+    # kubectl's users write -o=json, which Click would read as the value "=json".
+    sys.argv[1:] = [re.sub("^(-[a-z])=", r"\1", word) for word in sys.argv[1:]]
     main(plugin)
 
 

@@ -78,6 +78,12 @@ def move(
                 )
             time.sleep(0.1)
         asyncio.run(_save(home, manifest, name))
+    if manifest.etcd_version.startswith("3.5.") and versions.is_at_least(version, "3.6.0"):
+        _restart(home, cache, deadline, versions.SHEDDING_THE_LOG)
     manifests.write(home, manifest._replace(etcd_version=version))
-    lifecycle.start(home, cache, deadline)
+    _restart(home, cache, deadline, {})
+
+
+def _restart(home: Home, cache: Cache, deadline: float, flags: dict[str, str]) -> None:
+    lifecycle.start(home, cache, deadline, flags)
     lifecycle.wait_for(home, list(_ETCDS.values()), deadline, lambda _: None)

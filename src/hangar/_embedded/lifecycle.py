@@ -4,7 +4,7 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -53,7 +53,7 @@ def _one_command_at_a_time(home: Home) -> AbstractContextManager[None]:
     return locked(home.run / "command.lock")
 
 
-def start(home: Home, cache: Cache, deadline: float) -> None:
+def start(home: Home, cache: Cache, deadline: float, etcd_flags: Mapping[str, str] = {}) -> None:
     """Have the supervisor run Hangar's own processes. `required_tools` must be cached."""
     from hangar._supervisor.launch import launch
 
@@ -70,7 +70,7 @@ def start(home: Home, cache: Cache, deadline: float) -> None:
         from hangar._embedded import pki, workloads
 
         pki.ensure(home, manifest)
-        pending = workloads.system_workloads(home, cache, manifest)
+        pending = workloads.system_workloads(home, cache, manifest._replace(etcd_flags=etcd_flags))
         while pending:
             try:
                 workload = msgspec.to_builtins(pending[0])

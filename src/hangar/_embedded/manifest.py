@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from hangar._support import ports
@@ -17,6 +18,8 @@ class Manifest(NamedTuple):
     kubernetes_version: str
     etcd_version: str
     ports: dict[str, int]
+    etcd_flags: Mapping[str, str] = {}
+    """For one start only. They are not stored."""
 
     def address(self, name: str) -> Address:
         return Address(LOOPBACK, self.ports[name])

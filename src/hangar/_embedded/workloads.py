@@ -80,6 +80,7 @@ class _Planner:
             "auto-compaction-retention": "5m",
             "quota-backend-bytes": str(8 * 2**30),
             f"{experimental(self._manifest.etcd_version)}watch-progress-notify-interval": "5s",
+            **self._manifest.etcd_flags,
         }
         for prefix, authority in (("", name), ("peer-", "peer")):
             settings |= {

@@ -163,6 +163,12 @@ async def _converge(run: Run) -> None:
         await _tend(run)
     if pending:
         raise pending
+    for entry in run.roster:
+        if not members.is_routed(entry):
+            doing = "be erased" if entry["state"] == "Retired" else "take clients"
+            raise Waiting(
+                "Progressing", f"Waiting for {entry['name']} to {doing}.", retry_after=0.2
+            )
 
 
 def _stopped(run: Run) -> Waiting:

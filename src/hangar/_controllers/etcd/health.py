@@ -1,6 +1,5 @@
 """What a pass makes of each member, from the runtime's word and from etcd's."""
 
-import re
 import time
 from typing import Any
 
@@ -17,12 +16,9 @@ from hangar._plan.etcd.membership import Member
 from hangar._plan.etcd.versions import same_minor
 from hangar._toolbox.catalog import order
 
-# What etcd says when it starts on an empty disk. A newcomer can say the others for a moment.
-_KNOWN_TO_OTHERS = "already been bootstrapped"
-_EMPTY_DISK = re.compile(
-    f"{_KNOWN_TO_OTHERS}|member count is unequal|cannot fetch cluster info"
-    "|error validating peerURLs"
-)
+_LOG_LOST = "raft log corrupted, truncated, or lost"
+# What a voter says on an empty disk. A newcomer can say it for a moment.
+_NOBODY_TO_JOIN = "cannot fetch cluster info"
 
 
 async def survey(run: Run) -> None:
@@ -71,7 +67,7 @@ def trouble(run: Run, name: str) -> str:
 
 def _has_lost_data(run: Run, name: str, *, learner: bool) -> bool:
     words = failure(run, name) or ""
-    return _KNOWN_TO_OTHERS in words if learner else bool(_EMPTY_DISK.search(words))
+    return _LOG_LOST in words or (_NOBODY_TO_JOIN in words and not learner)
 
 
 def assess(run: Run, name: str) -> Member:
@@ -90,7 +86,7 @@ def assess(run: Run, name: str) -> Member:
         listed=bool(found),
         learner=learner,
         leader=run.survey.leads(name),
-        answers=bool(answer),
+        answers=bool(answer) or run.survey.learns(name),
         ready=bool(workload.ready),
         outdated=bool(replicas) and not updated,
         failing=untried and updated and not lost and bool(failure(run, name)),
@@ -108,10 +104,13 @@ def assess(run: Run, name: str) -> Member:
 
 
 def note_in_roster(run: Run, member: Member) -> None:
-    entry = run.entry(member.name)
+    entry, answer = run.entry(member.name), run.survey.answers.get(member.name)
     if member.listed or entry.get("role") == "Leader":
-        entry["role"] = "Learner" if member.learner else "Leader" if member.leader else "Follower"
-    answer = run.survey.answers.get(member.name)
+        # It refuses clients until it has heard of its own promotion.
+        learner = member.learner or (
+            entry.get("role") == "Learner" and run.survey.learns(member.name)
+        )
+        entry["role"] = "Learner" if learner else "Leader" if member.leader else "Follower"
     revision = answer.header.revision if answer and not run.survey.listing else None
     for field, value in {"revision": revision, "dataLost": member.data_lost or None}.items():
         entry.pop(field, None)

@@ -69,8 +69,14 @@ async def project(run: Run, *, halted: bool) -> None:
     for name, place in run.seats.items():
         spec = (await _keep_resource(run, place))["spec"]
         runs = place.state in RUNNING and not (run.paused or halted)
+        entry = run.entry(name)
         workload = member.workload(
-            place, spec, run.in_use, runs=runs, routed=is_routed(run.entry(name))
+            place,
+            spec,
+            run.in_use,
+            runs=runs,
+            routed=is_routed(entry),
+            leads=entry.get("role") == "Leader",
         )
         if place.state != "Restoring":
             await runtime.remove(tasks.restore_task(cluster.beside(name)))
@@ -85,14 +91,17 @@ async def project(run: Run, *, halted: bool) -> None:
 
 
 def _initial_cluster(run: Run, place: Seat) -> str:
-    """Always the present one: etcd refuses a newcomer whose list is out of date."""
+    """A learner gets the present members, as etcd refuses one whose list is out of date.
+
+    A voter gets none, so that it cannot rejoin from an empty disk. Having forgotten what it had
+    acknowledged, it could help to elect a leader that lacks those writes.
+    """
+    if run.entry(place.name).get("role") != "Learner":
+        return place.alone
     others = [
         s.alone for s in run.seats.values() if s.state in ("Member", "Leaving") and s != place
     ]
-    strangers = run.observer.strangers
-    return ",".join(
-        [place.alone] if place.state != "Member" else [*others, *strangers, place.alone]
-    )
+    return ",".join([*others, *run.observer.strangers, place.alone])
 
 
 async def _keep_resource(run: Run, place: Seat) -> Object:

@@ -33,6 +33,12 @@ class Survey(NamedTuple):
         answer = self.answers.get(name)
         return bool(self.listing and answer and answer.leader == answer.header.member_id)
 
+    def learns(self, name: str) -> bool:
+        """By its own word. Where a status takes a password, a learner can only refuse."""
+        if answer := self.answers.get(name):
+            return bool(answer.isLearner)
+        return "not supported for learner" in str(self.errors.get(name))
+
     def alarm(self, name: str) -> bool:
         return any(f"alarm:{name}" in text for a in self.answers.values() for text in a.errors)
 

@@ -30,9 +30,12 @@ async def may_go(run: Run) -> bool:
 async def finish(run: Run) -> None:
     context, cluster = run.context, run.cluster
     if not await _is_orphaning(run):
-        gone = [await members.erase(context, cluster.beside(e["name"])) for e in run.roster]
-        if not (all(gone) and await context.runtime.remove(names.workload("etcd", cluster.key))):
-            raise Waiting("Deleting", "Waiting for the members to stop.", retry_after=1)
+        # The leader last, or it would wait in vain to hand over to one that is stopping too.
+        for leading in (False, True):
+            turn = [e["name"] for e in run.roster if (e.get("role") == "Leader") == leading]
+            if not all([await members.erase(context, cluster.beside(name)) for name in turn]):
+                raise Waiting("Deleting", "Waiting for the members to stop.", retry_after=1)
+        await context.runtime.remove(names.workload("etcd", cluster.key))
         # The garbage collector would, but later: a cluster of the same name could come first.
         for part in credentials.PARTS:
             secret = context.secrets.get(cluster.beside(cluster.secret_name(part)))

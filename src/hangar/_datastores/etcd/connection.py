@@ -130,12 +130,23 @@ class Connection:
         try:
             return await self._call(method, request, seconds)
         except EtcdError as error:
-            if self.login.password is None or not error.wants_login:
+            if not (error.wants_login and await self._log_in(seconds)):
                 raise
+        return await self._call(method, request, seconds)
+
+    async def _log_in(self, seconds: float) -> bool:
+        if self.login.password is None:
+            return False
         self._token = []
         asking = rpc.AuthenticateRequest(name=self.login.user, password=self.login.password)
-        self._token = [("token", (await self._call("auth.Authenticate", asking, seconds)).token)]
-        return await self._call(method, request, seconds)
+        try:
+            answer = await self._call("auth.Authenticate", asking, seconds)
+        except EtcdError as error:
+            if "not enabled" not in str(error):
+                raise
+            return False
+        self._token = [("token", answer.token)]
+        return True
 
     async def revision(self) -> int:
         """By a read that has this member catch up first."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from hangar._api import names
 from hangar._api.etcd.cluster import MemberState
-from hangar._kube.objects import Object, pruned
+from hangar._kube.objects import Object, dig, pruned
 from hangar._plan import flags
 from hangar._plan.etcd import pods, versions
 from hangar._plan.etcd.certificates import Material
@@ -72,6 +72,11 @@ def _tuning(cluster: Cluster) -> dict[str, str]:
     return {name: str(value) for name, value in settings.items() if value}
 
 
+def _is_leaving_3_4(cluster: Cluster) -> bool:
+    oldest: str = dig(cluster.resource, "status.version", cluster.target.version)
+    return oldest.startswith("3.4.") and not versions.same_minor(oldest, cluster.target.version)
+
+
 def _tls(cluster: Cluster, experimental: str) -> dict[str, str]:
     settings = {}
     sides = [("", SERVER, cluster.mutual)] if cluster.spec.tls.client else []
@@ -116,6 +121,7 @@ def _component(seat: Seat, spec: Object) -> Component:
         "pre-vote": "true",
         f"{experimental}watch-progress-notify-interval": "5s",
         **_tuning(seat.cluster),
+        **(versions.SHEDDING_THE_LOG if _is_leaving_3_4(seat.cluster) else {}),
         **_tls(seat.cluster, experimental),
     }
     return Component(
@@ -135,7 +141,13 @@ def _component(seat: Seat, spec: Object) -> Component:
 
 
 def workload(
-    seat: Seat, spec: Object, in_use: Mapping[str, Material], *, runs: bool, routed: bool
+    seat: Seat,
+    spec: Object,
+    in_use: Mapping[str, Material],
+    *,
+    runs: bool,
+    routed: bool,
+    leads: bool = False,
 ) -> Workload:
     """`spec` is its EtcdMember's."""
     cluster, etcd = seat.cluster, _component(seat, spec)
@@ -149,7 +161,8 @@ def workload(
         strategy="manual",
         group=names.workload("etcd", cluster.key),
         routed=routed,
-        stop_order=1,
+        # A leader would wait in vain to hand over to one that is stopping too.
+        stop_order=2 if leads else 1,
         on_cluster=pods.member_pod(cluster, seat.name, etcd, routed=routed),
         cluster_options=tuple(f"spec.{path}" for path in _FOR_PODS if asked[path]),
     )

@@ -10,6 +10,9 @@ _FIRST_SAFE_PATCH = {(3, 4): 44, (3, 5): 30, (3, 6): 11}
 # Earlier patches can leave behind learners and removed members that stop the next minor version.
 _UPGRADES_FROM = {(3, 5): "3.5.26"}
 
+SHEDDING_THE_LOG = {"snapshot-count": "1"}
+"""Flags for a turn on 3.5. The health checks of 3.4 leave entries that 3.6 refuses to replay."""
+
 
 def is_at_least(version: str, other: str) -> bool:
     return order(version)[:3] >= order(other)[:3]
