@@ -21,8 +21,6 @@ def _changing(command: Command) -> Command:
 
 
 def _refused(key: str, error: ApiError) -> HangarError:
-    if error.code == 409:
-        return BadInput(f"EtcdCluster {options.short(key)} exists. Change it with `hangar apply`.")
     return (
         BadInput(f"EtcdCluster {options.short(key)} is refused: {error.causes}.")
         if error.is_refusal
@@ -44,6 +42,8 @@ def create(name: str, etcd_version: str, replicas: int, size: str, datastore: bo
         session.fetch([("etcd", version)])
         session.prepare()
     key = scope.key(session, name)
+    if key in map(key_of, scope.clusters(session, key.partition("/")[0])):
+        raise BadInput(f"EtcdCluster {name} exists. Change it with `hangar apply`.")
     spec: Object = {
         "version": version,
         "replicas": replicas,
@@ -71,7 +71,7 @@ def create(name: str, etcd_version: str, replicas: int, size: str, datastore: bo
 def list_clusters(form: str | None) -> None:
     """List the EtcdClusters, and what any of them waits for."""
     session = scope.session()
-    clusters = session.hub.list(names.ETCD_CLUSTER, scope.given("namespace") or "")["items"]
+    clusters = scope.clusters(session, scope.given("namespace") or "")
     if form:
         return output.show_data({"apiVersion": "v1", "kind": "List", "items": clusters}, form)
     if not clusters:

@@ -31,7 +31,7 @@ Result = TypeVar("Result")
 def chosen_cluster(session: Session) -> Object:
     if name := scope.given("cluster"):
         return scope.cluster(session, name)
-    clusters = session.hub.list(names.ETCD_CLUSTER, namespace := scope.namespace(session))["items"]
+    clusters = scope.clusters(session, namespace := scope.namespace(session))
     if len(clusters) != 1:
         raise BadInput(
             f"The namespace {namespace} has {len(clusters)} EtcdClusters. "

@@ -12,7 +12,8 @@ from hangar._cli.options import Command
 from hangar._cli.session import Session
 from hangar._kube import kubeconfig
 from hangar._kube.objects import Object
-from hangar._support.errors import BadInput
+from hangar._kube.verbs import ApiError
+from hangar._support.errors import BadInput, HangarError
 
 
 def _remembered(*flags: str, **settings: Any) -> Any:
@@ -64,6 +65,18 @@ def key(session: Session, text: str) -> str:
     if not re.fullmatch("[-a-z0-9]{1,63}/[a-z0-9][-.a-z0-9]{0,252}", whole):
         raise BadInput(f"{whole[:140]!r} names nothing. Write `name` or `namespace/name`.")
     return whole
+
+
+def clusters(session: Session, namespace: str) -> list[Object]:
+    try:
+        return list(session.hub.list(names.ETCD_CLUSTER, namespace)["items"])
+    except ApiError as error:
+        if error.code != 404:
+            raise
+        raise HangarError(
+            f"{session.hub.server} has no kind EtcdCluster. Install Hangar's chart there or, for "
+            "the embedded hub, run `hangar up`."
+        ) from error
 
 
 def cluster(session: Session, text: str) -> Object:
