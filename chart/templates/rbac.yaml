@@ -55,7 +55,7 @@ rules:
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [kamaji.clastix.io]
     resources: [datastores]
-    verbs: [get, create, patch, delete]
+    verbs: [get, list, create, patch, delete]
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
     verbs: [get, list, watch, create, patch, delete]

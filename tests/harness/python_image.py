@@ -32,6 +32,7 @@ def _build(name, target, entrypoint, trees, user):
         with tarfile.open(fileobj=file, mode="a") as layer:
             layer.add("/tmp", "tmp", recursive=False)
             layer.add(os.path.realpath("/bin/sh"), "bin/sh")
+            layer.add("/etc/ssl/certs/ca-certificates.crt")
             for place, tree in trees.items():
                 for entry in tree.iterdir():
                     if entry.suffix == ".whl" or not entry.name.startswith(_LEFT_OUT):

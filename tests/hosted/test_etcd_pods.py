@@ -138,6 +138,28 @@ def test_a_member_in_memory_is_replaced_when_its_pod_goes(etcd):
     assert etcd.get("precious") == "data"
 
 
+def test_a_lone_member_in_memory_keeps_its_data_through_a_change(etcd):
+    etcd.create(1, storage={"medium": "Memory", "size": "512Mi"}).ctl("put", "precious", "data")
+    etcd.change(options={"snapshotCount": 1234})
+    assert "--snapshot-count=1234" in etcd.process(*etcd.members).cmdline()
+    assert etcd.get("precious") == "data"
+
+
+def test_a_refused_claim_does_not_keep_the_others_from_healing(etcd, host):
+    (name,) = etcd.create(1).members
+    host.cluster.kubectl("create", "quota", "none", "--hard=persistentvolumeclaims=0")
+    try:
+        eventually(lambda: "/0" in host.cluster.kubectl("get", "quota"))
+        assert "quota" in etcd.change("HubRefused", replicas=2)
+        uid = etcd.pod(name)["metadata"]["uid"]
+        etcd.hub.delete(POD, f"default/{name}")
+        eventually(lambda: dig(etcd.pod(name), "metadata.uid") not in (None, uid))
+        etcd.change(replicas=1)
+        assert etcd.members == [name]
+    finally:
+        host.cluster.kubectl("delete", "quota", "none")
+
+
 def test_certificates_renew_in_a_running_pod(etcd):
     (name,) = etcd.create(1, tls={"client": {"builtIn": {"validitySeconds": 30}}}).members
     process = etcd.process(name)

@@ -59,6 +59,12 @@ def test_without_quorum_nobody_is_removed_and_a_leaver_is_called_back():
     assert (step.action, step.member) == ("recall", "d")
 
 
+def test_without_quorum_no_member_that_answers_is_restarted():
+    survivor = but(B, outdated=True, ready=False)
+    assert next_step([survivor], 3, quorate=False) is None
+    assert next_step([but(survivor, **DOWN)], 3, quorate=False).action == "restart"
+
+
 def test_voters_that_were_added_by_hand_count_as_absent():
     members = [A, but(B, broken="gone", **DOWN), C]
     assert next_step(members, 3, quorate=True, strangers=1).action == "wait"

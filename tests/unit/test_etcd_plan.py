@@ -11,6 +11,7 @@ from hangar._pki.certificates import Authority, Identity
 from hangar._plan.etcd import certificates, member, pods, schedule, space, tasks
 from hangar._plan.etcd.certificates import Material
 from hangar._plan.etcd.cluster import OPERATOR, PEER, PORTS, SERVER, Cluster, Site
+from hangar._plan.etcd.datastore import isolation, leads_to
 from hangar._runtimes.kubernetes import pod
 from hangar._support.address import Address
 from hangar._support.errors import BadInput, Stalled
@@ -94,6 +95,26 @@ def test_additional_labels_do_not_override_the_operators():
 def test_the_budget_is_a_number_that_does_not_shrink_as_members_go(voters, replicas, kept):
     budget = pods.group(cluster_of(replicas=replicas), voters).objects[-1]
     assert budget["spec"]["minAvailable"] == kept
+
+
+@pytest.mark.parametrize(
+    ("host", "leads"),
+    [
+        ("c-client.default.svc", True),
+        ("c.default", True),
+        ("c-abcde.c.default.svc.cluster.local", True),
+        ("cc.default.svc", False),
+        ("c.default-two.svc", False),
+    ],
+)
+def test_a_datastore_is_known_by_any_of_its_clusters_names(host, leads):
+    assert leads_to({"spec": {"endpoints": [f"{host}:2379"]}}, cluster_of().resource) == leads
+
+
+def test_a_cluster_issuer_is_no_isolation():
+    issuer = {"issuerRef": {"name": "all", "kind": "ClusterIssuer"}}
+    found = isolation(cluster_of(tls={"peer": {"certManager": issuer}}), {}, {"authEnabled": True})
+    assert (found.holds, found.reason) == (False, "SharedIssuer")
 
 
 def test_no_deletion_cascades_to_a_volume():
@@ -187,4 +208,5 @@ def test_failed_snapshots_never_push_out_complete_ones():
 
 def test_a_later_restore_overtakes_whatever_was_written_since_an_earlier_one():
     now = datetime.now(UTC)
-    assert tasks.revision_bump(now + timedelta(seconds=60)) - tasks.revision_bump(now) >= 600_000
+    earlier, later = (tasks.revision_bump(None, 0, now + timedelta(seconds=s)) for s in (0, 60))
+    assert later - earlier >= 600_000

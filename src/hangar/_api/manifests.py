@@ -156,7 +156,7 @@ def rbac() -> list[Object]:
         rule(names.ETCD_OPERATOR, [f"{kind}/status" for kind in etcd_kinds], "patch"),
         rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
         | {"resourceNames": [f"{kind}.{names.ETCD_OPERATOR}" for kind in etcd_kinds]},
-        rule(names.KAMAJI, [names.DATASTORE.plural], "get", "create", "patch", "delete"),
+        rule(names.KAMAJI, [names.DATASTORE.plural], "get", "list", "create", "patch", "delete"),
         rule("", ["pods", "persistentvolumeclaims"], *edit),
         rule("cert-manager.io", ["certificates"], "get", "create", "patch", "delete"),
         rule("", ["secrets"], *edit),

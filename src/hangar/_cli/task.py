@@ -68,8 +68,10 @@ def save(
     async def work() -> None:
         async with Connection(etcd, login) as connection:
             with explained("etcd"):
+                revision = await connection.revision()
                 saved = await snapshots.save(connection, _store(**where), path, uid)
-        result.write_text(json.dumps({"sizeBytes": saved.size, "checksum": saved.checksum}))
+        artifact = {"sizeBytes": saved.size, "checksum": saved.checksum, "revision": revision}
+        result.write_text(json.dumps(artifact))
 
     asyncio.run(work())
 

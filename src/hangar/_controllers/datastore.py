@@ -11,7 +11,7 @@ from hangar._kube.objects import Object, conditions_of, is_deleting, key_of, pru
 from hangar._kube.queue import WorkQueue
 from hangar._plan import conditions
 from hangar._plan.conditions import Finding
-from hangar._plan.etcd.datastore import PEER_LEAKS, leads_to
+from hangar._plan.etcd.datastore import HIDDEN_LEAKS, leads_to
 from hangar._support.errors import NotReady
 
 CHECK_SECONDS = 10
@@ -63,13 +63,12 @@ class DataStoreController:
             self.queue.add(name)
 
     def _known_leaks(self, datastore: Object) -> list[Leak]:
-        """At the peer port, which only an EtcdCluster knows of."""
         return [
             Leak(found["reason"], found["message"])
             for cluster in self._context.etcd_clusters.objects.values()
             if leads_to(datastore, cluster)
             and (found := conditions_of(cluster).get(names.ISOLATED, {})).get("reason")
-            in PEER_LEAKS
+            in HIDDEN_LEAKS
         ]
 
     def _users(self, name: str) -> list[str]:

@@ -57,6 +57,9 @@ class LocalStatefulRuntime:
         """A directory, which its first user makes."""
         return ClaimStatus()
 
+    async def claims(self, namespace: str) -> list[str]:
+        return [path.name for path in self._home.claim(namespace).glob("*")]
+
     async def erase_claim(self, key: str) -> None:
         with suppress(FileNotFoundError):
             await asyncio.to_thread(shutil.rmtree, self._home.claim(key))
@@ -106,7 +109,7 @@ class LocalStatefulRuntime:
                     return Outcome(False, failure)
             return Outcome(True, (directory / "result").read_text())
         except OSError as error:
-            return Outcome(False, str(error))
+            return Outcome(False, f"{error.filename} cannot be used: {error.strerror}. Mend that")
         finally:
             shutil.rmtree(directory, ignore_errors=True)
 

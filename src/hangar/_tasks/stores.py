@@ -71,16 +71,20 @@ class Bucket:
             raise HangarError("S3 needs an extra. Install kubehangar[s3].") from None
         url = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
         self._label = f"The bucket {name} at {url.netloc}"
-        self._store = S3Store(
-            name,
-            endpoint=f"{url.scheme}://{'' if path_style else f'{name}.'}{url.netloc}",
-            region=region or "us-east-1",
-            virtual_hosted_style_request=not path_style,
-            access_key_id=keys[0],
-            secret_access_key=keys[1],
-            client_options={"allow_http": url.scheme == "http", "timeout": timedelta(minutes=30)},
-            retry_config={"max_retries": 5, "retry_timeout": timedelta(minutes=2)},
-        )
+        with self._explained():
+            self._store = S3Store(
+                name,
+                endpoint=f"{url.scheme}://{'' if path_style else f'{name}.'}{url.netloc}",
+                region=region or "us-east-1",
+                virtual_hosted_style_request=not path_style,
+                access_key_id=keys[0],
+                secret_access_key=keys[1],
+                client_options={
+                    "allow_http": url.scheme == "http",
+                    "timeout": timedelta(minutes=30),
+                },
+                retry_config={"max_retries": 5, "retry_timeout": timedelta(minutes=2)},
+            )
 
     async def has(self, path: str) -> bool:
         with self._explained():
@@ -113,6 +117,10 @@ class Bucket:
         try:
             yield
         except (BaseError, FileNotFoundError) as error:
+            if "No CA certificates" in str(error):
+                raise HangarError(
+                    "S3 needs the system's CA certificates. Install them."
+                ) from error
             code = re.search(r"<Code>(\w+)</Code>", str(error))
             cause = f"answers {code[1]}" if code else "does not answer as S3"
             raise HangarError(

@@ -174,6 +174,7 @@ class EtcdClusterStatus(Model):
     progress_deadline: Time | None = None
     cluster_id: str | None = Field(default=None, alias="clusterID")
     cluster_token: str | None = None
+    revision_bound: Int64 | None = Field(default=None, description="A restore goes beyond it.")
     auth_enabled: bool | None = None
     ready_members: Int32 | None = None
     broken_members: Int32 | None = None

@@ -38,7 +38,7 @@ class EtcdMemberStatus(Model):
     version: str | None = None
     client_url: str | None = Field(default=None, alias="clientURL")
     proven_revision: str | None = Field(
-        default=None, description="The settings with which it was last healthy."
+        default=None, description="The last settings that are not to blame if it is unwell."
     )
 
 

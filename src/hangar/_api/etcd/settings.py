@@ -48,15 +48,21 @@ class Options(Model):
         )
     )
 
-    quota_backend_bytes: Annotated[Int64, Field(ge=0)] | None = None
-    auto_compaction_mode: Literal["periodic", "revision"] | None = None
+    quota_backend_bytes: Annotated[Int64, Field(ge=0)] | None = Field(
+        default=None, description="2 GiB if not given."
+    )
+    auto_compaction_mode: Literal["periodic", "revision"] | None = Field(
+        default=None, description="periodic if not given."
+    )
     auto_compaction_retention: (
         Annotated[
             str, Field(max_length=32, pattern=r"^([0-9]{1,9}|([0-9]{1,6}(\.[0-9]+)?(ms|s|m|h))+)$")
         ]
         | None
     ) = Field(default=None, description='By default 5m, or 10000 revisions. "0" turns it off.')
-    snapshot_count: Annotated[Int64, Field(ge=1)] | None = None
+    snapshot_count: Annotated[Int64, Field(ge=1)] | None = Field(
+        default=None, description="Entries between two of Raft's own snapshots."
+    )
 
 
 class AdditionalMetadata(Model):

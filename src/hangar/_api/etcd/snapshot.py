@@ -18,6 +18,7 @@ class Artifact(Model):
     uri: str
     size_bytes: Int64 | None = None
     checksum: str | None = None
+    revision: Int64 | None = None
 
 
 class EtcdSnapshotStatus(Model):

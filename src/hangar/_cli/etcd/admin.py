@@ -44,7 +44,9 @@ def _show(rows: Sequence[Object], form: str | None, if_none: str = "") -> None:
     if form:
         output.show_data(rows, form)
     elif rows:
-        fields = list(dict.fromkeys(field for row in rows for field in row))
+        fields = list(
+            dict.fromkeys(field for row in sorted(rows, key=len, reverse=True) for field in row)
+        )
         head = [re.sub("(?<=[a-z])(?=[A-Z])", " ", field).upper() for field in fields]
         output.show_table([head, *([_cell(row.get(field)) for field in fields] for row in rows)])
     else:
@@ -220,12 +222,17 @@ def forfeit_leadership(form: str | None) -> None:
 def _remove(is_it: Callable[[Any], bool], which: str, form: str | None) -> None:
     async def work(members: "Members") -> Object:
         admin = await members.first()
-        if not (found := next(filter(is_it, await admin.members()), None)):
+        listing = await admin.members()
+        if not (found := next(filter(is_it, listing), None)):
             raise BadInput(f"etcd has no member {which}. See `hangar etcd members`.")
+        # One that removes itself can stop before it has answered.
+        others = [m.name for m in listing if m.name and m is not found and not m.isLearner]
+        members.names = [*others, *members.names]
+        admin = await members.first()
         await admin.remove(found.ID)
         return _row(found)
 
-    _tell(_run(work), form, "Removed {hostname} ({id}).")
+    _tell(_run(work), form, "Removed the member {id}.")
 
 
 @click.command()

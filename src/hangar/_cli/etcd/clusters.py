@@ -1,5 +1,6 @@
 """The subcommands that read and write EtcdClusters."""
 
+import re
 import secrets
 
 import click
@@ -10,7 +11,15 @@ from hangar._cli import options, output, waiting
 from hangar._cli.etcd import scope
 from hangar._cli.options import Command
 from hangar._cli.session import Session
-from hangar._kube.objects import Object, condition_of, conditions_of, dig, key_of, pruned
+from hangar._kube.objects import (
+    Object,
+    condition_of,
+    conditions_of,
+    dig,
+    is_deleting,
+    key_of,
+    pruned,
+)
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import BadInput, HangarError
 from hangar._toolbox import catalog
@@ -21,6 +30,8 @@ def _changing(command: Command) -> Command:
 
 
 def _refused(key: str, error: ApiError) -> HangarError:
+    if error.code == 404:
+        return BadInput(f"There is no namespace {key.partition('/')[0]}. Create it first.")
     return (
         BadInput(f"EtcdCluster {options.short(key)} is refused: {error.causes}.")
         if error.is_refusal
@@ -44,6 +55,8 @@ def create(name: str, etcd_version: str, replicas: int, size: str, datastore: bo
     key = scope.key(session, name)
     if key in map(key_of, scope.clusters(session, key.partition("/")[0])):
         raise BadInput(f"EtcdCluster {name} exists. Change it with `hangar apply`.")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]+)?([KMGTP]i|[kMGTP])?", size):
+        raise BadInput(f"--size {size[:40]!r} is not like 8Gi.")
     spec: Object = {
         "version": version,
         "replicas": replicas,
@@ -140,8 +153,9 @@ def _rebuild(session: Session, cluster: Object, origin: Object, loss: str, accep
     record = waiting.until(session, names.ETCD_CLUSTER, key, is_over)["status"]["recovery"]
     if record["phase"] == "Failed":
         raise HangarError(f"EtcdCluster {options.short(key)}: {record['message']}")
-    waiting.until_settled(session, names.ETCD_CLUSTER, key)
-    output.say(f"EtcdCluster {options.short(key)} serves. {record['message']}")
+    if not is_deleting(cluster):
+        waiting.until_settled(session, names.ETCD_CLUSTER, key)
+    output.say(f"EtcdCluster {options.short(key)}: {record['message']}")
 
 
 _accepting = click.option(
@@ -160,15 +174,23 @@ def recover(name: str, member: str | None, accepted: bool) -> None:
     session = scope.session()
     cluster = scope.cluster(session, name)
     available = dig(conditions_of(cluster), "Available", {})
-    if available.get("reason") not in ("QuorumLost", "BootstrapFailed"):
-        raise BadInput(f"EtcdCluster {name} has not lost quorum. {available.get('message', '')}")
     roster = dig(cluster, "status.members", [])
-    survivors = [
-        e for e in roster if e["state"] in ("Member", "Leaving") and not e.get("dataLost")
-    ]
-    if not (member or survivors):
+    half_restored = any(entry["state"] == "Restored" for entry in roster)
+    if available.get("reason") != "QuorumLost" and not half_restored:
+        raise BadInput(f"EtcdCluster {name} has not lost quorum. {available.get('message', '')}")
+    survivors = {
+        entry["name"]: entry.get("revision", 0)
+        for entry in roster
+        if entry["state"] in ("Member", "Leaving", "Retired") and not entry.get("dataLost")
+    }
+    if not survivors:
         raise HangarError(f"EtcdCluster {name}: {available['message']}")
-    member = member or max(survivors, key=lambda entry: entry.get("revision", 0))["name"]
+    if not member and (len(survivors) == 1 or any(survivors.values())):
+        member = max(survivors, key=survivors.__getitem__)
+    if member not in survivors:
+        raise BadInput(
+            f"Say with --from whose data EtcdCluster {name} is to keep: {', '.join(survivors)}."
+        )
     loss = f"{available['message']}\nThis keeps what {member} has, and erases the other members."
     _rebuild(session, cluster, {"fromMember": member}, loss, accepted)
 
@@ -198,6 +220,8 @@ def restore(name: str, snapshot: str, accepted: bool) -> None:
     origin = pruned({"source": source, "checksum": artifact.get("checksum")})
     taken = found["metadata"]["creationTimestamp"]
     loss = f"All that was written to {name} after {taken} will be lost."
+    if (of := found["spec"]["clusterRef"]["name"]) != cluster["metadata"]["name"]:
+        loss = f"That is a snapshot of EtcdCluster {of}. All that {name} holds will be lost."
     _rebuild(session, cluster, origin, loss, accepted)
 
 

@@ -13,7 +13,7 @@ from hangar._cli.etcd.pods import Wiring, wiring_of
 from hangar._cli.session import Session
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
-from hangar._kube.objects import POD, SECRET, Object, dig, labels_of, secret_data
+from hangar._kube.objects import POD, SECRET, Object, condition_of, dig, labels_of, secret_data
 from hangar._kube.tunnel import Tunnel
 from hangar._kube.verbs import ApiError
 from hangar._pki import trust
@@ -32,7 +32,9 @@ def chosen_cluster(session: Session) -> Object:
     if name := scope.given("cluster"):
         return scope.cluster(session, name)
     clusters = scope.clusters(session, namespace := scope.namespace(session))
-    if len(clusters) != 1:
+    if not clusters:
+        raise BadInput(f"The namespace {namespace} has no EtcdCluster. Choose another with -n.")
+    if len(clusters) > 1:
         raise BadInput(
             f"The namespace {namespace} has {len(clusters)} EtcdClusters. "
             "Choose one with --cluster, or a member with --pod."
@@ -52,6 +54,8 @@ class Members:
         else:
             self._cluster = chosen_cluster(session)
             self._namespace = self._cluster["metadata"]["namespace"]
+            if condition_of(self._cluster, names.READY).get("reason") == names.STOPPED:
+                raise HangarError("The cluster is paused. Raise its spec.replicas.")
             roster = [
                 e for e in dig(self._cluster, "status.members", []) if e["state"] == "Member"
             ]

@@ -63,7 +63,10 @@ def namespace(session: Session) -> str:
 def key(session: Session, text: str) -> str:
     whole = text if "/" in text else f"{namespace(session)}/{text}"
     if not re.fullmatch("[-a-z0-9]{1,63}/[a-z0-9][-.a-z0-9]{0,252}", whole):
-        raise BadInput(f"{whole[:140]!r} names nothing. Write `name` or `namespace/name`.")
+        raise BadInput(
+            f"{whole[:140]!r} names nothing. Write `name` or `namespace/name`, in lower-case "
+            "letters, digits and dashes."
+        )
     return whole
 
 
@@ -74,8 +77,8 @@ def clusters(session: Session, namespace: str) -> list[Object]:
         if error.code != 404:
             raise
         raise HangarError(
-            f"{session.hub.server} has no kind EtcdCluster. Install Hangar's chart there or, for "
-            "the embedded hub, run `hangar up`."
+            f"{session.hub.server} has no kind EtcdCluster. Choose another context, or install "
+            "Hangar's chart there. For the embedded hub, use `hangar etcd`."
         ) from error
 
 

@@ -9,6 +9,7 @@ from hangar._datastores.etcd import access
 from hangar._datastores.etcd.admin import Admin, hex_id
 from hangar._datastores.etcd.connection import EtcdError, EtcdUnreachable
 from hangar._plan.etcd.membership import Member, Step, next_step
+from hangar._plan.etcd.tasks import bound_above
 from hangar._support.errors import NotReady, Waiting
 
 _DISTURBING = ("hand-over", "drain", "remove", "restart")
@@ -36,6 +37,8 @@ async def found(run: Run) -> None:
             await access.enable(admin, admin.login.password)
         status["authEnabled"] = True
     status["clusterID"] = hex_id(spokesman.header.cluster_id)
+    bound = bound_above(spokesman.header.revision)
+    status["revisionBound"] = max(bound, status.get("revisionBound", 0))
     for name in run.named(*FOUNDING):
         run.entry(name)["state"] = "Member"
         raise _soon(f"{name} has founded the cluster.", 0)

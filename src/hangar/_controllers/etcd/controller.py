@@ -111,7 +111,7 @@ def _accept(run: Run) -> None:
 async def _prepare(run: Run) -> None:
     """Everything up to running the members that the roster has."""
     if not run.roster:
-        members.adopt(run)
+        await members.adopt(run)
     _accept(run)
     cluster = run.cluster
     run.status.setdefault(

@@ -202,4 +202,6 @@ class Credentials:
         wanted = SECRET.new(key, self._cluster.metadata(), data=encode_data(material.data))
         if current := context.secrets.get(key) or await context.hub.get(SECRET, key):
             check_ours(current, wanted)
+        # Like the data, they must outlast a cascading deletion that has to wait.
+        del wanted["metadata"]["ownerReferences"]
         context.secrets.remember(await context.keep(SECRET, current, wanted, exact=True))

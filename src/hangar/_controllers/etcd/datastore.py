@@ -2,7 +2,7 @@
 
 from hangar._api import names
 from hangar._controllers.etcd.run import Run
-from hangar._kube.objects import annotations_of, dig, is_deleting
+from hangar._kube.objects import Object, annotations_of, dig, is_deleting
 from hangar._kube.verbs import ApiError
 from hangar._plan.etcd import datastore
 from hangar._support.errors import Stalled, Waiting
@@ -43,21 +43,36 @@ async def ensure(run: Run) -> None:
         raise Stalled("NoDataStores", message, retry_after=5) from error
 
 
+async def _all_datastores(run: Run) -> list[Object]:
+    """From the hub: without tenants, the manager has no cache of them."""
+    try:
+        return list((await run.context.hub.list(names.DATASTORE))["items"])
+    except ApiError as error:
+        if error.code != 404:
+            raise
+        return []
+
+
 async def withdraw(run: Run) -> None:
     """Raises until no tenant has its data here, whoever wrote the DataStore."""
-    hub, shared, cluster = run.context.hub, run.context.shared, run.cluster
+    hub, cluster = run.context.hub, run.cluster
     asked = cluster.spec.data_store
     name = run.status.get("dataStoreName") or (asked and (asked.name or cluster.name))
     current = await hub.get(names.DATASTORE, name) if name else {}
     if annotations_of(current).get(datastore.MADE_FOR) != cluster.key:
         current = {}
-    others = shared.datastores.objects.values() if is_deleting(cluster.resource) else ()
+    others = await _all_datastores(run) if is_deleting(cluster.resource) else []
     for found in [current, *(one for one in others if datastore.leads_to(one, cluster.resource))]:
         if users := dig(found, "status.usedBy"):
+            advice = (
+                "The cluster's deletion waits, and it serves, until they are deleted."
+                if is_deleting(cluster.resource)
+                else "Change spec.dataStore back."
+            )
             raise Stalled(
                 "InUse",
                 f"DataStore {found['metadata']['name']} holds the data of {', '.join(users[:5])}. "
-                "The cluster serves until its tenants are deleted.",
+                f"{advice}",
                 retry_after=1,
             )
     if current:

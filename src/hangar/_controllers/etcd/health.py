@@ -79,7 +79,9 @@ def assess(run: Run, name: str) -> Member:
     proven = dig(run.member(name), "status.provenRevision", "" if learner else workload.revision)
     # Its replacement would have the same settings, and fare no better.
     untried = not proven or (updated and proven != workload.revision)
-    lost = _has_lost_data(run, name, learner=learner)
+    lost = not answer and _has_lost_data(run, name, learner=learner)
+    outdated = bool(replicas) and not updated
+    volatile = run.cluster.target.storage.medium and entry["state"] == "Member" and not learner
     member = Member(
         name,
         entry["state"],
@@ -88,9 +90,10 @@ def assess(run: Run, name: str) -> Member:
         leader=run.survey.leads(name),
         answers=bool(answer) or run.survey.learns(name),
         ready=bool(workload.ready),
-        outdated=bool(replicas) and not updated,
+        outdated=outdated and not volatile,
         failing=untried and updated and not lost and bool(failure(run, name)),
-        unwanted=run.unwanted(name),
+        # A restart would empty its memory.
+        unwanted=run.unwanted(name) or bool(outdated and volatile),
         unplaced=bool(workload.delay),
         data_lost=lost,
     )
@@ -111,8 +114,13 @@ def note_in_roster(run: Run, member: Member) -> None:
             entry.get("role") == "Learner" and run.survey.learns(member.name)
         )
         entry["role"] = "Learner" if learner else "Leader" if member.leader else "Follower"
-    revision = answer.header.revision if answer and not run.survey.listing else None
-    for field, value in {"revision": revision, "dataLost": member.data_lost or None}.items():
+    # It is remembered, as a member that restarts without quorum does not answer any more.
+    revision = answer.header.revision if answer else entry.get("revision")
+    known = {
+        "revision": None if run.survey.listing else revision,
+        "dataLost": member.data_lost or None,
+    }
+    for field, value in known.items():
         entry.pop(field, None)
         entry.update(pruned({field: value}))
 
@@ -132,14 +140,14 @@ def _status(run: Run, member: Member) -> Object:
         k: v for k, v in resource.get("status", {}).items() if k not in ("podName", "podUID")
     }
     status = before | workload.details
+    runs_them = member.healthy and any(replica.updated for replica in workload.replicas)
+    was_down_before = member.outdated and not member.healthy and "provenRevision" in before
     status |= pruned(
         {
             "memberID": found and hex_id(found.ID),
             "isVoter": found and not found.isLearner,
             "version": answer and answer.version,
-            "provenRevision": workload.revision
-            if member.healthy and not member.outdated
-            else None,
+            "provenRevision": workload.revision if runs_them or was_down_before else None,
             "pvcName": None if cluster.target.storage.medium else f"data-{name}",
             "clientURL": run.seats[name].url("client"),
             "replicas": int(member.healthy),

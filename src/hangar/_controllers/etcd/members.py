@@ -1,24 +1,26 @@
 """Makes EtcdMembers, volumes and Workloads what the roster says."""
 
+import re
 from collections import defaultdict
 
 from hangar._api import names
 from hangar._controllers.etcd.context import EtcdContext
 from hangar._controllers.etcd.run import RUNNING, Run
-from hangar._kube.objects import Object, dig, is_deleting, key_of
+from hangar._kube.objects import Object, controller_of, dig, is_deleting, key_of
 from hangar._plan.conditions import Finding
 from hangar._plan.etcd import member, pods, tasks
 from hangar._plan.etcd.cluster import PORTS, claim_key
 from hangar._plan.etcd.member import Seat
 
 
-async def erase(context: EtcdContext, key: str) -> bool:
-    """A member with its data. Says whether that is done."""
+async def erase(context: EtcdContext, key: str, *, with_data: bool = True) -> bool:
+    """Says whether that is done."""
     runtime = context.runtime
     for workload in (tasks.restore_task(key), names.workload("member", key)):
         if not await runtime.remove(workload):
             return False
-    await runtime.erase_claim(claim_key(key))
+    if with_data:
+        await runtime.erase_claim(claim_key(key))
     if resource := context.members.get(key):
         finalizer, uid = names.ETCD_MEMBER_FINALIZER, resource["metadata"]["uid"]
         await context.shared.set_finalizer(context.members, resource, finalizer, present=False)
@@ -30,13 +32,18 @@ def has_our_finalizer(resource: Object) -> bool:
     return names.ETCD_MEMBER_FINALIZER in dig(resource, "metadata.finalizers", [])
 
 
-def adopt(run: Run) -> None:
-    """The members of a cluster whose status is lost, as after a restore of the hub."""
-    for found in run.context.of_cluster(run.context.members, run.cluster.key):
-        if found["spec"]["initialCluster"] and not is_deleting(found):
-            run.roster.append({"name": found["metadata"]["name"], "state": "Member"})
-            run.status["clusterToken"] = found["spec"]["clusterToken"]
-            run.status["version"] = dig(found, "status.version") or found["spec"]["version"]
+async def adopt(run: Run) -> None:
+    """What is left of a cluster whose status is lost, as after a restore of the hub."""
+    cluster, found = run.cluster, set()
+    for claim in await run.context.runtime.claims(cluster.namespace):
+        if match := re.fullmatch(f"data-({cluster.name}-[a-z0-9]{{5}})", claim):
+            found.add(match[1])
+    for known in run.context.of_cluster(run.context.members, cluster.key):
+        if known["spec"]["initialCluster"] and not is_deleting(known):
+            found.add(known["metadata"]["name"])
+            run.status["clusterToken"] = known["spec"]["clusterToken"]
+            run.status["version"] = dig(known, "status.version") or known["spec"]["version"]
+    run.roster += [{"name": name, "state": "Member"} for name in sorted(found)]
 
 
 async def seat(run: Run) -> None:
@@ -56,32 +63,31 @@ def is_routed(entry: Object) -> bool:
 
 
 async def project(run: Run, *, halted: bool) -> None:
+    """What is refused for one member does not hold up the others."""
     cluster, runtime = run.cluster, run.context.runtime
     ignored: defaultdict[str, list[str]] = defaultdict(list)
     for name in run.named("Retired"):
         await runtime.stop(cluster.member_workload(name))
-    for name in run.seats:
-        if claim := pods.claim(cluster, name):
-            state = await runtime.keep_claim(claim)
-            run.doomed_claims.update([name] * state.doomed)
-            if state.shortfall:
-                ignored[f"Only for new members, as {state.shortfall}"] = ["spec.storage.size"]
     for name, place in run.seats.items():
-        spec = (await _keep_resource(run, place))["spec"]
-        runs = place.state in RUNNING and not (run.paused or halted)
-        entry = run.entry(name)
-        workload = member.workload(
-            place,
-            spec,
-            run.in_use,
-            runs=runs,
-            routed=is_routed(entry),
-            leads=entry.get("role") == "Leader",
-        )
-        if place.state != "Restoring":
-            await runtime.remove(tasks.restore_task(cluster.beside(name)))
-        await runtime.apply(workload)
-        ignored.update(runtime.ignored(workload))
+        with run.complaining(), run.context.shared.hub_refusals():
+            if claim := pods.claim(cluster, name):
+                state = await runtime.keep_claim(claim)
+                run.doomed_claims.update([name] * state.doomed)
+                if state.shortfall:
+                    ignored[f"Only for new members, as {state.shortfall}"] = ["spec.storage.size"]
+            entry, spec = run.entry(name), (await _keep_resource(run, place))["spec"]
+            workload = member.workload(
+                place,
+                spec,
+                run.in_use,
+                runs=place.state in RUNNING and not (run.paused or halted),
+                routed=is_routed(entry),
+                leads=entry.get("role") == "Leader",
+            )
+            if place.state != "Restoring":
+                await runtime.remove(tasks.restore_task(cluster.beside(name)))
+            await runtime.apply(workload)
+            ignored.update(runtime.ignored(workload))
     told = " ".join(f"{why}: {', '.join(paths)}." for why, paths in ignored.items() if paths)
     run.findings[names.FULLY_APPLIED] = (
         Finding(False, "FieldsIgnored", told)
@@ -104,6 +110,14 @@ def _initial_cluster(run: Run, place: Seat) -> str:
     return ",".join([*others, *run.observer.strangers, place.alone])
 
 
+async def _is_staying(run: Run) -> bool:
+    """The hub is asked, as a deletion may have begun during this pass."""
+    now = await run.context.hub.get(names.ETCD_CLUSTER, run.cluster.key)
+    return dig(now, "metadata.uid") == run.cluster.resource["metadata"]["uid"] and not is_deleting(
+        now
+    )
+
+
 async def _keep_resource(run: Run, place: Seat) -> Object:
     context, current = run.context, run.member(place.name)
     wanted = member.resource(
@@ -115,8 +129,8 @@ async def _keep_resource(run: Run, place: Seat) -> Object:
     )
     if current:
         del wanted["metadata"]["finalizers"]
-        if is_deleting(run.cluster.resource):
-            del wanted["metadata"]["ownerReferences"]  # It may have been orphaned on purpose.
+        if not controller_of(current) and not await _is_staying(run):
+            del wanted["metadata"]["ownerReferences"]  # It was orphaned on purpose.
     kept = context.members.remember(
         await context.keep(names.ETCD_MEMBER, current, wanted, exact=True)
     )
@@ -140,4 +154,7 @@ async def clear_away(run: Run, *, restoring: bool) -> None:
     for found in run.context.of_cluster(run.context.members, run.cluster.key):
         stray = found["metadata"]["name"] not in {*listed, *needless}
         if stray and is_deleting(found) and has_our_finalizer(found):
-            await erase(run.context, key_of(found))
+            ours = (
+                run.survey.listing and found["spec"]["clusterToken"] == run.status["clusterToken"]
+            )
+            await erase(run.context, key_of(found), with_data=bool(ours))

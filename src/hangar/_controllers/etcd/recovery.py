@@ -39,8 +39,15 @@ def _objection(run: Run, asked: Recovery, obstacle: NotReady | None) -> str | No
         return f"It is meant for the cluster {asked.cluster_id!r}; see status.clusterID."
     if not asked.from_member:
         return None
-    if not obstacle or obstacle.reason not in (quorum.LOST, "BootstrapFailed"):
+    if not (run.named("Restored") or (obstacle and obstacle.reason == quorum.LOST)):
         return "Quorum is not lost, so there is nothing to recover from."
+    if asked.from_member in run.doomed_claims:
+        return (
+            f"The claim data-{asked.from_member} is being deleted, and would go with its pod. "
+            "Copy the volume, and put the copy under that name."
+        )
+    if asked.from_member in run.named("Member") and run.entry(asked.from_member).get("dataLost"):
+        return f"{asked.from_member} has lost its data. Choose another member."
     if asked.from_member not in run.named("Member", "Leaving", "Retired"):
         return f"{asked.from_member!r} is not a member; see status.members."
     return None
@@ -65,6 +72,15 @@ async def begin(run: Run, obstacle: NotReady | None = None) -> None:
         await _note(run, asked.id, "Running", f"Restoring from {origin}.")
 
 
+def _revision_of(run: Run, asked: Recovery) -> int:
+    """0 if it is not known."""
+    if asked.from_member:
+        return int(run.entry(asked.from_member).get("revision", 0))
+    artifacts = (dig(s, "status.artifact", {}) for s in run.context.snapshots.objects.values())
+    alike = [a for a in artifacts if asked.checksum and a.get("checksum") == asked.checksum]
+    return int(min((artifact.get("revision", 0) for artifact in alike), default=0))
+
+
 async def advance(run: Run) -> NotReady:
     """For a recovery that is running. Returns what to report of it."""
     asked, record, runtime = _asked(run), run.status["recovery"], run.context.runtime
@@ -82,7 +98,10 @@ async def advance(run: Run) -> NotReady:
     (name,) = run.named("Restoring")
     token = f"{run.cluster.key.replace('/', '-')}-{name}-{run.cluster.resource['metadata']['uid']}"
     keys = await run.context.keys_for(run.cluster, asked.source)
-    task = tasks.restore(run.seats[name], asked, token, keys, clock.now())
+    bump = tasks.revision_bump(
+        run.status.get("revisionBound"), _revision_of(run, asked), clock.now()
+    )
+    task = tasks.restore(run.seats[name], asked, token, keys, bump)
     if not (outcome := await runtime.run(task)):
         if hindrance := runtime.status(task.name).failure or runtime.status(task.name).delay:
             return Waiting("Restoring", f"{waiting} {hindrance}", retry_after=1)
@@ -105,7 +124,8 @@ async def _fail(run: Run, asked: Recovery, cause: str) -> NotReady:
     """At bootstrap there is nothing to go back to, so that is tried again."""
     message = f"The restore failed, and no member was changed: {cause}."
     if asked.id == _BOOTSTRAP:
-        return Stalled("BootstrapFailed", message, retry_after=5)
+        advice = "To name another file, delete the cluster and create it again."
+        return Stalled("BootstrapFailed", f"{message} {advice}", retry_after=5)
     run.observer.lasted("restore failed", False)
     await _note(run, asked.id, "Failed", message)
     return Waiting("Restoring", message, retry_after=0)

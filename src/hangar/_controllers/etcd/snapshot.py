@@ -75,11 +75,14 @@ class EtcdSnapshotController:
         cluster = self._cluster(snapshot)
         serves = dig(conditions_of(cluster.resource), "Available.status") == "True"
         if status.get("phase") != "Started" and not (
-            serves and dig(cluster.resource, "status.clusterID")
+            serves and dig(cluster.resource, "status.recovery.phase") != "Running"
         ):
             message = f"Waiting for EtcdCluster {cluster.key} to be available."
             raise Waiting("ClusterUnavailable", message, retry_after=1)
         location, tls = Location.model_validate(snapshot["spec"]["destination"]), None
+        claim = location.pvc.claim_name if location.pvc else ""
+        if claim.startswith("data-") and context.members.get(cluster.beside(claim[5:])):
+            raise _Failed(f"The claim {claim} is erased with its member. Choose another")
         if cluster.spec.tls.client:
             tls = await context.read_secret(cluster, cluster.secret_name(OPERATOR), ["ca.crt"])
         keys, password = await context.keys_for(cluster, location), await context.password(cluster)

@@ -4,7 +4,7 @@ from hangar._api import names
 from hangar._controllers.etcd import credentials, datastore, members
 from hangar._controllers.etcd.context import EtcdContext
 from hangar._controllers.etcd.run import Run
-from hangar._kube.objects import SECRET, controller_of, dig, is_deleting, key_of
+from hangar._kube.objects import SECRET, controller_of, dig, is_deleting, key_of, labels_of
 from hangar._plan.etcd.cluster import cluster_of_member
 from hangar._support.errors import Waiting
 
@@ -36,10 +36,9 @@ async def finish(run: Run) -> None:
             if not all([await members.erase(context, cluster.beside(name)) for name in turn]):
                 raise Waiting("Deleting", "Waiting for the members to stop.", retry_after=1)
         await context.runtime.remove(names.workload("etcd", cluster.key))
-        # The garbage collector would, but later: a cluster of the same name could come first.
         for part in credentials.PARTS:
             secret = context.secrets.get(cluster.beside(cluster.secret_name(part)))
-            if controller_of(secret).get("uid") == cluster.resource["metadata"]["uid"]:
+            if labels_of(secret).get(names.ETCD_CLUSTER_LABEL) == cluster.name:
                 await context.hub.delete(SECRET, key_of(secret), secret["metadata"]["uid"])
     await context.shared.set_finalizer(
         context.clusters, cluster.resource, names.ETCD_CLUSTER_FINALIZER, present=False
@@ -53,7 +52,8 @@ async def sweep(context: EtcdContext, key: str) -> None:
     remaining = context.of_cluster(context.members, key)
     for found in remaining:
         if is_deleting(found) and members.has_our_finalizer(found):
-            await members.erase(context, key_of(found))
+            # One that has an owner was deleted by the garbage collector, and not by a person.
+            await members.erase(context, key_of(found), with_data=not controller_of(found))
     if not remaining:
         # If finalizers were removed by hand, processes are left. Their data stays.
         for name in context.runtime.workloads():

@@ -59,12 +59,13 @@ async def _relieve(run: Run) -> None:
             await admin.disarm("NOSPACE")
             await run.tell("QuotaRelieved", "The quota has room again, and etcd takes writes.")
             return
-        revision = run.observer.highest_revision
-        if revision != run.observer.relieved_at and run.observer.may_try(
-            "relieving", _RETRY_SECONDS
-        ):
+        free = max(a.dbSize - a.dbSizeInUse for a in run.survey.answers.values())
+        has_history = run.observer.highest_revision != run.observer.relieved_at
+        hopeful = has_history or free > (1 - _ROOM) * size
+        if hopeful and run.observer.may_try("relieving", _RETRY_SECONDS):
             run.observer.relieved_at = await admin.compact()
             await _order_defrag(run, {"all": True})
+        if hopeful:
             raise working
     raise Stalled(
         "QuotaFull",
@@ -99,6 +100,8 @@ async def keep_schedule(run: Run) -> None:
         destination = asked.destination.model_dump(by_alias=True, exclude_none=True)
         spec = {"clusterRef": {"name": cluster.name}, "destination": destination}
         labels = mark | {names.ETCD_CLUSTER_LABEL: cluster.name}
+        # Clusters of the same name elsewhere may share the destination.
+        key += f"-{mark[_SCHEDULED_FOR][:8]}"
         snapshot = names.ETCD_SNAPSHOT.new(key, {"labels": labels}, spec=spec)
         context.snapshots.remember(await context.hub.create(names.ETCD_SNAPSHOT, snapshot))
     for old in schedule.beyond(asked.keep, taken):

@@ -1,8 +1,10 @@
 """An etcd cluster as a DataStore."""
 
+import re
 from collections.abc import Mapping
 
 from hangar._api import names
+from hangar._api.etcd.tls import Issuer, Tls
 from hangar._kube.objects import Object, dig
 from hangar._pki import trust
 from hangar._plan.conditions import Finding
@@ -11,7 +13,8 @@ from hangar._plan.etcd.certificates import Material
 from hangar._plan.etcd.cluster import CLIENT_CA, OPERATOR, PEER, SERVER, Cluster
 
 MADE_FOR = f"{names.HANGAR}/etcd-cluster"
-PEER_LEAKS = ("PlainPeers", "SharedPeerCA")
+HIDDEN_LEAKS = ("PlainPeers", "SharedPeerCA", "SharedIssuer")
+"""Those that a DataStore cannot find by asking etcd."""
 
 
 def ca_secret_name(cluster: Cluster) -> str:
@@ -36,10 +39,22 @@ def resource(cluster: Cluster, name: str, endpoint: str) -> Object:
 
 
 def leads_to(datastore: Object, cluster: Object) -> bool:
-    """Also for one that was written by hand, with or without the cluster's domain."""
-    host, _, port = dig(cluster, "status.endpoint", "").rpartition(":")
-    given = [endpoint.rpartition(":") for endpoint in dig(datastore, "spec.endpoints", [])]
-    return any(f"{its}.".startswith(f"{host}.") and at == port for its, _, at in given)
+    """Also for one that was written by hand, with any name of a Service or member."""
+    name, namespace = (cluster["metadata"][field] for field in ("name", "namespace"))
+    in_cluster = rf"([-a-z0-9]+\.{name}|{name}|{name}-client)\.{namespace}(\.svc.*)?:2379"
+    return any(
+        endpoint == dig(cluster, "status.endpoint") or re.fullmatch(in_cluster, endpoint)
+        for endpoint in dig(datastore, "spec.endpoints", [])
+    )
+
+
+def _cluster_issuer(tls: Tls) -> Issuer | None:
+    client, peer = tls.client and tls.client.cert_manager, tls.peer and tls.peer.cert_manager
+    issuers = [
+        *([client.server_issuer_ref, client.operator_client_issuer_ref] if client else []),
+        peer.issuer_ref if peer else None,
+    ]
+    return next((issuer for issuer in issuers if issuer and issuer.kind == "ClusterIssuer"), None)
 
 
 def isolation(cluster: Cluster, in_use: Mapping[str, Material], status: Object) -> Finding:
@@ -53,6 +68,12 @@ def isolation(cluster: Cluster, in_use: Mapping[str, Material], status: Object) 
             "with it all data. Set tls.peer to builtIn: {}, or to another CA."
         )
         return Finding(False, "SharedPeerCA", message)
+    if issuer := _cluster_issuer(cluster.spec.tls):
+        message = (
+            f"Whoever may use ClusterIssuer {issuer.name} can get a certificate that opens all "
+            "data. Use an Issuer with a CA of its own, or builtIn: {}."
+        )
+        return Finding(False, "SharedIssuer", message)
     if not status.get("authEnabled"):
         message = "Authentication is off, so every client has all rights. Set spec.dataStore."
         return Finding(False, "AuthDisabled", message)

@@ -60,7 +60,9 @@ def next_step(
     """`members` has the oldest first. `strangers` counts the voters that were added by hand."""
     if not any(member.failing for member in members):
         for member in members:
-            if member.outdated and not member.ready and not member.unwanted:
+            # Without quorum none is ready, and those that still answer must go on doing so.
+            useless = not (member.ready if quorate else member.ready or member.answers)
+            if member.outdated and useless and not member.unwanted:
                 return _restart(member)
     if not quorate:
         leaving = next((m for m in members if m.state == "Leaving"), None)

@@ -29,6 +29,7 @@ from hangar._workload import (
 S3_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
 
 _EPOCH = datetime(2026, 1, 1, tzinfo=UTC)
+_LEAP = 10**9
 
 
 class Mounted(NamedTuple):
@@ -125,14 +126,23 @@ def erase(cluster: Cluster, snapshot: Object, keys: Mounted | None) -> Workload:
     )
 
 
-def revision_bump(now: datetime) -> int:
-    """It grows with time, so that a second restore of one snapshot overtakes the first."""
-    return 10**9 + 10**4 * max(int((now - _EPOCH).total_seconds()), 0)
+def bound_above(revision: int) -> int:
+    """Coarse, so that it seldom has to be stored."""
+    return (revision // _LEAP + 1) * _LEAP
 
 
-def restore(
-    seat: Seat, asked: Recovery, token: str, keys: Mounted | None, now: datetime
-) -> Workload:
+def revision_bump(bound: int | None, of_source: int, now: datetime) -> int:
+    """`bound` is above all that the cluster has shown, and `of_source` at most the source's.
+
+    A new cluster has no bound. Its bump grows with time, so that a second restore of one
+    snapshot overtakes the first.
+    """
+    if bound:
+        return _LEAP + max(bound - of_source, 0)
+    return _LEAP + 10**4 * max(int((now - _EPOCH).total_seconds()), 0)
+
+
+def restore(seat: Seat, asked: Recovery, token: str, keys: Mounted | None, bump: int) -> Workload:
     """Fills the volume of a member that has never run."""
     cluster, data = seat.cluster, volume_at("data")
     settings = {
@@ -142,7 +152,7 @@ def restore(
         "initial-cluster-token": token,
         "initial-advertise-peer-urls": seat.url("peer"),
         # Watchers then find their revision compacted, and list again.
-        "bump-revision": str(asked.bump_revision or revision_bump(now)),
+        "bump-revision": str(asked.bump_revision or bump),
         "mark-compacted": "true",
     }
     if asked.source:

@@ -1,6 +1,7 @@
 """Members of Groups, and tasks, as pods of their own."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 
 from hangar._api import names
@@ -24,6 +25,7 @@ from hangar._workload import Group, Outcome, Tool, Workload, WorkloadStatus
 
 _OURS = "=".join(names.ETCD_MANAGED)
 _SIZE = "spec.resources.requests.storage"
+_ASK_AGAIN_SECONDS = 600
 
 
 class KubernetesStatefulRuntime:
@@ -40,6 +42,7 @@ class KubernetesStatefulRuntime:
             for kind in (objects.SERVICE, objects.DISRUPTION_BUDGET)
         }
         self._revisions: dict[str, str] = {}
+        self._refusals: dict[str, tuple[str, float]] = {}
 
     async def start(self) -> None:
         informers = [self._pods, self._claims, *self._fronts.values()]
@@ -83,16 +86,26 @@ class KubernetesStatefulRuntime:
         if is_deleting(current):
             return ClaimStatus(doomed=True)
         if bytes_in(dig(current, _SIZE)) < bytes_in(dig(claim, _SIZE)):
+            refusal, until = self._refusals.get(key, (None, 0))
+            if time.monotonic() < until:
+                return ClaimStatus(shortfall=refusal)
             try:
                 changes = {"spec": {"resources": claim["spec"]["resources"]}}
                 self._claims.remember(await self._hub.patch(kind, key, changes))
             except ApiError as error:
                 if error.code not in (403, 422):
                     raise
-                return ClaimStatus(shortfall=str(error).partition("\n")[0])
+                refusal = str(error).partition("\n")[0]
+                self._refusals[key] = refusal, time.monotonic() + _ASK_AGAIN_SECONDS
+                return ClaimStatus(shortfall=refusal)
         return ClaimStatus()
 
+    async def claims(self, namespace: str) -> list[str]:
+        listed = await self._hub.list(self._claims.kind, namespace, labelSelector=_OURS)
+        return [claim["metadata"]["name"] for claim in listed["items"] if not is_deleting(claim)]
+
     async def erase_claim(self, key: str) -> None:
+        self._refusals.pop(key, None)
         if claim := self._claims.get(key):
             await self._keeper.discard(self._claims, claim)
 

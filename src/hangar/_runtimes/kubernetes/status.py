@@ -48,9 +48,10 @@ def _component(container: Object) -> ComponentStatus:
     ended = dig(container, "state.terminated") or dig(container, "lastState.terminated", {})
     exits = container.get("restartCount", 0) + ("terminated" in container.get("state", {}))
     # The count is for the pod's whole life, so it matters how long the last run was.
-    failing = (
-        exits >= 2 and ended.get("exitCode") and _was_brief(ended) and not container.get("ready")
+    recovered = container.get("ready") or (
+        started and clock.now() - datetime.fromisoformat(started) > _BRIEF
     )
+    failing = exits >= 2 and ended.get("exitCode") and _was_brief(ended) and not recovered
     words = cause_in(ended.get("message", "")) if ended.get("reason") == "Error" else ""
     return ComponentStatus(
         name=container["name"],

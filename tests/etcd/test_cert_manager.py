@@ -14,7 +14,7 @@ from harness import eventually
 from harness.etcd_cluster import etcd_manifest
 from harness.sandbox import daemon
 
-SOURCE = Path(__file__).parents[1] / "cert-manager"
+SOURCE = Path(__file__).with_name("cert-manager")
 
 
 @pytest.fixture

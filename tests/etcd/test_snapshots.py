@@ -1,5 +1,6 @@
 import hashlib
 import json
+from itertools import pairwise
 
 import pytest
 
@@ -42,6 +43,7 @@ def test_a_cluster_starts_from_a_volume_at_a_later_revision(origin, etcd):
     file = origin.volume("backups") / "some dir/it's/plain.db"
     assert artifact == {
         "uri": "pvc://backups/some dir/it's/plain.db",
+        "revision": revision_of(origin),
         "sizeBytes": file.stat().st_size,
         "checksum": f"sha256:{hashlib.sha256(file.read_bytes()).hexdigest()}",
     }
@@ -122,6 +124,28 @@ def test_a_bad_snapshot_leaves_a_running_cluster_alone(origin):
     assert "truncated" in origin.hangar(*restore, "--accept-data-loss", status=1).stderr
     origin.until("Ready")
     assert origin.pids() == pids and origin.get("precious") == "data"
+
+
+def test_each_restore_moves_the_revision_forward_also_to_an_older_snapshot(etcd):
+    revisions = [revision_of(etcd.create(1))]
+    for name, is_new in (("older", True), ("newer", True), ("older", False)):
+        if is_new:
+            etcd.snapshot(name)
+        etcd.hangar("etcd", "restore", etcd.name, f"--snapshot={name}", "--accept-data-loss")
+        revisions.append(revision_of(etcd))
+    assert all(10**9 <= after - before < 3 * 10**9 for before, after in pairwise(revisions))
+
+
+def test_a_restore_that_never_serves_can_be_taken_back(etcd, hangar):
+    locked = ManagedEtcd(hangar, "locked").create(1, tls=MUTUAL, auth={"enabled": True})
+    locked.snapshot("locked")
+    locked.delete()
+    etcd.create(1).ctl("put", "precious", "data")
+    restore = ["etcd", "restore", etcd.name, "--snapshot=locked"]
+    assert "of EtcdCluster locked" in hangar(*restore, status=2).stderr
+    assert "hangar etcd recover" in hangar(*restore, "--accept-data-loss", status=1).stderr
+    hangar("etcd", "recover", etcd.name, "--accept-data-loss")
+    assert etcd.get("precious") == "data" and len(etcd.members) == 1
 
 
 def test_a_schedule_keeps_the_newest(etcd):

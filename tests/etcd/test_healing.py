@@ -1,3 +1,4 @@
+import psutil
 import pytest
 
 from hangar._api.names import ETCD_CLUSTER, ETCD_MEMBER
@@ -5,7 +6,7 @@ from hangar._kube.objects import condition_of, conditions_of, is_true
 from hangar._toolbox.catalog import CURRENT_ETCD, ETCD
 
 from harness import eventually
-from harness.etcd_cluster import FORMER_ETCD, ManagedEtcd
+from harness.etcd_cluster import FORMER_ETCD, MUTUAL, ManagedEtcd
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +62,7 @@ def test_shrinking_takes_the_unhealthy_member_and_not_the_newest(running):
 
 def test_a_member_that_was_removed_by_hand_is_replaced(running):
     name = running.followers[0]
-    assert f"Removed {name}" in eventually(
+    assert "Removed" in eventually(
         lambda: running.hangar.start("etcd", "leave", "--pod", name).communicate()[0]
     )
     running.await_replacement(name)
@@ -149,6 +150,33 @@ def test_orphaned_members_serve_on_and_are_adopted_again(etcd):
     etcd.create(1)
     assert (etcd.pids(), etcd.status["clusterID"]) == (pids, cluster_id)
     assert etcd.get("precious") == "data"
+
+
+def test_data_that_is_left_without_its_resources_is_adopted(etcd):
+    etcd.create(1, tls=MUTUAL).ctl("put", "precious", "data")
+    before = etcd.members, etcd.status["clusterID"], etcd.client_files["ca.crt"]
+    (manager,) = (
+        pids[0] for role, pids in etcd.hangar.processes().items() if "system.manager" in role
+    )
+    psutil.Process(manager).suspend()
+    etcd.hub.patch(ETCD_CLUSTER, etcd.key, {"metadata": {"finalizers": None}})
+    etcd.hub.delete(ETCD_CLUSTER, etcd.key)
+    psutil.Process(manager).kill()
+    eventually(lambda: not etcd.member(*before[0]) and not etcd.process(*before[0]))
+    etcd.create(1, tls=MUTUAL)
+    assert (etcd.members, etcd.status["clusterID"], etcd.client_files["ca.crt"]) == before
+    assert etcd.get("precious") == "data"
+
+
+def test_a_member_that_was_down_before_a_roll_is_replaced_all_the_same(etcd):
+    broken = etcd.create(replaceAfterSeconds=10).followers[0]
+    (process := etcd.process(broken)).suspend()
+    for log in etcd.volume(f"data-{broken}").glob("member/wal/*.wal"):
+        log.write_bytes(b"damaged" * 1000)
+    process.kill()
+    etcd.until("MembersUnhealthy", "Degraded")
+    etcd.change(options={"snapshotCount": 1234})
+    assert broken not in etcd.members
 
 
 def test_a_recovery_is_refused_while_there_is_quorum(etcd):

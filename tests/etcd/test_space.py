@@ -1,4 +1,3 @@
-import itertools
 
 from hangar._api.names import ETCD_DEFRAG
 from hangar._kube.objects import is_true
@@ -44,25 +43,27 @@ def test_defragmenting_on_request_and_by_rule(etcd):
     eventually(lambda: not etcd.hub.get(ETCD_DEFRAG, "default/by-default"))
 
 
-def fill(etcd, key):
+def fill(etcd):
     def is_full():
-        return "space exceeded" in etcd.attempt("put", next(key), input=MEGABYTE).stderr
+        return "space exceeded" in etcd.attempt("put", "churn", input=MEGABYTE).stderr
 
     eventually(is_full)
 
 
 def test_a_quota_that_history_has_filled_is_freed(etcd):
     etcd.create(2, options={"quotaBackendBytes": 8 * 2**20}).ctl("put", "precious", "data")
-    fill(etcd, itertools.repeat("churn"))
+    fill(etcd)
     eventually(lambda: etcd.attempt("put", "again", "data").returncode == 0)
     assert etcd.get("precious") == "data" and etcd.command("alarm", "list") == []
 
 
 def test_a_quota_that_data_has_filled_says_what_to_do(etcd):
-    etcd.create(1, options={"quotaBackendBytes": 16 * 2**20})
-    keys = (f"bulk/{number}" for number in itertools.count())
-    # At first, defragmenting makes room.
-    eventually(lambda: fill(etcd, keys) or is_true(etcd.resource, "Stalled"), 150)
+    etcd.create(1)
+    for number in range(6):
+        etcd.ctl("put", f"bulk/{number}", input=MEGABYTE)
+    etcd.change(options={"quotaBackendBytes": 4 * 2**20})
+    fill(etcd)
+    eventually(lambda: is_true(etcd.resource, "Stalled"))
     assert "quotaBackendBytes" in etcd.until("QuotaFull")
     assert etcd.command("alarm", "list")[0]["alarm"] == "NOSPACE" and etcd.get("bulk/0")
     etcd.change(options={"quotaBackendBytes": 64 * 2**20})

@@ -8,7 +8,7 @@ from harness.etcd_cluster import ManagedEtcd, fetch_etcd
 from harness.home import temporary_home
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def hangar(tmp_path_factory):
     with temporary_home(tmp_path_factory.mktemp("etcd")) as home:
         fetch_etcd(home)
