@@ -22,7 +22,7 @@ from harness.home import Hangar
         ("create x --kubernetes-version 1.99", "1.33.4, 1.34.0, 1.34.3"),
         ("create x --kubernetes-version 1.34.99", "1.33.4, 1.34.0, 1.34.3"),
         ("create x --kubernetes-version 1.20", "needs 1.29 or newer"),
-        ("create x --kubernetes-version newest", "is not a Kubernetes version"),
+        ("create x --kubernetes-version newest", "is no version of Kubernetes"),
         ("create x --datastore none", "Choose from default"),
         ("create x --feature-gates Foo", "Name=true"),
         ("create x --timeout soon", "not a duration"),

@@ -64,7 +64,7 @@ def parse_version(text: str, project: Project) -> str:
     if not re.fullmatch(rf"\d{{1,4}}\.\d{{1,4}}|{FULL_VERSION}", version, re.ASCII):
         minor = project.default_version.rpartition(".")[0]
         raise BadInput(
-            f"{text!r} is not a {project.name} version. "
+            f"{text!r} is no version of {project.name}. "
             f"Write one like {minor} or {project.default_version}."
         )
     return version
