@@ -30,7 +30,8 @@ def test_it_builds_an_image_that_runs(tmp_path, run_root):
     require(os.geteuid() == 0 and shutil.which("podman"), "root and podman")
     wheels = tmp_path / "wheels"
     pinned = ["--constraint", CHECKOUT / "constraints.txt"]
-    run(sys.executable, "-m", "pip", "download", "-d", wheels, *pinned, "hatchling", CHECKOUT)
+    everything = f"{CHECKOUT}[all]"
+    run(sys.executable, "-m", "pip", "download", "-d", wheels, *pinned, "hatchling", everything)
     podman = [
         "unshare",
         "--net",

@@ -1,4 +1,3 @@
-
 from hangar._api.names import ETCD_DEFRAG
 from hangar._kube.objects import is_true
 
