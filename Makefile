@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e test-etcd test-nodes test-hosted lint bench constraints
+.PHONY: demo test e2e test-etcd test-data test-nodes test-hosted lint bench constraints
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -23,8 +23,9 @@ e2e: $(INSTALLED)
 	tests/e2e/install-packages
 	$(BIN)/pytest tests/e2e $(ARGS)
 
-test-etcd: $(INSTALLED)
-	$(BIN)/pytest -o timeout=1200 tests/etcd $(ARGS)
+test-etcd test-data: test-%: $(INSTALLED)
+	tests/e2e/install-packages
+	$(BIN)/pytest -o timeout=1200 tests/$* $(ARGS)
 
 # As root, which must leave no files of its own in the checkout.
 test-nodes test-hosted: test-%: $(INSTALLED)
@@ -41,6 +42,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/etcd.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python benchmarks/data.py
 	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
 	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/hosted.py $(ARGS)
 

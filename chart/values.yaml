@@ -13,6 +13,12 @@ replicas: 2
 tenants: true
 # The DataStore for tenants that name none.
 defaultDatastore: default
+# With a label selector here, they go to the least loaded match instead. "" matches all.
+datastoreSelector: null
+# Runs beside API servers on PostgreSQL, MySQL and NATS.
+kineImage: rancher/kine:v0.16.5
+# The S3 endpoints that Backups and Restores may name, such as https://s3.example.
+backupEndpoints: []
 # Tenants that roll at once for a cause outside their own spec, such as a new Hangar.
 maxConcurrentRollouts: 3
 # While Kamaji runs too: manage only the tenants that have been adopted.

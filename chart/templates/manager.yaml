@@ -26,6 +26,8 @@ spec:
           labelSelector:
             matchLabels:
               {{- include "hangar.selector" . | nindent 14 }}
+      volumes:
+        - {name: tmp, emptyDir: {}}
       containers:
         - name: manager
           image: {{ include "hangar.image" . | quote }}
@@ -40,6 +42,13 @@ spec:
             {{- range .Values.externalIPRanges }}
             - {{ printf "--external-ip-range=%s" . | quote }}
             {{- end }}
+            {{- range .Values.backupEndpoints }}
+            - {{ printf "--backup-endpoint=%s" . | quote }}
+            {{- end }}
+            {{- if not (kindIs "invalid" .Values.datastoreSelector) }}
+            - {{ printf "--datastore-selector=%s" .Values.datastoreSelector | quote }}
+            {{- end }}
+            - {{ printf "--kine-image=%s" .Values.kineImage | quote }}
             - --tenants={{ .Values.tenants }}
             - --etcd-operator={{ .Values.etcd.operator }}
             - {{ printf "--operator-image=%s" (include "hangar.image" .) | quote }}
@@ -58,6 +67,8 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
           ports:
             - {name: metrics, containerPort: 8080}
             - {name: health, containerPort: 8081}

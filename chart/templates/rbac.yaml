@@ -22,6 +22,16 @@ rules:
       - datastores.kamaji.clastix.io
       - kubeconfiggenerators.kamaji.clastix.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
+  - apiGroups: [kubehangar.io]
+    resources: [backups, backupschedules, restores]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [kubehangar.io]
+    resources: [backups/status, backupschedules/status, restores/status]
+    verbs: [patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [backups.kubehangar.io, backupschedules.kubehangar.io, restores.kubehangar.io]
+    verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]

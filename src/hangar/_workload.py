@@ -104,6 +104,8 @@ class Component(_Value, frozen=True):
     executable: str | None = None
     """The program itself. A runtime derives it from `tool`."""
     env: dict[str, str] = {}
+    env_from: dict[str, str] = {}
+    """Variables with the contents of these files."""
     live_env: dict[str, str] = {}
     """As it is at each start of the process. A new value does not replace replicas."""
     ports: tuple[Port, ...] = ()

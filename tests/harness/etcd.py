@@ -23,9 +23,10 @@ class ExternalEtcd:
             (directory / f"{name}.crt").write_bytes(pair.certificate)
             (directory / f"{name}.key").write_bytes(pair.key)
 
-    def start(self):
+    def start(self, *flags):
         command = [
             self._etcd,
+            *flags,
             f"--listen-client-urls=https://{self.endpoint}",
             f"--advertise-client-urls=https://{self.endpoint}",
             f"--listen-peer-urls=http://127.0.0.1:{ports.allocate(())}",

@@ -35,6 +35,7 @@ class Hangar:
             "HANGAR_HOME": str(self.home),
             "HANGAR_HUB": "",
             "HANGAR_ETCD_RELEASES": "off",
+            "HANGAR_KINE_RELEASES": "off",
             "KUBECACHEDIR": str(directory / "kubectl-cache"),
             "KUBECONFIG": str(self.kubeconfig),
             **settings,

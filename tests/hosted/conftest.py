@@ -16,7 +16,8 @@ from harness.hosting import Host, etcd_image
 def cluster(tmp_path_factory):
     """With Hangar installed by Helm, and the DataStore `default`."""
     directory = tmp_path_factory.mktemp("hosted")
-    fetch_etcd(Hangar(directory))
+    fetch_etcd(fetcher := Hangar(directory))
+    fetcher("tools", "fetch", "kine")
     minio.install(directory / "minio")
     sandbox.prepare(directory)
     with sandbox.services(directory), temporary_home(directory) as home:

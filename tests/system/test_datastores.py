@@ -123,12 +123,8 @@ def test_retired_users_are_revoked_once_nobody_can_be_disturbed(external, hangar
     eventually(lambda: user not in external.ctl("user", "list").stdout)
 
 
-def test_a_tenant_is_neither_moved_nor_restarted_empty_in_silence(external, hangar):
+def test_a_tenant_is_not_restarted_empty_in_silence(external, hangar):
     hangar.apply(external.manifest("external"), tenant_manifest("rooted", dataStore="external"))
-    message = hangar.put(tenant_manifest("rooted", dataStore="default"), "MoveNotSupported")
-    assert "goes on using external" in message
-    hangar.put(tenant_manifest("rooted", dataStore="external"))
-
     config = hangar.secret("rooted-datastore-config")
     external.stop()
     shutil.rmtree(external.directory / "default.etcd")

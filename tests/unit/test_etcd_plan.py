@@ -8,7 +8,8 @@ from hangar._api.etcd.defrag import Rule
 from hangar._cli.etcd.pods import Wiring, wiring_of
 from hangar._pki import trust
 from hangar._pki.certificates import Authority, Identity
-from hangar._plan.etcd import certificates, member, pods, schedule, space, tasks
+from hangar._plan import schedule
+from hangar._plan.etcd import certificates, member, pods, space, tasks
 from hangar._plan.etcd.certificates import Material
 from hangar._plan.etcd.cluster import OPERATOR, PEER, PORTS, SERVER, Cluster, Site
 from hangar._plan.etcd.datastore import isolation, leads_to

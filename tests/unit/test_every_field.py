@@ -29,6 +29,7 @@ IN_THE_DATASTORE = (
     *("dataStore", "dataStoreSchema", "dataStoreUsername"),
     *("dataStoreOverrides[].resource", "dataStoreOverrides[].dataStore"),
 )
+ON_ETCD = control_plane.Storage(["etcd:2379"], "/schema")
 FOR_KINE = ("controlPlane.deployment.extraArgs.kine", "controlPlane.deployment.resources.kine")
 
 PATCH = "kubernetes.kubelet.configurationJSONPatches"
@@ -120,8 +121,7 @@ def without_and_with(path):
 
 
 def planned(tenant, exposure):
-    storage = control_plane.Storage(["etcd:2379"], "schema")
-    workload = control_plane.plan_control_plane(tenant, exposure, storage, ROOTS).workload
+    workload = control_plane.plan_control_plane(tenant, exposure, ON_ETCD, ROOTS).workload
     inside = kubeadm.plan_inside(tenant, exposure, b"ca"), plan_addons(tenant, exposure)
     return workload, (inside, credentials.serving_hosts(tenant, exposure))
 
@@ -147,7 +147,9 @@ def as_processes(tenant):
         tenant, Exposure(address, address, address, address.host, side_ports=sides)
     )
     components = [(c.tool, c.args, c.env) for c in workload.template.components]
-    remarks = ProcessRuntime(None, None).ignored(workload) | control_plane.without_effect(tenant)
+    remarks = ProcessRuntime(None, None).ignored(workload) | control_plane.without_effect(
+        tenant, ON_ETCD
+    )
     reported = [path for paths in remarks.values() for path in paths]
     return (components, workload.template.files, workload.replicas, rest), reported
 
@@ -156,7 +158,7 @@ def as_processes(tenant):
 def test_it_has_an_effect_on_kubernetes(path):
     before, after = without_and_with(path)
     if path in FOR_KINE:
-        assert f"spec.{path}" in control_plane.without_effect(after)["No effect on etcd"]
+        assert f"spec.{path}" in control_plane.without_effect(after, ON_ETCD)["No effect on etcd"]
     else:
         assert on_kubernetes(before) != on_kubernetes(after)
 

@@ -33,7 +33,7 @@ SECRETS = ROOTS | leaves(tenant_manifest("t"), {}).wanted
 
 
 def plan(manifest):
-    storage = control_plane.Storage(["127.0.0.1:2379"], "schema")
+    storage = control_plane.Storage(["127.0.0.1:2379"], "/schema")
     return control_plane.plan_control_plane(tenant_of(manifest), EXPOSURE, storage, SECRETS)
 
 

@@ -79,6 +79,9 @@ class DataStoreSpec(Model):
 class DataStoreStatus(Model):
     ready: bool
     used_by: list[str] | None = None
+    tenants: int | None = None
+    size_bytes: int | None = Field(default=None, description="To within a fifth.")
+    latency_milliseconds: int | None = Field(default=None, description="Of a check, roughly.")
     observed_generation: int | None = None
     conditions: Conditions | None = None
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hangar._api import names
+from hangar._api.backup import Backup, BackupSchedule, Restore
 from hangar._api.datastore import DataStore
 from hangar._api.etcd.cluster import EtcdCluster
 from hangar._api.etcd.defrag import EtcdDefrag
@@ -79,6 +80,10 @@ def tenant_crds() -> list[Object]:
         "statusReplicasPath": f"{observed}.deployment.replicas",
         "labelSelectorPath": f"{observed}.deployment.selector",
     }
+    of_tenant, phase = (
+        {"Tenant": ("string", ".spec.tenant")},
+        {"Phase": ("string", ".status.phase")},
+    )
     return [
         _crd(
             names.TENANT,
@@ -90,9 +95,16 @@ def tenant_crds() -> list[Object]:
         _crd(
             names.DATASTORE,
             DataStore,
-            columns={"Driver": ("string", ".spec.driver"), "Ready": ("boolean", ".status.ready")},
+            columns={
+                "Driver": ("string", ".spec.driver"),
+                "Ready": ("boolean", ".status.ready"),
+                "Tenants": ("integer", ".status.tenants"),
+            },
         ),
         _crd(names.KUBECONFIG_GENERATOR, KubeconfigGenerator, short_names=["kc"]),
+        _crd(names.BACKUP, Backup, columns=of_tenant | phase),
+        _crd(names.BACKUP_SCHEDULE, BackupSchedule, columns=of_tenant | {"Status": _REASON}),
+        _crd(names.RESTORE, Restore, columns=of_tenant | phase),
     ]
 
 
@@ -139,6 +151,7 @@ def rbac() -> list[Object]:
 
     kinds = [names.TENANT.plural, names.DATASTORE.plural, names.KUBECONFIG_GENERATOR.plural]
     etcd_kinds = [kind.plural for kind in names.ETCD_KINDS]
+    backup_kinds = [kind.plural for kind in names.BACKUP_KINDS]
     read = ("get", "list", "watch")
     keep = (*read, "create", "update", "delete")
     edit = (*read, "create", "patch", "delete")
@@ -147,6 +160,10 @@ def rbac() -> list[Object]:
         rule(names.KAMAJI, [f"{kind}/status" for kind in kinds], "patch"),
         rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
         | {"resourceNames": [f"{kind}.{names.KAMAJI}" for kind in kinds]},
+        rule(names.HANGAR, backup_kinds, *edit),
+        rule(names.HANGAR, [f"{kind}/status" for kind in backup_kinds], "patch"),
+        rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
+        | {"resourceNames": [f"{kind}.{names.HANGAR}" for kind in backup_kinds]},
         rule("", ["configmaps"], *edit),
         rule("", ["namespaces", "pods"], "list", "watch"),
         rule("apps", ["deployments"], *keep, "patch"),

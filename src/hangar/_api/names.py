@@ -1,6 +1,6 @@
 """Names that users and other programs rely on. Importing this costs nothing."""
 
-from hangar._kube.objects import Kind, Object, annotations_of, dig
+from hangar._kube.objects import Kind, Object, annotations_of, dig, is_true
 
 KAMAJI = "kamaji.clastix.io"
 TENANT = Kind(f"{KAMAJI}/v1alpha1", "TenantControlPlane", "tenantcontrolplanes")
@@ -11,6 +11,11 @@ KUBECONFIG_GENERATOR = Kind(
 
 HANGAR = "kubehangar.io"
 NODE_SET = Kind(f"{HANGAR}/v1alpha1", "NodeSet", "nodesets")
+BACKUP, BACKUP_SCHEDULE, RESTORE = BACKUP_KINDS = tuple(
+    Kind(f"{HANGAR}/v1alpha1", name, f"{name.lower()}s")
+    for name in ("Backup", "BackupSchedule", "Restore")
+)
+RELAY_PORT = 8082
 MAX_NODES = 32
 
 ETCD_OPERATOR = "etcd-operator.cozystack.io"
@@ -28,6 +33,7 @@ ETCD_CLUSTER_FINALIZER = f"{HANGAR}/etcd-members"
 SYSTEM_NAMESPACE = "hangar-system"
 WRITE_POLICY = f"write-permissions.{HANGAR}"
 DEFAULT_DATASTORE = "default"
+DEFAULT_DATASTORE_SECRET = "datastore-default"
 TENANT_NAME = "[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 
 PROJECT_LABEL = f"{KAMAJI}/project"
@@ -49,6 +55,16 @@ ADOPTION_CHECK_ANNOTATION = f"{HANGAR}/adoption-check"
 KEEP_DATA_ANNOTATION = "kubehangar.io/keep-data"
 KEY_ALGORITHM_ANNOTATION = "kubehangar.io/key-algorithm"
 RESUME_REPLICAS_ANNOTATION = "kubehangar.io/resume-replicas"
+BACKED_UP_ANNOTATIONS = KEY_ALGORITHM_ANNOTATION, RESUME_REPLICAS_ANNOTATION
+SELECTOR_ANNOTATION = f"{HANGAR}/datastore-selector"
+CORDON_ANNOTATION = f"{HANGAR}/cordoned"
+DRAIN_ANNOTATION = f"{HANGAR}/drain"
+LOWER_REVISION_ANNOTATION = f"{HANGAR}/accept-lower-revision"
+RESTORE_ANNOTATION = f"{HANGAR}/restore"
+"""Keeps a tenant stopped until the Restore that it names is complete."""
+PROTECTED_ANNOTATION = f"{HANGAR}/protected"
+EXPIRED_ANNOTATION = f"{HANGAR}/expired"
+SCHEDULED_FOR_LABEL = f"{HANGAR}/scheduled-for"
 
 READY = "Ready"
 STALLED = "Stalled"
@@ -58,6 +74,8 @@ STOPPED = "Stopped"
 PAUSED = "Paused"
 ADOPTED = "Adopted"
 UP_TO_DATE = "UpToDate"
+MIGRATING = "Migrating"
+RESTORING = "Restoring"
 
 
 def is_adopted(tenant: Object) -> bool:
@@ -75,9 +93,25 @@ def is_kamajis(tenant: Object) -> bool:
     return bool(begun) and not status.get("conditions") and not is_adopted(tenant)
 
 
+def is_switched_on(resource: Object, annotation: str) -> bool:
+    """By any value but "false": a typing slip must not cost the data."""
+    return annotations_of(resource).get(annotation, "false").lower() != "false"
+
+
 def keeps_data(tenant: Object) -> bool:
-    """Any value but "false" does: a typing slip must not cost the data."""
-    return annotations_of(tenant).get(KEEP_DATA_ANNOTATION, "false").lower() != "false"
+    return is_switched_on(tenant, KEEP_DATA_ANNOTATION)
+
+
+def is_stalled(resource: Object) -> bool:
+    return is_true(resource, STALLED)
+
+
+def is_migrating(tenant: Object) -> bool:
+    return dig(tenant, "status.migration.phase", "Complete") not in ("Complete", "Failed")
+
+
+def is_being_restored(tenant: Object) -> bool:
+    return RESTORE_ANNOTATION in annotations_of(tenant)
 
 
 def workload(kind: str, key: str) -> str:

@@ -165,7 +165,7 @@ class TenantSpec(Model):
     network_profile: NetworkProfile = Field(default_factory=NetworkProfile)
     addons: Addons = Field(default_factory=Addons)
     data_store: str | None = Field(
-        default=None, description="The DataStore; `default` if not given."
+        default=None, description="The DataStore. Changing it migrates the tenant."
     )
     data_store_schema: Identifier | None = Field(
         default=None, description="The tenant's key prefix or database; random if not given."

@@ -50,9 +50,24 @@ class StorageSetup(Checksummed):
 class Storage(Model):
     driver: str | None = None
     data_store_name: str | None = None
+    prefix: str | None = Field(default=None, description="Of its keys in kine.")
     config: StorageConfig | None = None
     setup: StorageSetup | None = None
     certificate: SecretStatus | None = None
+
+
+class Migration(Model):
+    source: str
+    target: str
+    phase: Literal[
+        "Copying", "Freezing", "Switching", "Cleaning", "Complete", "Returning", "Failed"
+    ]
+    since: Time
+    attempt: str
+    message: str | None = Field(default=None, description="Why it has failed.")
+    keys: int | None = None
+    revision: int | None = Field(default=None, description="The target's, at the switch.")
+    paused_milliseconds: int | None = None
 
 
 class KubeadmConfig(Checksummed):
@@ -175,6 +190,7 @@ class TenantStatus(Model):
     certificates: Certificates | None = None
     kubeconfig: Kubeconfigs | None = None
     storage: Storage | None = None
+    migration: Migration | None = None
     kubeadmconfig: KubeadmConfig | None = None
     kubeadm_phase: KubeadmPhase | None = None
     addons: AddonsStatus | None = None

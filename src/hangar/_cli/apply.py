@@ -18,6 +18,7 @@ from hangar._toolbox import catalog
 _AWAITED = (
     *(names.ETCD_CLUSTER, names.DATASTORE, names.NODE_SET, names.TENANT),
     *(names.KUBECONFIG_GENERATOR, names.ETCD_SNAPSHOT, names.ETCD_DEFRAG),
+    *names.BACKUP_KINDS,
 )
 
 
@@ -144,7 +145,8 @@ def apply(files: tuple[str, ...], dry_run: bool) -> None:
         return
 
     failures: list[HangarError] = []
-    for item in items:
+    # A new tenant may be waiting for its Restore.
+    for item in sorted(items, key=lambda item: item.kind != names.RESTORE):
         if item.kind in _AWAITED:
             try:
                 stopped = not is_true(_await(session, item), names.READY)

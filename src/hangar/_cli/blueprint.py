@@ -47,10 +47,16 @@ class Blueprint:
         }
         spec |= {"dataStore": given["datastore"]} if given["datastore"] else {}
         settings = self.tenant_settings or ({"addons": nodes.ADDONS} if given["nodes"] else {})
-        algorithm = given["key_algorithm"]
-        metadata = (
-            {"annotations": {names.KEY_ALGORITHM_ANNOTATION: algorithm}} if algorithm else {}
-        )
+        options = {
+            names.KEY_ALGORITHM_ANNOTATION: "key_algorithm",
+            names.SELECTOR_ANNOTATION: "datastore_selector",
+        }
+        marks = {
+            name: given[option]
+            for name, option in options.items()
+            if given.get(option) is not None
+        }
+        metadata = {"annotations": marks} if marks else {}
         return names.TENANT.new(key, metadata, spec=merged(settings, spec))
 
     def node_set_spec(self) -> Object:

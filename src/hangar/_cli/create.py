@@ -79,8 +79,11 @@ def _differences(tenant: Object, node_set: Object, blueprint: Blueprint) -> Iter
                 yield f"the NodeSet's spec.{name} is not as in the file"
 
 
-def _check_datastore(session: Session, name: str) -> None:
-    known = [item["metadata"]["name"] for item in session.hub.list(names.DATASTORE)["items"]]
+def check_datastore(session: Session, name: str) -> None:
+    """And has kine at hand, if that needs it."""
+    known = {key_of(item): item for item in session.hub.list(names.DATASTORE)["items"]}
+    if not session.external_hub and dig(known.get(name, {}), "spec.driver", "etcd") != "etcd":
+        session.fetch([("kine", catalog.KINE.default_version)])
     if name not in known:
         raise BadInput(
             f"There is no DataStore {name!r}. Choose from {', '.join(known)}, or apply one."
@@ -178,6 +181,9 @@ def _merge(session: Session, tenant: Object, path: Path) -> None:
 @click.option("--replicas", type=click.IntRange(0), metavar="N", help="The default is 1.")
 @click.option("--datastore", metavar="DS", help="The DataStore for its data.")
 @click.option(
+    "--datastore-selector", metavar="LABELS", help="Or the least loaded one with these labels."
+)
+@click.option(
     "--feature-gates",
     multiple=True,
     metavar="GATE=BOOL,..",
@@ -219,7 +225,7 @@ def create(key: str | None, config: str | None, fresh: bool, no_merge: bool, **g
     # Without a home there is nothing to resume, and all the downloads can run together.
     session.prepare(*([] if session.home.manifest.exists() else [version]))
     if given["datastore"]:
-        _check_datastore(session, given["datastore"])
+        check_datastore(session, given["datastore"])
 
     existing = session.hub.get(names.TENANT, key)
     if "spec" in existing and not (fresh or is_deleting(existing)):

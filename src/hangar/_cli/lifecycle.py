@@ -50,6 +50,11 @@ def _forget_context(tenant: Object) -> None:
 
 def remove(session: Session, tenant: Object, node_set: Object, *, wait: bool = True) -> None:
     """Either may be absent."""
+    if names.is_switched_on(tenant, names.PROTECTED_ANNOTATION):
+        raise BadInput(
+            f"Tenant {options.short(key_of(tenant))} is protected. Remove its annotation "
+            f"{names.PROTECTED_ANNOTATION} first."
+        )
     if dig(node_set, "status.subnet"):
         session.prepare_nodes()
     doomed = [(names.NODE_SET, node_set)] * (not names.keeps_data(tenant)) + [

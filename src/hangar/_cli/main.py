@@ -22,6 +22,9 @@ from hangar._cli import (
     task,
     tools,
 )
+from hangar._cli.data.backup import backup
+from hangar._cli.data.datastores import datastore, migrate
+from hangar._cli.data.restore import clone, restore
 from hangar._cli.etcd.group import etcd, plugin
 from hangar._support.errors import HangarError
 
@@ -50,7 +53,8 @@ def completion(shell: str) -> None:
     click.echo(completer(hangar, {}, "hangar", "_HANGAR_COMPLETE").source())
 
 
-hangar.add_command(etcd)
+for _single in (etcd, backup, restore, clone, migrate, datastore):
+    hangar.add_command(_single)
 for _module in (
     *(access, adopt, apply, create, hub, inspect, lifecycle),
     *(load, logs, manager, task, tools),

@@ -22,7 +22,7 @@ from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import locked
 
 _NEEDLESS = (
-    *("disable-telemetry", "kine-image", "migrate-image", "pprof-bind-address"),
+    *("disable-telemetry", "migrate-image", "pprof-bind-address"),
     *("serviceaccount-name", "tmp-directory", "webhook-ca-path", "webhook-service-name"),
     *("zap-devel", "zap-encoder", "zap-log-level", "zap-stacktrace-level", "zap-time-encoding"),
 )
@@ -86,6 +86,18 @@ def _needless(command: Command) -> Command:
 @options.hub
 @click.option(
     "--datastore", metavar="DS", help="For tenants that name none. The default is `default`."
+)
+@click.option(
+    "--datastore-selector",
+    metavar="LABELS",
+    help="Those tenants go to the least loaded match instead.",
+)
+@click.option("--kine-image", metavar="IMAGE", help="For tenants on PostgreSQL, MySQL and NATS.")
+@click.option(
+    "--backup-endpoint",
+    multiple=True,
+    metavar="URL",
+    help="Of S3, that Backups and Restores may name.",
 )
 @click.option(
     "--max-concurrent-rollouts",
@@ -197,6 +209,8 @@ def manager(**given: Any) -> None:
         renew_within=timedelta(seconds=given["certificate_expiration_deadline"] or 0),
         rollouts_at_once=given["max_concurrent_rollouts"],
         beside_kamaji=given["beside_kamaji"],
+        datastore_selector=given["datastore_selector"],
+        kine_image=given["kine_image"] or Policy().kine_image,
     )
     if access:
         from hangar._manager import cluster
@@ -216,6 +230,7 @@ def manager(**given: Any) -> None:
             elects=given["leader_elect"],
             installs_crds=given["install_crds"],
             external_ranges=given["external_ip_range"],
+            backup_endpoints=[url.rstrip("/") for url in given["backup_endpoint"]],
             runs_tenants=given["tenants"],
             etcd=site if given["etcd_operator"] else None,
             datastore_spec=given["datastore_etcd"],

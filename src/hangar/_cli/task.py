@@ -10,7 +10,7 @@ import click
 from hangar._cli.options import Command
 
 if TYPE_CHECKING:
-    from hangar._tasks.stores import Store
+    from hangar._data.stores import Store
 
 _PLACE = click.Path(path_type=Path)
 
@@ -27,7 +27,7 @@ def _with_store(command: Command) -> Command:
 
 
 def _store(directory: Path | None, keys: Path, bucket: str, **s3: Any) -> "Store":
-    from hangar._tasks.stores import Bucket, Directory
+    from hangar._data.stores import Bucket, Directory
 
     if directory:
         return Directory(directory)
@@ -55,8 +55,8 @@ def save(
 ) -> None:
     import asyncio
 
+    from hangar._data import snapshots
     from hangar._datastores.etcd.connection import Connection, Login, explained
-    from hangar._tasks import snapshots
 
     held = (
         {file.name: file.read_bytes() for file in tls.glob("*.???") if file.is_file()}
@@ -82,7 +82,7 @@ def save(
 def erase(path: str, uid: str, **where: Any) -> None:
     import asyncio
 
-    from hangar._tasks import snapshots
+    from hangar._data import snapshots
 
     asyncio.run(snapshots.erase(_store(**where), path, uid))
 
@@ -94,7 +94,7 @@ def erase(path: str, uid: str, **where: Any) -> None:
 def fetch(path: str | None, checksum: str | None, volume: Path, **where: Any) -> None:
     import asyncio
 
-    from hangar._tasks import snapshots
+    from hangar._data import snapshots
 
     snapshots.clear(volume)
     if path:
@@ -104,7 +104,7 @@ def fetch(path: str | None, checksum: str | None, volume: Path, **where: Any) ->
 @task.command()
 @click.option("--volume", type=_PLACE)
 def install(volume: Path) -> None:
-    from hangar._tasks import snapshots
+    from hangar._data import snapshots
 
     snapshots.install(volume)
 

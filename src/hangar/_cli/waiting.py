@@ -73,9 +73,16 @@ def _watch(
                 )
 
 
-def until(session: Session, kind: Kind, key: str, done: Callable[[Object], bool]) -> Object:
-    """For a cure, which begins while the object is stalled."""
-    return _watch(session, kind, key, done, heed_stalls=False)
+def until(
+    session: Session,
+    kind: Kind,
+    key: str,
+    done: Callable[[Object], bool],
+    *,
+    heed_stalls: bool = False,
+) -> Object:
+    """A cure begins while the object is stalled."""
+    return _watch(session, kind, key, done, heed_stalls)
 
 
 def until_deleted(session: Session, kind: Kind, resource: Object) -> None:
@@ -132,6 +139,10 @@ def until_settled(session: Session, kind: Kind, key: str) -> Object:
             raise HangarError(f"{_label(kind, key)} is Kamaji's. See `hangar adopt --help`.")
         if condition_of(resource, names.READY).get("reason") == names.STOPPED:
             return True
+        if dig(resource, "status.phase") == "Failed":
+            raise HangarError(
+                f"{_label(kind, key)}: {condition_of(resource, names.READY)['message']}"
+            )
         if not is_true(resource, names.READY):
             return False
         if session.external_hub or not (workloads := _workloads_of(kind, resource)):

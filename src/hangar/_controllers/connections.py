@@ -3,10 +3,12 @@
 import asyncio
 import base64
 from collections import defaultdict
+from collections.abc import Awaitable, Callable
 
 from hangar._api.datastore import Content, DataStoreSpec
 from hangar._datastores.base import Driver, Settings
 from hangar._datastores.etcd.driver import EtcdDriver
+from hangar._datastores.kine.driver import KineDriver
 from hangar._kube.client import Client
 from hangar._kube.objects import SECRET, Object, key_of, secret_data
 from hangar._pki.certificates import KeyPair
@@ -14,8 +16,9 @@ from hangar._support.errors import Stalled
 
 
 class Connections:
-    def __init__(self, hub: Client) -> None:
+    def __init__(self, hub: Client, kine: Callable[[], Awaitable[str]]) -> None:
         self._hub = hub
+        self._kine = kine
         self._drivers: dict[str, tuple[Object, Driver]] = {}
         self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -26,7 +29,7 @@ class Connections:
             if driver is None or reread_secrets or spec != datastore.get("spec"):
                 settings = await self._resolve(datastore)
                 if driver is None or driver.settings != settings:
-                    driver = EtcdDriver(settings)
+                    driver = (EtcdDriver if settings.driver == "etcd" else KineDriver)(settings)
                     await self.close(name)
                 self._drivers[name] = (datastore["spec"], driver)
             return driver
@@ -44,26 +47,29 @@ class Connections:
         if "spec" not in datastore:
             raise Stalled("InvalidSpec", f"DataStore {name} has no spec. Add one.")
         spec = DataStoreSpec.model_validate(datastore["spec"])
-        if spec.driver != "etcd":
+        ca = spec.tls_config and spec.tls_config.certificate_authority
+        client, login = spec.tls_config and spec.tls_config.client_certificate, spec.basic_auth
+        parts = [
+            *((pair and pair.certificate, pair and pair.private_key) for pair in (ca, client)),
+            (login and login.username, login and login.password),
+        ]
+        held = [[await self._read(name, half) if half else b"" for half in part] for part in parts]
+        if spec.driver != "NATS" and not (login or client):
             raise Stalled(
-                "UnsupportedDriver",
-                f"DataStore {name} has the driver {spec.driver}, which this release does not "
-                "run. Use an etcd DataStore.",
+                "InvalidSpec", f"DataStore {name} needs basicAuth or a clientCertificate. Add one."
             )
-        assert spec.tls_config and spec.tls_config.client_certificate, "the CRD requires both"
-        ca, client = spec.tls_config.certificate_authority, spec.tls_config.client_certificate
-        parts = (ca.certificate, ca.private_key, client.certificate, client.private_key)
-        pems = [await self._read(name, part) for part in parts]
-        return Settings(name, spec.endpoints, KeyPair(*pems[:2]), KeyPair(*pems[2:]))
+        user, password = (text.decode(errors="replace").rstrip("\r\n") for text in held[2])
+        pairs = KeyPair(*held[0]), KeyPair(*held[1])
+        return Settings(name, spec.endpoints, *pairs, spec.driver, user, password, self._kine)
 
-    async def _read(self, datastore: str, content: Content | None) -> bytes:
-        if content and content.content:
+    async def _read(self, datastore: str, content: Content) -> bytes:
+        if content.content:
             return base64.b64decode(content.content)
-        reference = content and content.secret_reference
+        reference = content.secret_reference
         if not (reference and reference.name and reference.namespace):
             raise Stalled(
                 "InvalidSpec",
-                f"In DataStore {datastore}, a certificate or key has neither content nor a "
+                f"In DataStore {datastore}, a credential has neither content nor a "
                 "secretReference with a name and a namespace. Add one.",
             )
         key = f"{reference.namespace}/{reference.name}"

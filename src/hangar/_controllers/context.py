@@ -1,21 +1,25 @@
 """What controllers share: the hub, its caches, the runtime and the datastores."""
 
+import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
+from functools import partial
 from typing import NamedTuple
 
 import structlog
 
 from hangar._api import names
 from hangar._controllers.connections import Connections
+from hangar._datastores.base import Owner
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.merge import with_removals
 from hangar._kube.objects import Object, condition_of, key_of
 from hangar._kube.verbs import ApiError, Unreachable
-from hangar._plan import events
+from hangar._plan import events, kine
 from hangar._runtimes.base import Runtime
 from hangar._support.errors import Stalled
 
@@ -26,6 +30,10 @@ def intent_of(resource: Object) -> object:
     """What users and the garbage collector change. Our own status is not part of it."""
     metadata = resource.get("metadata", {})
     return [metadata.get(field) for field in ("uid", "generation", "annotations", "finalizers")]
+
+
+def owner_of(tenant: Object) -> Owner:
+    return Owner(tenant["metadata"]["uid"], key_of(tenant))
 
 
 class Policy(NamedTuple):
@@ -39,6 +47,8 @@ class Policy(NamedTuple):
     renew_within: timedelta = timedelta(0)
     rollouts_at_once: int = 3
     beside_kamaji: bool = False
+    datastore_selector: str | None = None
+    kine_image: str = kine.IMAGE
 
 
 def _only_metadata(resource: Object) -> Object:
@@ -53,7 +63,9 @@ class Context:
         self.hub = hub
         self.runtime = runtime
         self.policy = policy
-        self.connections = Connections(hub)
+        self.connections = Connections(hub, partial(runtime.program, kine.TOOL))
+        self.data_turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """By tenant: held to read all its data, and to erase it."""
         self.tenants = Informer(hub, names.TENANT)
         self.datastores = Informer(hub, names.DATASTORE)
         self.generators = Informer(hub, names.KUBECONFIG_GENERATOR)
@@ -106,7 +118,13 @@ class Context:
 
     def datastores_of(self, tenant: Object) -> set[str]:
         overrides = objects.dig(tenant, "spec.dataStoreOverrides", [])
-        return {self.datastore_of(tenant), *filter(None, (o.get("dataStore") for o in overrides))}
+        moving = tenant["status"]["migration"] if names.is_migrating(tenant) else {}
+        others = [
+            moving.get("source"),
+            moving.get("target"),
+            *(o.get("dataStore") for o in overrides),
+        ]
+        return {self.datastore_of(tenant), *filter(None, others)}
 
     async def set_finalizer(
         self, informer: Informer, resource: Object, finalizer: str, *, present: bool

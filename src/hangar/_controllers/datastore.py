@@ -1,12 +1,15 @@
 """The DataStore controller."""
 
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+from prometheus_client import Gauge
+
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
-from hangar._datastores.base import Driver, Leak
+from hangar._datastores.base import Driver, Leak, Owner
 from hangar._kube.objects import Object, conditions_of, is_deleting, key_of, pruned
 from hangar._kube.queue import WorkQueue
 from hangar._plan import conditions
@@ -15,7 +18,13 @@ from hangar._plan.etcd.datastore import HIDDEN_LEAKS, leads_to
 from hangar._support.errors import NotReady
 
 CHECK_SECONDS = 10
+LATENCY = Gauge("hangar_datastore_latency_seconds", "Of one read.", ["datastore"])
+SIZE = Gauge("hangar_datastore_size_bytes", "As the server has it.", ["datastore"])
 
+_SLACK: dict[str, Callable[[int], float]] = {
+    "sizeBytes": lambda old: old / 5,
+    "latencyMilliseconds": lambda old: max(old / 2, 100),
+}
 _VALIDATION = f"{names.KAMAJI}/DataStoreValidation"
 _ALLOWED_DELETION = f"{names.KAMAJI}/DataStoreAllowedDeletion"
 
@@ -24,6 +33,7 @@ class _Check(NamedTuple):
     driver: Driver
     leaks: list[Leak]
     due: float
+    figures: dict[str, int]
 
 
 def _isolation(leaks: list[Leak]) -> Finding:
@@ -32,13 +42,22 @@ def _isolation(leaks: list[Leak]) -> Finding:
     return Finding(True, names.ISOLATED, "Each tenant's credentials open only its own data.")
 
 
+def _steadied(before: Object, figures: dict[str, int]) -> dict[str, int]:
+    """Small changes are left to the metrics, so that a DataStore at rest writes nothing."""
+    return {
+        field: old
+        if (old := before.get(field)) is not None and abs(new - old) <= _SLACK[field](old)
+        else new
+        for field, new in figures.items()
+    }
+
+
 def _deletion(users: list[str]) -> Finding:
     if not users:
         return Finding(True, "Unused", "No tenant uses it.")
     more = f" and {len(users) - 5} more" if len(users) > 5 else ""
-    message = (
-        f"It cannot be deleted while used by {', '.join(users[:5])}{more}. Delete them first."
-    )
+    message = f"It cannot be deleted while used by {', '.join(users[:5])}{more}. "
+    message += "Move or delete them first."
     return Finding(False, "InUse", message)
 
 
@@ -88,6 +107,8 @@ class DataStoreController:
             self._checks.pop(name, None)
             await context.connections.close(name)
             self._tell_tenants(name, None)
+            for gauge in (LATENCY, SIZE):
+                gauge.remove(name)
             return None
 
         obstacle: NotReady | None = None
@@ -110,10 +131,13 @@ class DataStoreController:
             status |= pruned(
                 {"observedGeneration": datastore["metadata"]["generation"], "usedBy": users}
             )
+        status["tenants"] = len(users)
+        if not obstacle:
+            status |= _steadied(datastore.get("status", {}), check.figures)
         status["conditions"] = conditions.updated(datastore, findings)
         await context.report(context.datastores, datastore, status)
         state = str(obstacle) if obstacle else check.driver
-        self._tell_tenants(name, (datastore["metadata"]["generation"], state))
+        self._tell_tenants(name, (intent_of(datastore), state))
         return obstacle.retry_after if obstacle else CHECK_SECONDS
 
     async def _check(self, datastore: Object) -> _Check:
@@ -122,7 +146,12 @@ class DataStoreController:
         if check is None or check.due <= time.monotonic():
             due = time.monotonic() + CHECK_SECONDS - 1
             driver = await self._context.connections.driver(datastore, reread_secrets=True)
-            check = self._checks[name] = _Check(driver, await driver.check(), due)
+            leaks, began = await driver.check(), time.monotonic()
+            await driver.account_of(Owner("-", ""))
+            LATENCY.labels(name).set(seconds := time.monotonic() - began)
+            SIZE.labels(name).set(size := await driver.size())
+            figures = {"sizeBytes": size, "latencyMilliseconds": math.ceil(1000 * seconds)}
+            check = self._checks[name] = _Check(driver, leaks, due, figures)
         return check
 
     def _tell_tenants(self, name: str, state: object) -> None:

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+from hangar._data.snapshots import Verifier
+from hangar._data.stores import Directory
 from hangar._datastores.etcd.connection import Connection, Login, explained
 from hangar._embedded import lifecycle, pki
 from hangar._embedded import manifest as manifests
@@ -15,8 +17,6 @@ from hangar._plan.etcd import versions
 from hangar._support import tls
 from hangar._support.errors import BadInput, TimedOut
 from hangar._support.home import Home, system_workload
-from hangar._tasks.snapshots import Verifier
-from hangar._tasks.stores import Directory
 from hangar._toolbox import catalog
 from hangar._toolbox.cache import Cache
 

@@ -53,11 +53,22 @@ def _one_command_at_a_time(home: Home) -> AbstractContextManager[None]:
     return locked(home.run / "command.lock")
 
 
-def start(home: Home, cache: Cache, deadline: float, etcd_flags: Mapping[str, str] = {}) -> None:
+def start(
+    home: Home,
+    cache: Cache,
+    deadline: float,
+    etcd_flags: Mapping[str, str] = {},
+    *,
+    only_hub_etcd: bool = False,
+) -> None:
     """Have the supervisor run Hangar's own processes. `required_tools` must be cached."""
     from hangar._supervisor.launch import launch
 
     with _one_command_at_a_time(home):
+        if home.half_restored.exists() and not only_hub_etcd:
+            raise HangarError(
+                "A restore of the hub broke off. Run `hangar restore --system hub` again."
+            )
         versions = dict(required_tools(home))
         manifest = manifests.read(home) or manifests.create(
             home, versions["kube-apiserver"], versions["etcd"]
@@ -71,6 +82,8 @@ def start(home: Home, cache: Cache, deadline: float, etcd_flags: Mapping[str, st
 
         pki.ensure(home, manifest)
         pending = workloads.system_workloads(home, cache, manifest._replace(etcd_flags=etcd_flags))
+        if only_hub_etcd:
+            pending = workloads.only_hub_etcd(pending)
         while pending:
             try:
                 workload = msgspec.to_builtins(pending[0])

@@ -161,7 +161,11 @@ class _Planner:
     def manager(self) -> Workload:
         program = self._python("manager", "hangar", "manager")
         sources = _inherit(
-            "HANGAR_CONDA_CHANNEL", "HANGAR_KUBERNETES_RELEASES", "HANGAR_ETCD_RELEASES", "GOPROXY"
+            "HANGAR_CONDA_CHANNEL",
+            "HANGAR_KUBERNETES_RELEASES",
+            "HANGAR_ETCD_RELEASES",
+            "HANGAR_KINE_RELEASES",
+            "GOPROXY",
         )
         component = replace(
             program,
@@ -191,3 +195,9 @@ def system_workloads(home: Home, cache: Cache, manifest: Manifest) -> list[Workl
     """The slowest to start comes first."""
     planner = _Planner(home, cache, manifest)
     return [planner.hub(), planner.datastore(), planner.manager(), planner.gateway()]
+
+
+def only_hub_etcd(system: list[Workload]) -> list[Workload]:
+    hub, _, manager, gateway = system
+    etcd = replace(hub.template, components=hub.template.components[:1])
+    return [replace(hub, template=etcd), replace(manager, replicas=0), gateway]

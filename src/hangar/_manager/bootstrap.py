@@ -13,13 +13,12 @@ from hangar._embedded.manifest import Manifest
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.objects import Object
+from hangar._plan.protection import plan_protection
 from hangar._support.errors import HangarError
 from hangar._support.home import Home
 from hangar._support.tasks import together
 
 log = structlog.get_logger()
-
-_SECRET_NAME = "datastore-default"
 
 
 async def insist(what: str, attempt: Callable[[], Awaitable[object]]) -> None:
@@ -47,7 +46,7 @@ async def _secure_datastore(settings: Settings) -> None:
 
 def _default_datastore(settings: Settings) -> Object:
     def pair(stem: str) -> Object:
-        secret = {"name": _SECRET_NAME, "namespace": names.SYSTEM_NAMESPACE}
+        secret = {"name": names.DEFAULT_DATASTORE_SECRET, "namespace": names.SYSTEM_NAMESPACE}
         return {
             field: {"secretReference": secret | {"keyPath": f"{stem}.{ending}"}}
             for field, ending in (("certificate", "crt"), ("privateKey", "key"))
@@ -71,12 +70,14 @@ async def bootstrap(hub: Client, home: Home, manifest: Manifest) -> None:
         "tls.crt": client.certificate,
         "tls.key": client.key,
     }
-    secret_key = f"{names.SYSTEM_NAMESPACE}/{_SECRET_NAME}"
+    secret_key = f"{names.SYSTEM_NAMESPACE}/{names.DEFAULT_DATASTORE_SECRET}"
     crds = [*manifests.tenant_crds(), manifests.node_set_crd(), *manifests.etcd_crds()]
 
     async def install() -> None:
         await hub.apply(objects.NAMESPACE, objects.NAMESPACE.new(names.SYSTEM_NAMESPACE))
-        await together(hub.apply(objects.CRD, crd) for crd in crds)
+        await together(
+            hub.apply(*item) for item in [*((objects.CRD, c) for c in crds), *plan_protection()]
+        )
         secret = objects.SECRET.new(secret_key, data=objects.encode_data(data))
         await hub.apply(objects.SECRET, secret)
         # Only if absent: its owner may have pointed it elsewhere. And only once auth is on.

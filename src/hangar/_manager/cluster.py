@@ -1,8 +1,11 @@
 """The manager of a Kubernetes cluster, in one of its pods or beside it."""
 
 import asyncio
+import socket
+import tempfile
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import structlog
@@ -10,8 +13,10 @@ from prometheus_client import Gauge
 
 from hangar import __version__
 from hangar._api import manifests, names
+from hangar._controllers.backup.context import Allowed
 from hangar._controllers.context import Context, Policy
 from hangar._controllers.etcd.context import EtcdContext
+from hangar._data.relay import Relay
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.election import Election
@@ -26,7 +31,7 @@ from hangar._runtimes.kubernetes.runtime import KubernetesRuntime
 from hangar._runtimes.kubernetes.stateful import KubernetesStatefulRuntime
 from hangar._runtimes.kubernetes.tunnels import Tunnels
 from hangar._support import daemon
-from hangar._support.address import Address, Network
+from hangar._support.address import LOOPBACK, Address, Network
 from hangar._support.errors import HangarError
 from hangar._support.tasks import until
 
@@ -43,6 +48,7 @@ class Setup(NamedTuple):
     installs_crds: bool
     addresses: Sequence[Address]
     external_ranges: Sequence[Network]
+    backup_endpoints: Sequence[str]
     runs_tenants: bool
     etcd: Site | None
     """Without one, the etcd operator is off."""
@@ -90,7 +96,17 @@ async def _manage(setup: Setup, policy: Policy) -> None:
         context = Context(hub, runtime, policy)
         if setup.runs_tenants:
             await insist("watch the hub", runtime.start)
-            controllers.add_tenants(context)
+            allowed = Allowed(files=False, endpoints=setup.backup_endpoints)
+            if setup.in_pod:
+                relay = Relay(Path(tempfile.gettempdir(), "uploads"))
+                listening = endpoints.listening(
+                    [Address(LOOPBACK, names.RELAY_PORT)], relay.answer
+                )
+                await controllers.enter_async_context(listening)
+                allowed = allowed._replace(
+                    relay=relay, pod=f"{setup.namespace}/{socket.gethostname()}"
+                )
+            controllers.add_tenants(context, allowed)
         if setup.etcd:
             await (stateful := KubernetesStatefulRuntime(hub, tasks, tunnels)).start()
             controllers.add_etcd(EtcdContext(context, stateful, setup.etcd))

@@ -7,6 +7,10 @@ from contextlib import AsyncExitStack
 import prometheus_client
 import structlog
 
+from hangar._controllers.backup.backup import BackupController
+from hangar._controllers.backup.context import Allowed, BackupContext
+from hangar._controllers.backup.restore import RestoreController
+from hangar._controllers.backup.schedule import BackupScheduleController
 from hangar._controllers.context import Context
 from hangar._controllers.datastore import DataStoreController
 from hangar._controllers.etcd.context import EtcdContext
@@ -30,7 +34,7 @@ class Controllers(AsyncExitStack):
         self.informers: list[Informer] = []
         self.queues: list[WorkQueue] = []
 
-    def add_tenants(self, context: Context) -> None:
+    def add_tenants(self, context: Context, allowed: Allowed) -> None:
         tenants = TenantController(context)
         self.informers += context.informers
         self.queues += [tenants.queue, DataStoreController(context, tenants.queue.add).queue]
@@ -40,6 +44,13 @@ class Controllers(AsyncExitStack):
             Inventory(context, tenants.rollouts), tenants.on_workload, context.runtime.workloads()
         )
         self.push_async_callback(context.connections.close_all)
+        self.push_async_callback(tenants.migrations.close)
+        backups = BackupContext(context, allowed)
+        self.informers += backups.informers
+        self.queues += [
+            made(backups).queue
+            for made in (BackupController, BackupScheduleController, RestoreController)
+        ]
 
     def add_etcd(self, context: EtcdContext) -> None:
         clusters = EtcdClusterController(context)

@@ -2,8 +2,8 @@
 
 import ssl
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import prometheus_client
 from aiohttp import web
@@ -78,10 +78,9 @@ class EtcdInventory(Collector):
             yield gauge
 
 
-@asynccontextmanager
-async def serving(
+def serving(
     addresses: Sequence[Address], is_ready: Callable[[], bool], tls: ssl.SSLContext | None = None
-) -> AsyncIterator[None]:
+) -> AbstractAsyncContextManager[None]:
     async def answer(request: web.BaseRequest) -> web.Response:
         match request.path:
             case "/healthz":
@@ -97,6 +96,15 @@ async def serving(
                 )
         return web.Response(status=404, text="try /healthz, /readyz or /metrics\n")
 
+    return listening(addresses, answer, tls)
+
+
+@asynccontextmanager
+async def listening(
+    addresses: Sequence[Address],
+    answer: Callable[[web.BaseRequest], Awaitable[web.StreamResponse]],
+    tls: ssl.SSLContext | None = None,
+) -> AsyncIterator[None]:
     runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=0.1)
     await runner.setup()
     try:

@@ -6,6 +6,7 @@ import ssl
 import structlog
 
 from hangar import __version__
+from hangar._controllers.backup.context import Allowed
 from hangar._controllers.context import Context, Policy
 from hangar._controllers.etcd.context import EtcdContext
 from hangar._controllers.nodes.controller import NodeSetController
@@ -56,7 +57,7 @@ async def run(home: Home, cache: Cache, manifest: Manifest, policy: Policy) -> N
             tasks.create_task(runtime.run())
             await bootstrap(hub, home, manifest)
             await runtime.connected.wait()
-            controllers.add_tenants(context)
+            controllers.add_tenants(context, Allowed())
             controllers.add_etcd(EtcdContext(context, LocalStatefulRuntime(home, runtime), Site()))
             await controllers.run(working)
 

@@ -7,7 +7,7 @@ from hangar._api import names
 from hangar._api.addons import DEFAULT_PROXY_PORT
 from hangar._kube.objects import dig, pruned
 from hangar._local_cluster import egress_socket
-from hangar._plan import credentials, flags, konnectivity, write_limits
+from hangar._plan import credentials, flags, kine, konnectivity, write_limits
 from hangar._plan.pods import plan_pods
 from hangar._plan.tenant import Tenant, invalid
 from hangar._support import yamltext
@@ -51,9 +51,11 @@ EGRESS_CONFIG_MAP = "konnectivity-egress-selector-configuration"
 
 class Storage(NamedTuple):
     endpoints: Sequence[str]
-    schema: str
+    prefix: str
     overrides: Mapping[str, Sequence[str]] = {}
     """The endpoints for resources that are kept elsewhere."""
+    kine_image: str | None = None
+    """Without one, the datastore is etcd."""
 
 
 class ControlPlane(NamedTuple):
@@ -80,6 +82,20 @@ _REQUEST_HEADERS = {
 }
 
 
+def _storage_flags(storage: Storage) -> dict[str, str]:
+    if storage.kine_image:
+        return {"etcd-servers": kine.ADDRESS, "etcd-prefix": storage.prefix}
+    return {
+        "etcd-servers": ",".join(f"https://{endpoint}" for endpoint in storage.endpoints),
+        "etcd-prefix": storage.prefix,
+        "etcd-cafile": file_at("etcd/ca.crt"),
+        "etcd-certfile": file_at("etcd/server.crt"),
+        "etcd-keyfile": file_at("etcd/server.key"),
+        # Compaction would reach into every tenant's history.
+        "etcd-compaction-interval": "0",
+    }
+
+
 def _api_server(
     tenant: Tenant, exposure: Exposure, storage: Storage, extra: Sequence[str]
 ) -> flags.Merged:
@@ -98,13 +114,7 @@ def _api_server(
         "proxy-client-key-file": file_at("front-proxy-client.key"),
         "service-account-key-file": file_at("sa.pub"),
         "service-account-signing-key-file": file_at("sa.key"),
-        "etcd-servers": ",".join(f"https://{endpoint}" for endpoint in storage.endpoints),
-        "etcd-prefix": f"/{storage.schema}",
-        "etcd-cafile": file_at("etcd/ca.crt"),
-        "etcd-certfile": file_at("etcd/server.crt"),
-        "etcd-keyfile": file_at("etcd/server.key"),
-        # Compaction would reach into every tenant's history.
-        "etcd-compaction-interval": "0",
+        **_storage_flags(storage),
     }
     defaults = {
         "allow-privileged": "true",
@@ -214,6 +224,9 @@ def _files(tenant: Tenant, secrets: Mapping[str, credentials.Data]) -> tuple[Fil
         File(key, text.encode(), (f"{tenant.name}-{EGRESS_CONFIG_MAP}", key), from_config_map=True)
         for key, text in egress_configuration(tenant).items()
     ]
+    if endpoint := secrets.get(credentials.DATASTORE_CONFIG, {}).get(kine.ENDPOINT):
+        source = f"{tenant.name}-{credentials.DATASTORE_CONFIG}", kine.ENDPOINT
+        mounted.append(File(kine.ENDPOINT_FILE, endpoint, source))
     return (*mounted, *egress)
 
 
@@ -241,10 +254,10 @@ def _cluster_options(tenant: Tenant) -> tuple[str, ...]:
     return tuple(pruned(options))
 
 
-def without_effect(tenant: Tenant) -> dict[str, list[str]]:
+def without_effect(tenant: Tenant, storage: Storage) -> dict[str, list[str]]:
     """The fields in use that no runtime honours, by explanation."""
     deployment = tenant.spec.control_plane.deployment
-    kine = {
+    for_kine = {
         "extraArgs.kine": deployment.extra_args.kine,
         "resources.kine": deployment.resources and deployment.resources.kine,
         "additionalContainers[kine]": any(
@@ -253,7 +266,11 @@ def without_effect(tenant: Tenant) -> dict[str, list[str]]:
     }
     unlimited = write_limits.blocked(tenant) and not write_limits.is_possible(tenant)
     return {
-        "No effect on etcd": [f"spec.controlPlane.deployment.{f}" for f in kine if kine[f]],
+        "No effect on etcd": [
+            f"spec.controlPlane.deployment.{f}"
+            for f in for_kine
+            if for_kine[f] and not storage.kine_image
+        ],
         "Needs Kubernetes 1.30 or newer": ["spec.writePermissions"] * bool(unlimited),
     }
 
@@ -279,6 +296,10 @@ def plan_control_plane(
         merged[konnectivity.SERVER] = konnectivity.server_flags(tenant, proxy)
         # First, so that it stops last.
         components.insert(0, konnectivity.server(proxy, merged[konnectivity.SERVER].args))
+    if storage.kine_image:
+        tls_files = secrets.get(credentials.DATASTORE_CERTIFICATE, {})
+        merged[kine.NAME] = kine.merged_flags(tls_files, extra.kine or [])
+        components.insert(0, kine.component(merged[kine.NAME].args))
     advertised = tenant.advertised(exposure)
     for_nodes = tenant.for_nodes(advertised)
     workload = Workload(
@@ -286,7 +307,7 @@ def plan_control_plane(
         template=Template(tuple(components), _files(tenant, secrets), serving_port=API_SERVER),
         replicas=tenant.replicas,
         also_at=None if for_nodes == advertised else for_nodes.host,
-        on_cluster=plan_pods(tenant, components),
+        on_cluster=plan_pods(tenant, components, storage.kine_image or ""),
         cluster_options=_cluster_options(tenant),
     )
     ignored = [f"{flag} for {name}" for name in merged for flag in merged[name].ignored]

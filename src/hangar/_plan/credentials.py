@@ -196,7 +196,7 @@ def plan_leaves(
     leaves: Leaves,
     exposure: Exposure,
     roots: Mapping[str, Data],
-    datastore_ca: Authority,
+    datastore_ca: Authority | None,
     datastore_user: str,
 ) -> Leaves:
     tenant, ca = leaves.tenant, authority_in(roots[CA])
@@ -208,8 +208,9 @@ def plan_leaves(
     leaves.certificate(KUBELET_CLIENT, "apiserver-kubelet-client", ca, kubelet_client)
     proxy_client = Identity("front-proxy-client")
     leaves.certificate(FRONT_PROXY_CLIENT, "front-proxy-client", front_proxy_ca, proxy_client)
-    leaves.certificate(DATASTORE_CERTIFICATE, "server", datastore_ca, Identity(datastore_user))
-    leaves.wanted[DATASTORE_CERTIFICATE]["ca.crt"] = datastore_ca.pair.certificate
+    if datastore_ca:
+        leaves.certificate(DATASTORE_CERTIFICATE, "server", datastore_ca, Identity(datastore_user))
+        leaves.wanted[DATASTORE_CERTIFICATE]["ca.crt"] = datastore_ca.pair.certificate
 
     for name, group in (("admin", ADMINS_GROUP), ("super-admin", "system:masters")):
         servers = {f"{name}.conf": tenant.advertised(exposure), f"{name}.svc": exposure.internal}

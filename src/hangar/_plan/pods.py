@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 from hangar._api import names
 from hangar._api.control_plane import Deployment, Probes
 from hangar._kube.objects import Object, dig, pruned
-from hangar._plan import flags, konnectivity
+from hangar._plan import flags, kine, konnectivity
 from hangar._plan.front import with_additions
 from hangar._plan.tenant import Tenant, owned_metadata
 from hangar._workload import Component, OnCluster
@@ -66,7 +66,7 @@ def _probes(asked: Probes | None, component: Component) -> Object:
     return probes
 
 
-def _container(tenant: Tenant, component: Component) -> Object:
+def _container(tenant: Tenant, component: Component, kine_image: str) -> Object:
     asked = tenant.spec.control_plane.deployment
     if section := _SECTIONS.get(component.name):
         registry = asked.registry_settings
@@ -78,10 +78,24 @@ def _container(tenant: Tenant, component: Component) -> Object:
             "securityContext": getattr(asked.container_security_contexts, section, None),
             "volumeMounts": getattr(asked.additional_volume_mounts, section, None),
         }
+    elif component.name == kine.NAME:
+        given = next(
+            (c for c in asked.additional_containers or [] if c.get("name") == kine.NAME), {}
+        )
+        own = {
+            "image": given.get("image") or kine_image,
+            "resources": getattr(asked.resources, "kine", None),
+            # Only its own user can open its socket.
+            "securityContext": getattr(asked.container_security_contexts, "api_server", None),
+            # It outlasts the API server.
+            "lifecycle": {"preStop": {"sleep": {"seconds": 8}}},
+        }
     else:
         own = konnectivity.server_container(tenant)
     defaults = {"securityContext": _restricted(asked.pod_security_context or {})}
-    return defaults | pruned(own) | _probes(asked.probes, component)
+    return (
+        defaults | pruned(own) | (_probes(asked.probes, component) if component.readiness else {})
+    )
 
 
 def _pod(asked: Deployment, selector: dict[str, str], lowest_port: int) -> Object:
@@ -115,7 +129,7 @@ def _strategy(asked: Object) -> Object:
     return Deployment().strategy | pruned(asked)
 
 
-def plan_pods(tenant: Tenant, components: Sequence[Component]) -> OnCluster:
+def plan_pods(tenant: Tenant, components: Sequence[Component], kine_image: str) -> OnCluster:
     asked, selector = tenant.spec.control_plane.deployment, {names.NAME_LABEL: tenant.name}
     by_name = dict.fromkeys(_SECTIONS) | {component.name: component for component in components}
     pod_labels = selector | {names.COMPONENT_LABEL: "deployment"}
@@ -126,5 +140,5 @@ def plan_pods(tenant: Tenant, components: Sequence[Component]) -> OnCluster:
         strategy=_strategy(asked.strategy),
         pod_metadata=with_additions({"labels": pod_labels}, asked.pod_additional_metadata),
         pod=_pod(asked, selector, min(p.number for c in components for p in c.ports)),
-        containers={name: _container(tenant, c) for name, c in by_name.items() if c},
+        containers={name: _container(tenant, c, kine_image) for name, c in by_name.items() if c},
     )

@@ -5,7 +5,7 @@ import hashlib
 from collections.abc import Mapping
 
 from hangar._api import names
-from hangar._kube.objects import Object, dig
+from hangar._kube.objects import Object, dig, pruned
 from hangar._plan import conditions, credentials, konnectivity
 from hangar._plan.conditions import Finding
 from hangar._plan.planned import Planned
@@ -123,8 +123,13 @@ class StatusDraft:
             self._section(parent).pop(name, None)
             self._section(parent).update({name: section} if section else {})
 
-    def storage(self, datastore: str, driver: str, schema: str, user: str) -> None:
-        self._section("storage").update(dataStoreName=datastore, driver=driver)
+    def placed(self, datastore: str) -> None:
+        self._section("storage")["dataStoreName"] = datastore
+
+    def storage(self, datastore: str, driver: str, schema: str, user: str, prefix: str) -> None:
+        self._section("storage").pop("prefix", None)
+        self._section("storage").update(pruned({"driver": driver, "prefix": prefix}))
+        self.placed(datastore)
         digest = checksum({"schema": schema.encode(), "user": user.encode()})
         self._stamped("storage.setup", schema=schema, user=user, checksum=digest)
 
@@ -205,6 +210,8 @@ class StatusDraft:
         before = dig(self.status, "kubernetesResources.version.status", "Provisioning")
         if dig(self._resource, "spec.controlPlane.deployment.replicas") == 0:
             return "NotReady" if workload.replicas else "Sleeping"
+        if names.is_migrating({"status": self.status}) and not isinstance(obstacle, Stalled):
+            return names.MIGRATING
         usable = _LIMITED if self._limited else "Ready"
         if obstacle is None:
             return usable
@@ -215,4 +222,6 @@ class StatusDraft:
         if installed != wanted:
             return "Upgrading"
         # Cluster API takes this for "can be used", which holds all through a rollout.
-        return usable if before in ("Ready", "Upgrading", _LIMITED) else "NotReady"
+        return (
+            usable if before in ("Ready", "Upgrading", names.MIGRATING, _LIMITED) else "NotReady"
+        )

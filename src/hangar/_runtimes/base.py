@@ -35,6 +35,10 @@ class Runtime(Protocol):
         """Where this process can dial a serving replica: never an address that a user chose."""
         ...
 
+    async def program(self, tool: Tool) -> str:
+        """For this process itself to run."""
+        ...
+
     def rehearsal(self) -> "Runtime":
         """A twin whose `expose` and `apply` change nothing, and fail as the real ones would."""
         ...

@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, NoReturn
 
 import msgspec
@@ -118,6 +118,13 @@ class ProcessRuntime:
             self._applied.pop(name, None)
             await self._call("apply", name, workload=msgspec.to_builtins(local))
             self._applied[name] = wanted
+
+    async def program(self, tool: Tool) -> str:
+        while True:
+            with suppress(Waiting):
+                self.binaries.require([tool], lambda: None)
+                return self.binaries.path(tool)
+            await asyncio.sleep(0.5)
 
     def prepare(self, name: str, tools: Sequence[Tool]) -> None:
         self.binaries.require(tools, lambda: self.announce(name))

@@ -9,9 +9,11 @@ from pathlib import Path
 MAX_BYTES = 10 * 2**20
 GENERATIONS = 2
 
-_FATAL = re.compile(r'^(Error: |panic: |F\d{4} )|"command failed"|"level":"(fatal|panic)"')
+_FATAL = re.compile(
+    r'^(Error: |panic: |F\d{4} )|"command failed"|"(level|severity)":"(fatal|panic)"'
+)
 _KLOG_HEADER = re.compile(r"^[IWEF]\d{4} [\d:.]+ +\d+ ")
-_ZAP_FIELDS = re.compile(r'[,{]"(?:msg|error)":"((?:[^"\\]|\\.)*)"')
+_ZAP_FIELDS = re.compile(r'[,{]"(?:msg|message|error)":"((?:[^"\\]|\\.)*)"')
 
 
 def rotate(log: Path) -> None:

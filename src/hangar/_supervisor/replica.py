@@ -159,6 +159,7 @@ class Replica:
             usual = inherited.get("NO_PROXY") or inherited.get("no_proxy")
             inherited["NO_PROXY"] = f"{usual},{more}" if usual else more
         own = {key: value for key, value in component.env.items() if key != "NO_PROXY"}
+        own |= {key: self._files[name].decode() for key, name in component.env_from.items()}
         return inherited | own | component.live_env | {marker.VARIABLE: role}
 
     def _launch(self, name: str, log: Path) -> Process:

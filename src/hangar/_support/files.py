@@ -29,6 +29,7 @@ def write_private(path: Path, content: bytes) -> None:
 def memory_file(content: bytes) -> Iterator[str]:
     """A path to `content` that never touches a disk, for keys that must be read from a file."""
     with os.fdopen(os.memfd_create("hangar", 0), "wb") as file:
+        os.fchmod(file.fileno(), 0o600)
         file.write(content)
         file.flush()
         yield f"/proc/self/fd/{file.fileno()}"

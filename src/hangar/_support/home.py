@@ -45,6 +45,10 @@ class Home(NamedTuple):
     def volumes(self) -> Path:
         return self.root / "volumes"
 
+    @property
+    def half_restored(self) -> Path:
+        return self.volumes / "hub-half-restored"
+
     def claim(self, key: str) -> Path:
         return self.volumes / "claims" / key
 

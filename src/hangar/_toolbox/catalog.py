@@ -18,6 +18,7 @@ CURRENT_ETCD = "3.6.17"
 """The default where it is acceptable to need a download from etcd's makers, or a compiler."""
 COREDNS = Project("CoreDNS", "1.8.4", oldest=(1, 8))
 HELM = Project("Helm", "4.1.3", oldest=(3, 14))
+KINE = Project("kine", "0.16.5", oldest=(0, 14))
 KONNECTIVITY = Project("Konnectivity", "0.36.0", oldest=(0, 29))
 
 
@@ -42,6 +43,7 @@ TOOLS = {
     "etcd": Source(ETCD, "etcd", "go.etcd.io/etcd/server/v3"),
     "etcdctl": Source(ETCD, "etcd", "go.etcd.io/etcd/etcdctl/v3"),
     "etcdutl": Source(ETCD, "etcd", "go.etcd.io/etcd/etcdutl/v3", on_conda=False),
+    "kine": Source(KINE, "kine", "github.com/k3s-io/kine", on_conda=False),
     "coredns": Source(COREDNS, "coredns"),
     "helm": Source(HELM, "kubernetes-helm"),
     "konnectivity-server": Source(

@@ -14,6 +14,8 @@ from hangar._toolbox import catalog, conda, golang, releases
 from hangar._toolbox.cache import Cache
 from hangar._toolbox.download import Progress, SourceUnreachable
 
+_RELEASED = {catalog.ETCD: releases.fetch_etcd, catalog.KINE: releases.fetch_kine}
+
 
 def offered(cache: Cache, tool: str, *, refresh: bool = False) -> dict[str, conda.Archive]:
     source = catalog.TOOLS[tool]
@@ -123,9 +125,9 @@ def _obtain(
         or offered(cache, tool, refresh=True).get(version)
     ):
         return conda.fetch(archive, f"{source.package} {version}", scratch, progress)
-    if source.project == catalog.ETCD:
+    if download := _RELEASED.get(source.project):
         try:
-            return releases.fetch_etcd(version, scratch, progress)
+            return download(version, scratch, progress)
         except SourceUnreachable as error:
             if not buildable:
                 raise _unknown(

@@ -1,4 +1,4 @@
-"""Binaries from the release downloads of Kubernetes and of etcd."""
+"""Binaries from the release downloads of Kubernetes, etcd and kine."""
 
 import http.client
 import os
@@ -19,6 +19,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _SITES = {
     catalog.KUBERNETES: ("HANGAR_KUBERNETES_RELEASES", "https://dl.k8s.io/release"),
     catalog.ETCD: ("HANGAR_ETCD_RELEASES", "https://github.com/etcd-io/etcd/releases/download"),
+    catalog.KINE: ("HANGAR_KINE_RELEASES", "https://github.com/k3s-io/kine/releases/download"),
 }
 
 
@@ -77,15 +78,32 @@ def fetch(tool: str, version: str, scratch: Path, progress: Progress) -> Path:
     )
 
 
-def fetch_etcd(version: str, scratch: Path, progress: Progress) -> Path:
+def _fetch_listed(
+    project: catalog.Project, version: str, sums: str, name: str, target: Path, progress: Progress
+) -> Path:
+    """A file that the release's list of checksums has."""
+    with _open(f"v{version}/{sums}", project) as response:
+        listing = response.read(2**16).decode(errors="replace")
+    if not (
+        listed := re.search(rf"(?m)([0-9a-f]{{64}}) +\*?(\S*/)?{re.escape(name)}\s*$", listing)
+    ):
+        raise NotReleased(f"its release has no {name}")
+    label = f"{project.name} {version}"
+    return _download(project, f"v{version}/{name}", listed[1], label, target, progress)
+
+
+def fetch_kine(version: str, scratch: Path, progress: Progress) -> Path:
     """Returns the directory of binaries."""
-    stem = f"etcd-v{version}-linux-{_architecture()}"
-    with _open(f"v{version}/SHA256SUMS", catalog.ETCD) as response:
-        sums = response.read(2**16).decode(errors="replace")
-    if not (listed := re.search(rf"([0-9a-f]{{64}}) +\*?{re.escape(stem)}\.tar\.gz\b", sums)):
-        raise NotReleased(f"its release has no {stem}.tar.gz")
-    path, label = f"v{version}/{stem}.tar.gz", f"etcd {version}"
-    download = _download(catalog.ETCD, path, listed[1], label, scratch / "etcd.tar.gz", progress)
+    sums, name = f"sha256sum-{_architecture()}.txt", f"kine-{_architecture()}"
+    return _fetch_listed(catalog.KINE, version, sums, name, scratch / "kine", progress).parent
+
+
+def fetch_etcd(version: str, scratch: Path, progress: Progress) -> Path:
+    """Likewise."""
+    stem, target = f"etcd-v{version}-linux-{_architecture()}", scratch / "etcd.tar.gz"
+    download = _fetch_listed(
+        catalog.ETCD, version, "SHA256SUMS", f"{stem}.tar.gz", target, progress
+    )
     with tarfile.open(download) as archive:
         for entry in archive:
             if entry.isfile() and (tool := entry.name.removeprefix(f"{stem}/")) in catalog.TOOLS:

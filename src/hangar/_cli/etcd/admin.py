@@ -276,8 +276,8 @@ def snapshot(path: Path, form: str | None) -> None:
     """Save a verified snapshot to a file on this machine."""
 
     async def work(members: "Members") -> Object:
-        from hangar._tasks.snapshots import Verifier
-        from hangar._tasks.stores import Directory
+        from hangar._data.snapshots import Verifier
+        from hangar._data.stores import Directory
 
         admin, verifier = await members.first(), Verifier("What etcd sent")
         await Directory(path.parent).write(

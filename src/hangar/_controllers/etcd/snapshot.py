@@ -6,7 +6,6 @@ from datetime import datetime, timedelta
 from hangar._api import names
 from hangar._api.etcd.location import Location
 from hangar._controllers.etcd.context import EtcdContext, cluster_key_of
-from hangar._controllers.etcd.upkeep import EXPIRED
 from hangar._kube.objects import Object, annotations_of, conditions_of, dig, is_deleting, key_of
 from hangar._kube.queue import WorkQueue
 from hangar._plan import conditions
@@ -46,7 +45,11 @@ class EtcdSnapshotController:
         status, obstacle = dict(snapshot.get("status", {})), None
         if status.get("phase") in ("Complete", "Failed"):
             await context.runtime.remove(tasks.snapshot_task(key))
-            return await self._expire(snapshot) if EXPIRED in annotations_of(snapshot) else None
+            return (
+                await self._expire(snapshot)
+                if names.EXPIRED_ANNOTATION in annotations_of(snapshot)
+                else None
+            )
         try:
             with context.shared.hub_refusals():
                 await self._take(snapshot, status)

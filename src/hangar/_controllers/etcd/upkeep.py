@@ -4,14 +4,12 @@ from hangar._api import names
 from hangar._controllers.etcd.changes import asking_etcd
 from hangar._controllers.etcd.run import Run
 from hangar._kube.objects import Object, annotations_of, condition_of, dig, key_of, labels_of
+from hangar._plan import schedule
 from hangar._plan.conditions import Finding
-from hangar._plan.etcd import schedule, space
+from hangar._plan.etcd import space
 from hangar._support import clock
 from hangar._support.errors import Stalled, Waiting
 
-EXPIRED = f"{names.HANGAR}/expired"
-
-_SCHEDULED_FOR = f"{names.HANGAR}/scheduled-for"
 _FINISHED = ("Complete", "Failed")
 _ROOM = 0.9
 _RETRY_SECONDS = 30
@@ -81,11 +79,12 @@ async def keep_schedule(run: Run) -> None:
         run.findings["BackedUp"] = None
         return
     # By UID: a new, empty cluster of this name must not push out the old one's snapshots.
-    mark = {_SCHEDULED_FOR: cluster.resource["metadata"]["uid"]}
+    mark = {names.SCHEDULED_FOR_LABEL: cluster.resource["metadata"]["uid"]}
     taken = [
         snapshot
         for snapshot in context.of_cluster(context.snapshots, cluster.key)
-        if mark.items() <= labels_of(snapshot).items() and EXPIRED not in annotations_of(snapshot)
+        if mark.items() <= labels_of(snapshot).items()
+        and names.EXPIRED_ANNOTATION not in annotations_of(snapshot)
     ]
     finished = [snapshot for snapshot in taken if dig(snapshot, "status.phase") in _FINISHED]
     if finished:
@@ -101,11 +100,11 @@ async def keep_schedule(run: Run) -> None:
         spec = {"clusterRef": {"name": cluster.name}, "destination": destination}
         labels = mark | {names.ETCD_CLUSTER_LABEL: cluster.name}
         # Clusters of the same name elsewhere may share the destination.
-        key += f"-{mark[_SCHEDULED_FOR][:8]}"
+        key += f"-{mark[names.SCHEDULED_FOR_LABEL][:8]}"
         snapshot = names.ETCD_SNAPSHOT.new(key, {"labels": labels}, spec=spec)
         context.snapshots.remember(await context.hub.create(names.ETCD_SNAPSHOT, snapshot))
     for old in schedule.beyond(asked.keep, taken):
-        changes = {"metadata": {"annotations": {EXPIRED: "true"}}}
+        changes = {"metadata": {"annotations": {names.EXPIRED_ANNOTATION: "true"}}}
         context.snapshots.remember(
             await context.hub.patch(names.ETCD_SNAPSHOT, key_of(old), changes)
         )

@@ -41,9 +41,13 @@ async def rehearse(context: Context, storage: TenantStorage, resource: Object) -
     phase = dig(resource, "status.kubernetesResources.version.status")
     if phase in _UNFINISHED:
         raise _refusal(f"Its status is {phase}. Let Kamaji finish that first.")
-    _, driver, account, _ = placement = await storage.ensure(tenant, dry_run=True)
+    driver, account, *_ = placement = await storage.ensure(tenant, dry_run=True)
     if wish := storage.unmet_wish(resource, account):
         raise wish
+    if dig(resource, "spec.dataStore") not in (None, driver.settings.name):
+        raise _refusal(
+            "Its spec.dataStore is not where its data is. Let Kamaji finish that first."
+        )
     _check_unshared(context, resource)
     owned = Owned(context, resource)
     await owned.read_roots()
@@ -62,7 +66,9 @@ async def rehearse(context: Context, storage: TenantStorage, resource: Object) -
             f"Its endpoint would move from {endpoint} to {exposure.address}. "
             "Set spec.networkProfile.address and port to keep it."
         )
-    ignored = control_plane.without_effect(tenant) | {"Flags left out": plan.ignored_flags}
+    ignored = control_plane.without_effect(tenant, placement.storage) | {
+        "Flags left out": plan.ignored_flags
+    }
     return [
         f"It keeps its CAs, its endpoint {endpoint}, and the schema {account.schema} in "
         f"DataStore {driver.settings.name}.",

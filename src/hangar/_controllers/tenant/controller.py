@@ -8,11 +8,15 @@ from hangar._api import names
 from hangar._controllers.context import Context, intent_of
 from hangar._controllers.tenant import adoption, rollouts
 from hangar._controllers.tenant.inside import LIMITS, Inside, Wanted
+from hangar._controllers.tenant.migration import Migrations
 from hangar._controllers.tenant.owned import KUBEADM_CONFIG, Owned
 from hangar._controllers.tenant.rollouts import Rollouts
+from hangar._controllers.tenant.shards import Shards
 from hangar._controllers.tenant.storage import TenantStorage
+from hangar._kube.merge import merged
 from hangar._kube.objects import (
     Object,
+    annotations_of,
     condition_of,
     conditions_of,
     dig,
@@ -33,6 +37,7 @@ from hangar._support.errors import NotReady, Stalled, Waiting
 from hangar._workload import Exposure, Workload
 
 _KAMAJIS_FINALIZER = f"{names.TENANT_FINALIZER}/soot"
+_NO_REPLICAS = {"spec": {"controlPlane": {"deployment": {"replicas": 0}}}}
 
 
 def _awaits_subnet(node_set: Object) -> bool:
@@ -61,6 +66,8 @@ class TenantController:
         self._context = context
         self._runtime = context.runtime
         self._storage = TenantStorage(context)
+        self._shards = Shards(context)
+        self.migrations = Migrations(context, self._storage, self._shards, self.queue.add)
         self._inside: defaultdict[str, Inside] = defaultdict(Inside)
         context.tenants.listeners.append(self._on_tenant)
         context.node_sets.listeners.append(self._on_node_set)
@@ -104,6 +111,7 @@ class TenantController:
                 return None
         deleting = not resource or is_deleting(resource)
         if deleting:
+            await self.migrations.abandon(key)
             self._storage.forget(key)
             self._inside.pop(key, None)
             if names.TENANT_FINALIZER not in dig(resource, "metadata.finalizers", []):
@@ -144,17 +152,42 @@ class TenantController:
         await self._context.report(self._context.tenants, resource, status)
 
     async def _converge(self, run: _Pass) -> None:
-        context, resource, status = self._context, run.resource, run.status
+        resource, status = run.resource, run.status
         if names.is_adopted(resource):
             await self._adopt(run)
-        if dig(resource, "spec.controlPlane.deployment.replicas") == 0:
+        if chosen := self._shards.place(resource):
+            status.placed(chosen)
+            raise Waiting("Placed", f"It goes to DataStore {chosen}.", retry_after=0)
+        moving = await self.migrations.advance(resource, status)
+        held = names.is_being_restored(resource) or self.migrations.stops(run.key)
+        asked = merged(resource, _NO_REPLICAS) if held and "spec" in resource else resource
+        if dig(asked, "spec.controlPlane.deployment.replicas") == 0:
             await self._runtime.stop(run.workload_name)
+        try:
+            await self._run(run, asked)
+        except NotReady as obstacle:
+            if moving and moving.retry_after is not None:
+                run.again_within.append(moving.retry_after)
+            if obstacle.reason == names.STOPPED and names.is_being_restored(resource):
+                name = annotations_of(resource)[names.RESTORE_ANNOTATION]
+                message = f"It is stopped until Restore {name} is complete."
+                raise Waiting(names.RESTORING, message) from obstacle
+            if isinstance(obstacle, Stalled) or obstacle.reason == names.MIGRATING or not moving:
+                raise
+        if moving:
+            raise moving
+
+    async def _run(self, run: _Pass, asked: Object) -> None:
+        """`asked` is the tenant, with the replicas that it may have just now."""
+        context, resource, status = self._context, run.resource, run.status
         node_set = context.node_sets.get(run.key)
-        tenant = Tenant.of(resource, node_set)
+        tenant = Tenant.of(asked, node_set)
         kubeadm.kubelet_configuration(tenant)  # A bad patch shows now, and not once it runs.
 
         placement = await self._storage.ensure(tenant)
-        status.storage(context.datastore_of(resource), placement.driver_name, *placement.account)
+        status.storage(
+            context.datastore_of(resource), placement.driver.settings.driver, *placement.account
+        )
 
         exposure = await self._runtime.expose(run.workload_name, plan_front(tenant))
         status.endpoint(exposure)
@@ -165,6 +198,9 @@ class TenantController:
             raise Waiting("Starting", "Waiting for the NodeSet's subnet.")
         leaves = await owned.plan_leaves(tenant, exposure, placement)
         await owned.write_leaves(leaves)
+        await self._storage.set_password(
+            run.key, placement, leaves.wanted[credentials.DATASTORE_CONFIG]
+        )
         run.again_within += [(due - clock.now()).total_seconds() for due in leaves.renewal_times]
         status.secrets(owned.secrets)
         if tenant.spec.addons.konnectivity:
@@ -174,7 +210,7 @@ class TenantController:
         plan = control_plane.plan_control_plane(tenant, exposure, placement.storage, owned.secrets)
         status.ignored(
             self._runtime.ignored(plan.workload)
-            | control_plane.without_effect(tenant)
+            | control_plane.without_effect(tenant, placement.storage)
             | {
                 "Flags that only Hangar sets, left out of extraArgs": plan.ignored_flags,
                 "Only leaf certificates are rotated, so not": owned.unrotated_roots,
@@ -194,10 +230,12 @@ class TenantController:
         if any(replica.retiring for replica in workload.replicas):
             run.again_within.append(30)  # One on a dead node stops counting without a word.
         obstacle = rollout_obstacle(run.key, workload)
+        await self.migrations.conclude(resource, status, obstacle)
         trouble = self._storage.trouble(resource)
         if isinstance(trouble, Stalled) and tenant.replicas:
             raise trouble
-        if not isinstance(obstacle, Stalled):
+        frozen = dig(resource, "status.migration.phase") == "Freezing"
+        if not (frozen or isinstance(obstacle, Stalled)):
             await self._prepare_inside(run, tenant, exposure, owned)
         if obstacle := self._storage.unmet_wish(resource, placement.account) or obstacle:
             raise obstacle
@@ -211,7 +249,7 @@ class TenantController:
 
     def _may_apply(self, run: _Pass, workload: Workload) -> bool:
         """A change to its own spec never waits, and neither does a tenant that is unwell."""
-        asked = (
+        asked = names.is_migrating(run.resource) or (
             dig(run.resource, "status.observedGeneration")
             != run.resource["metadata"]["generation"]
         )

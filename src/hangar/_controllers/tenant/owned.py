@@ -10,6 +10,7 @@ from hangar._kube.informer import Informer
 from hangar._kube.objects import (
     SECRET,
     Object,
+    annotations_of,
     dig,
     encode_data,
     includes,
@@ -75,6 +76,8 @@ class Owned:
             placement.driver.authority,
             placement.account.user,
         )
+        if placement.copied_tls:
+            leaves.wanted[credentials.DATASTORE_CERTIFICATE] = placement.copied_tls
         config = credentials.DATASTORE_CONFIG
         leaves.wanted[config] = placement.config(current.get(config, {}))
         return leaves
@@ -105,6 +108,10 @@ class Owned:
         if config := self._cached(credentials.DATASTORE_CONFIG):
             await self._context.set_finalizer(secrets, config, _KAMAJIS_FINALIZER, present=False)
         parts = (*credentials.ROOTS, *credentials.LEAVES, credentials.DATASTORE_CONFIG)
+        for secret in map(self._cached, credentials.ROOTS):
+            if names.PROTECTED_ANNOTATION in annotations_of(secret):
+                changes = {"metadata": {"annotations": {names.PROTECTED_ANNOTATION: None}}}
+                secrets.remember(await self._context.hub.patch(SECRET, key_of(secret), changes))
         await self._delete(secrets, parts)
         await self._delete(self._context.config_maps, [KUBEADM_CONFIG, EGRESS_CONFIG_MAP])
 
@@ -173,7 +180,10 @@ class Owned:
             supplied_as_tls = part == credentials.CA and "ca.key" not in held
             untouchable = supplied_as_tls or secret.get("immutable")
             wanted["data"] = encode_data(held if untouchable else data | held)
-        if not includes(secret, wanted):
+        mark = names.PROTECTED_ANNOTATION
+        protected = names.is_switched_on(self._resource, mark)
+        if protected != (mark in annotations_of(secret)) or not includes(secret, wanted):
+            wanted["metadata"]["annotations"] = {mark: "true" if protected else None}
             wanted["metadata"]["resourceVersion"] = secret["metadata"]["resourceVersion"]
             self._context.secrets.remember(await hub.patch(SECRET, key, wanted))
 

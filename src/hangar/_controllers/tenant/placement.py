@@ -1,35 +1,58 @@
 """Where a tenant's data is."""
 
+import re
+import secrets
 from typing import NamedTuple
 
 from hangar._datastores.base import Account, Driver, Settings
-from hangar._plan import credentials
+from hangar._plan import credentials, kine
 from hangar._plan.control_plane import Storage
 
 OVERRIDES = "DB_OVERRIDES"
 
 
 class Placement(NamedTuple):
-    driver_name: str
     driver: Driver
     account: Account
     overrides: dict[str, Settings]
     """By resource."""
+    kine_image: str | None
+    confirmed: bool
+    """Whether the datastore has said that the account is the tenant's."""
 
     @property
     def storage(self) -> Storage:
         elsewhere = {resource: other.endpoints for resource, other in self.overrides.items()}
-        return Storage(self.driver.settings.endpoints, self.account.schema, elsewhere)
+        endpoints = self.driver.settings.endpoints
+        return Storage(endpoints, self.account.key_prefix, elsewhere, self.kine_image)
+
+    @property
+    def copied_tls(self) -> credentials.Data:
+        """What the tenant gets of a DataStore that cannot sign a certificate for it."""
+        ca, client = self.driver.settings.ca, self.driver.settings.client
+        held = {
+            "ca.crt": ca.certificate,
+            "server.crt": client.certificate,
+            "server.key": client.key,
+        }
+        return {} if self.driver.authority else {name: pem for name, pem in held.items() if pem}
 
     def config(self, held: credentials.Data) -> credentials.Data:
         """What the tenant's datastore-config Secret should hold."""
+        settings, password = self.driver.settings, held.get("DB_PASSWORD", b"")
         overrides = " ".join(sorted(set(map(override_entry, self.overrides.values()))))
+        endpoint = ""
+        if self.kine_image:
+            if not re.fullmatch(rb"[-._~A-Za-z0-9]{8,128}", password):
+                password = secrets.token_hex(16).encode()
+            endpoint = settings.kine_endpoint(self.account, password.decode())
+        optional = {OVERRIDES: overrides, kine.ENDPOINT: endpoint}
         return {
-            "DB_CONNECTION_STRING": ",".join(self.driver.settings.endpoints).encode(),
+            "DB_CONNECTION_STRING": ",".join(settings.endpoints).encode(),
             "DB_SCHEMA": self.account.schema.encode(),
             "DB_USER": self.account.user.encode(),
-            "DB_PASSWORD": held.get("DB_PASSWORD", b""),
-            **({OVERRIDES: overrides.encode()} if overrides or OVERRIDES in held else {}),
+            "DB_PASSWORD": password,
+            **{key: text.encode() for key, text in optional.items() if text or key in held},
         }
 
 

@@ -6,20 +6,18 @@ from collections import defaultdict
 from contextlib import suppress
 
 from hangar._api import names
-from hangar._controllers.context import Context
+from hangar._controllers.context import Context, owner_of
 from hangar._controllers.tenant.placement import OVERRIDES, Placement, override_entry
-from hangar._datastores.base import Account, Driver, Owner, Settings
+from hangar._datastores.base import Account, Driver, Settings
 from hangar._kube.objects import (
     Object,
     condition_of,
     dig,
-    is_deleting,
     is_true,
-    key_of,
     owners_of,
     secret_data,
 )
-from hangar._plan import credentials
+from hangar._plan import credentials, kine, shards
 from hangar._plan.tenant import Tenant, invalid
 from hangar._support.errors import NotReady, Stalled, Waiting
 
@@ -34,19 +32,19 @@ def _data_missing(driver: Driver, account: Account) -> Stalled:
     return Stalled(
         "DataMissing",
         f"DataStore {driver.settings.name} has no record of this tenant's schema "
-        f"{account.schema}. Point it at the etcd that has the data, or restore that etcd.",
+        f"{account.schema}. Point it at the server that has the data, or restore a backup.",
         retry_after=5,
     )
 
 
-def _owner(resource: Object) -> Owner:
-    return Owner(resource["metadata"]["uid"], key_of(resource))
-
-
 def _recorded_account(resource: Object) -> Account | None:
     setup = dig(resource, "status.storage.setup")
-    complete = setup and setup.get("schema") and setup.get("user")
-    return Account(setup["schema"], setup["user"]) if complete else None
+    if not (setup and setup.get("schema") and setup.get("user")):
+        return None
+    # Hangar records the prefix of every tenant on kine, and Kamaji of none.
+    on_kine = dig(resource, "status.storage.driver", "etcd") != "etcd"
+    prefix = dig(resource, "status.storage.prefix", kine.KAMAJIS_PREFIX) if on_kine else ""
+    return Account(setup["schema"], setup["user"], prefix)
 
 
 def _overrides(tenant: Tenant) -> dict[str, str]:
@@ -70,7 +68,7 @@ class TenantStorage:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._verified: defaultdict[str, dict[str, object]] = defaultdict(dict)
-        """By tenant and DataStore, what that has confirmed."""
+        """By tenant and DataStore, what that has confirmed; and under "", the password."""
         self._choosing = asyncio.Lock()
 
     def forget(self, key: str) -> None:
@@ -78,10 +76,12 @@ class TenantStorage:
 
     def trouble(self, resource: Object) -> NotReady | None:
         """What keeps one of the tenant's datastores from being Ready."""
-        troubles = map(self._trouble_with, sorted(self._context.datastores_of(resource)))
+        overrides = dig(resource, "spec.dataStoreOverrides", [])
+        used = [self._context.datastore_of(resource), *(o.get("dataStore") for o in overrides)]
+        troubles = map(self.trouble_with, filter(None, used))
         return next(filter(None, troubles), None)
 
-    def _trouble_with(self, name: str) -> NotReady | None:
+    def trouble_with(self, name: str) -> NotReady | None:
         datastore = self._context.datastores.get(name)
         if not datastore:
             known = ", ".join(sorted(self._context.datastores.objects)) or "none"
@@ -98,27 +98,27 @@ class TenantStorage:
         """A tenant that has an account is still managed while its datastore is down."""
         name, overrides = self._context.datastore_of(tenant.resource), _overrides(tenant)
         datastore = self._context.datastores.get(name)
-        account, trouble = _recorded_account(tenant.resource), self._trouble_with(name)
+        account, trouble = _recorded_account(tenant.resource), self.trouble_with(name)
         if trouble and (dry_run or not (account and datastore)):
             raise trouble
-        if not account and is_deleting(datastore):
-            raise Stalled(
-                "DataStoreDeleting", f"DataStore {name} is being deleted. Choose another."
-            )
         driver = await self._context.connections.driver(datastore)
-        verified, owner = self._verified[tenant.key], _owner(tenant.resource)
+        verified, owner = self._verified[tenant.key], owner_of(tenant.resource)
         if dry_run:
             await self._adopt(tenant, driver, account, dry_run=True)
         elif restored := self._restored_account(tenant, driver):
-            if not await driver.reclaim(owner, account := restored):
-                await driver.adopt(owner, account)
+            if not await driver.reclaim(owner, restored):
+                await driver.adopt(owner, restored, self._config(tenant)["DB_PASSWORD"])
+            if not (account := await driver.verify(owner, in_use=True)):
+                raise _data_missing(driver, restored)
             verified[name] = (driver, owner, account)
         elif not account:
+            if (closed := shards.why_closed(datastore)) and not await driver.account_of(owner):
+                raise closed
             account = await self._claim(tenant, driver)
             verified[name] = (driver, owner, account)
         elif not trouble and verified.get(name) != (driver, owner, account):
             found = await self._verify(tenant, driver, account)
-            verified[name] = found and (driver, owner, account)
+            verified[name], account = found and (driver, owner, found), found or account
         assert account
         confirmed = dry_run or verified.get(name) == (driver, owner, account)
         if not confirmed and (
@@ -131,7 +131,18 @@ class TenantStorage:
             )
             for resource, other in overrides.items()
         }
-        return Placement(datastore["spec"]["driver"], driver, account, elsewhere)
+        image = None if driver.settings.driver == "etcd" else self._context.policy.kine_image
+        return Placement(driver, account, elsewhere, image, bool(confirmed))
+
+    async def set_password(self, key: str, placement: Placement, config: credentials.Data) -> None:
+        """Once its Secret has it."""
+        wanted = placement.driver, placement.account, config["DB_PASSWORD"]
+        reachable = placement.confirmed and not self.trouble_with(placement.driver.settings.name)
+        if reachable and self._verified[key].get("") != wanted:
+            await placement.driver.set_password(
+                placement.account, wanted[2].decode(errors="replace")
+            )
+            self._verified[key][""] = wanted
 
     def _config(self, tenant: Tenant) -> defaultdict[str, str]:
         secret = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CONFIG}")
@@ -141,11 +152,15 @@ class TenantStorage:
 
     def _restored_account(self, tenant: Tenant, driver: Driver) -> Account | None:
         """A backup tool gives the tenant a new UID, and brings its Secrets back without owners."""
-        secret = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CERTIFICATE}")
-        if not secret or owners_of(secret):
+        on_etcd, config = driver.settings.driver == "etcd", self._config(tenant)
+        proof = credentials.DATASTORE_CERTIFICATE if on_etcd else credentials.DATASTORE_CONFIG
+        if not (secret := self._context.secrets.get(f"{tenant.key}-{proof}")) or owners_of(secret):
             return None
-        account = Account(self._config(tenant)["DB_SCHEMA"], self._config(tenant)["DB_USER"])
-        return account if all(account) and self._holds_key(tenant, driver, account) else None
+        account = Account(
+            config["DB_SCHEMA"], config["DB_USER"], "" if on_etcd else kine.KAMAJIS_PREFIX
+        )
+        proven = not on_etcd or self._holds_key(tenant, driver, account)
+        return account if account.schema and account.user and proven else None
 
     def _has_moved(self, tenant: Tenant, driver: Driver) -> bool:
         return self._config(tenant)["DB_CONNECTION_STRING"] != ",".join(driver.settings.endpoints)
@@ -154,20 +169,24 @@ class TenantStorage:
         """Then a new certificate gives it nothing that it lacks."""
         secret = self._context.secrets.get(f"{tenant.key}-{credentials.DATASTORE_CERTIFICATE}")
         pair = credentials.pair_in(secret_data(secret), "server")
-        return driver.authority.vouches_for(pair, account.user)
+        return not driver.authority or driver.authority.vouches_for(pair, account.user)
 
     async def _siblings(self, driver: Driver) -> list[Driver]:
         """The other datastores that accept this one's certificates, as far as can be told."""
         siblings = []
-        for name, datastore in list(self._context.datastores.objects.items()):
+        for datastore in list(self._context.datastores.objects.values()):
             with suppress(NotReady):
                 other = await self._context.connections.driver(datastore)
-                if name != driver.settings.name and other.authority == driver.authority:
+                if (
+                    other is not driver
+                    and driver.authority
+                    and other.authority == driver.authority
+                ):
                     siblings.append(other)
         return siblings
 
     async def _claim(self, tenant: Tenant, driver: Driver) -> Account:
-        owner, spec = _owner(tenant.resource), tenant.spec
+        owner, spec = owner_of(tenant.resource), tenant.spec
         if not spec.data_store_username:
             return await driver.claim(owner, spec.data_store_schema, None)
         async with self._choosing:
@@ -179,34 +198,48 @@ class TenantStorage:
     async def _adopt(
         self, tenant: Tenant, driver: Driver, account: Account | None, *, dry_run: bool = False
     ) -> None:
-        if not (account and self._holds_key(tenant, driver, account)):
+        if not (account and (account.prefix or self._holds_key(tenant, driver, account))):
             raise Stalled(
                 "NotAdoptable",
                 f"Secret {tenant.key}-{credentials.DATASTORE_CERTIFICATE} has no valid "
                 "certificate for the user in status.storage.setup. Let Kamaji finish the tenant.",
                 retry_after=5,
             )
-        await driver.adopt(_owner(tenant.resource), account, dry_run=dry_run)
+        password = self._config(tenant)["DB_PASSWORD"]
+        await driver.adopt(owner_of(tenant.resource), account, password, dry_run=dry_run)
 
-    async def _verify(self, tenant: Tenant, driver: Driver, account: Account) -> bool:
+    async def _verify(self, tenant: Tenant, driver: Driver, account: Account) -> Account | None:
+        resource, owner = tenant.resource, owner_of(tenant.resource)
+        restoring = names.is_being_restored(resource)
         try:
-            found = await driver.verify(_owner(tenant.resource))
+            if dig(resource, "status.migration.phase") == "Freezing":
+                found = await driver.account_of(owner)  # A repair would lift the fence.
+            else:
+                found = await driver.verify(owner, in_use=not restoring)
         except NotReady:
-            return False  # The DataStore's next check reports it, and wakes us when it is back.
-        if found is None and names.is_adopted(tenant.resource):
+            return None  # The DataStore's next check reports it, and wakes us when it is back.
+        if restoring:
+            return found or await self._claim(tenant, driver)
+        if found is None and names.is_adopted(resource) and not await driver.account_of(owner):
             await self._adopt(tenant, driver, account)
-        elif found != account:
+            return await driver.verify(owner)
+        if found != account:
             raise _data_missing(driver, account)
-        return True
+        return account
 
     async def _share(
         self, tenant: Tenant, home: Driver, account: Account, name: str, may_write: bool
     ) -> Settings:
         """A datastore for overrides, once the account is there too."""
-        datastore, trouble = self._context.datastores.get(name), self._trouble_with(name)
+        datastore, trouble = self._context.datastores.get(name), self.trouble_with(name)
         if trouble and not datastore:
             raise trouble
-        driver, owner = await self._context.connections.driver(datastore), _owner(tenant.resource)
+        driver, owner = (
+            await self._context.connections.driver(datastore),
+            owner_of(tenant.resource),
+        )
+        if {driver.settings.driver, home.settings.driver} != {"etcd"}:
+            raise invalid("spec.dataStoreOverrides works only from etcd to etcd. Remove it.")
         if driver.authority != home.authority:
             raise invalid(
                 f"DataStore {name} in spec.dataStoreOverrides has another CA than "
@@ -234,24 +267,20 @@ class TenantStorage:
         return driver.settings
 
     def unmet_wish(self, resource: Object, account: Account) -> Stalled | None:
-        """A change to the spec that would take moving the data."""
-        actual = {
-            "dataStore": self._context.datastore_of(resource),
+        for field, value in {
             "dataStoreSchema": account.schema,
             "dataStoreUsername": account.user,
-        }
-        for field, value in actual.items():
+        }.items():
             if (resource["spec"].get(field) or value) != value:
-                advice = f"Set it to {value}" if field == "dataStore" else "Create another tenant"
                 return Stalled(
                     "MoveNotSupported",
-                    f"spec.{field} has changed, but this release cannot move a tenant's data, "
-                    f"so the tenant goes on using {value}. {advice}.",
+                    f"spec.{field} cannot change, so the tenant goes on using {value}. Create "
+                    "another tenant.",
                 )
         return None
 
     async def release(self, resource: Object) -> None:
-        keep, owner = names.keeps_data(resource), _owner(resource)
+        keep, owner = names.keeps_data(resource), owner_of(resource)
         account, name = _recorded_account(resource), self._context.datastore_of(resource)
         datastore, in_use = (
             self._context.datastores.get(name),
@@ -259,7 +288,7 @@ class TenantStorage:
         )
         # One for overrides that does not exist holds nothing.
         awaited = sorted({name} | in_use & self._context.datastores.objects.keys())
-        if account and (trouble := next(filter(None, map(self._trouble_with, awaited)), None)):
+        if account and (trouble := next(filter(None, map(self.trouble_with, awaited)), None)):
             raise type(trouble)(
                 trouble.reason,
                 f"It cannot be deleted yet. {trouble} If the datastore is gone for good, "
@@ -267,9 +296,15 @@ class TenantStorage:
             )
         if is_true(datastore, names.READY):
             driver = await self._context.connections.driver(datastore)
+            for other in awaited if names.is_migrating(resource) else ():
+                if other != name:
+                    moved = await self._context.connections.driver(
+                        self._context.datastores.get(other)
+                    )
+                    await moved.release(owner, keep_data=False)
             # Any of these may have had an override once.
             for holder in (*await self._siblings(driver), driver):
-                if not self._trouble_with(holder.settings.name):
+                if not self.trouble_with(holder.settings.name):
                     await holder.release(owner, keep_data=keep)
             if keep and account:
                 message = f"Kept the data in DataStore {name}, schema {account.schema}."

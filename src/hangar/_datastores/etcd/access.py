@@ -57,11 +57,9 @@ async def _ensure_user(etcd: Caller, name: str, password: str | None = None) -> 
         await etcd.call("auth.UserGrantRole", rpc.AuthUserGrantRoleRequest(user=name, role=name))
 
 
-def _permission(account: Account) -> Any:
+def _permission(account: Account, kind: int = rpc.Permission.READWRITE) -> Any:
     prefix = prefix_of(account.schema)
-    return rpc.Permission(
-        permType=rpc.Permission.READWRITE, key=prefix, range_end=prefix_end(prefix)
-    )
+    return rpc.Permission(permType=kind, key=prefix, range_end=prefix_end(prefix))
 
 
 async def users(etcd: Caller) -> list[str]:
@@ -71,23 +69,36 @@ async def users(etcd: Caller) -> list[str]:
 async def is_as_kamaji_makes_it(etcd: Caller, account: Account) -> bool:
     user, role = await _user(etcd, account.user), await _role(etcd, account.schema)
     has_role = user is not None and role is not None and account.schema in user.roles
-    return has_role and list(role.perm) == [_permission(account)]
+    fenced = _permission(account, rpc.Permission.READ)
+    return has_role and list(role.perm) in ([_permission(account)], [fenced])
 
 
 async def grant(etcd: Caller, account: Account) -> None:
     name, wanted = account.user, _permission(account)
     if name != account.schema and await is_as_kamaji_makes_it(etcd, account):
+        if list((await _role(etcd, account.schema)).perm) != [wanted]:
+            await _permit(etcd, account.schema, wanted)
         return
     held = await _ensure_role(etcd, name)
-    for extra in (permission for permission in held if permission != wanted):
+    for extra in (p for p in held if (p.key, p.range_end) != (wanted.key, wanted.range_end)):
         request = rpc.AuthRoleRevokePermissionRequest(
             role=name, key=extra.key, range_end=extra.range_end
         )
         await etcd.call("auth.RoleRevokePermission", request)
     if wanted not in held:
-        request = rpc.AuthRoleGrantPermissionRequest(name=name, perm=wanted)
-        await etcd.call("auth.RoleGrantPermission", request)
+        await _permit(etcd, name, wanted)
     await _ensure_user(etcd, name)
+
+
+async def _permit(etcd: Caller, role: str, permission: Any) -> None:
+    """It replaces one for the same keys."""
+    request = rpc.AuthRoleGrantPermissionRequest(name=role, perm=permission)
+    await etcd.call("auth.RoleGrantPermission", request)
+
+
+async def make_read_only(etcd: Caller, account: Account) -> None:
+    role = account.schema if await is_as_kamaji_makes_it(etcd, account) else account.user
+    await _permit(etcd, role, _permission(account, rpc.Permission.READ))
 
 
 async def revoke(etcd: Caller, account: Account) -> None:

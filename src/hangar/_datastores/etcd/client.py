@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
 from aetcd import rpc
@@ -12,6 +12,7 @@ from hangar._pki.certificates import KeyPair
 
 CONNECT_SECONDS = 3
 
+_WATCH_SECONDS = 120
 _STALE_AUTH = re.compile("revision in header is old|revision of auth store is old")
 
 
@@ -69,8 +70,13 @@ class EtcdClient:
         request = rpc.RangeRequest(key=prefix, range_end=prefix_end(prefix), limit=limit)
         return {item.key: item.value for item in (await self.call("kv.Range", request)).kvs}
 
-    async def count(self, prefix: bytes) -> int:
-        request = rpc.RangeRequest(key=prefix, range_end=prefix_end(prefix), count_only=True)
+    def watch(self, request: Any) -> AsyncGenerator[Sequence[Any], None]:
+        return self._members[0].watch(request, _WATCH_SECONDS)
+
+    async def count(self, prefix: bytes, revision: int = 0) -> int:
+        request = rpc.RangeRequest(
+            key=prefix, range_end=prefix_end(prefix), count_only=True, revision=revision
+        )
         return int((await self.call("kv.Range", request)).count)
 
     async def delete_under(self, prefix: bytes) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
@@ -28,7 +28,9 @@ _STUBS = {
     "auth": rpc.AuthStub,
     "cluster": rpc.ClusterStub,
     "kv": rpc.KVStub,
+    "lease": rpc.LeaseStub,
     "maintenance": rpc.MaintenanceStub,
+    "watch": rpc.WatchStub,
 }
 _NOT_LOGGED_IN = re.compile(
     "user name (is empty|not found)|invalid auth token|permission denied|auth store is old"
@@ -101,10 +103,10 @@ def _cause(error: grpc.aio.AioRpcError) -> str:
 
 
 class Connection:
-    def __init__(self, endpoint: str, login: Login) -> None:
+    def __init__(self, endpoint: str, login: Login, scheme: str = "dns:///") -> None:
         self.endpoint = endpoint
         self.login = login
-        target = f"dns:///{endpoint}"  # With the scheme, a host named "unix" is still a host.
+        target = scheme + endpoint  # With a scheme, a host named "unix" is still a host.
         if login.ca:
             pair = (login.identity.key, login.identity.certificate) if login.identity else ()
             named = [("grpc.ssl_target_name_override", login.server_name)]
@@ -161,6 +163,20 @@ class Connection:
                 rpc.SnapshotRequest(), timeout=seconds, metadata=self._token
             ):
                 yield part.blob
+
+    async def watch(self, request: Any, seconds: float) -> AsyncGenerator[Sequence[Any], None]:
+        """Batches of events, each with all of its revisions' events."""
+        stream = self._stubs["watch"].Watch(timeout=seconds)
+        try:
+            with self._translated():
+                await stream.write(rpc.WatchRequest(create_request=request))
+                async for answer in stream:
+                    if answer.canceled:
+                        raise EtcdError(answer.cancel_reason or "its history has been compacted")
+                    yield answer.events
+                raise EtcdUnreachable(f"{self.endpoint}: it closed the connection")
+        finally:
+            stream.cancel()
 
     async def _call(self, method: str, request: Any, seconds: float) -> Any:
         service, name = method.split(".")

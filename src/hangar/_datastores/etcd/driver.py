@@ -1,6 +1,6 @@
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from aetcd import rpc
 
@@ -8,8 +8,11 @@ from hangar._datastores.base import Account, Leak, Owner, Settings
 from hangar._datastores.etcd import access
 from hangar._datastores.etcd.client import EtcdClient
 from hangar._datastores.etcd.connection import EtcdError, EtcdUnreachable
-from hangar._datastores.etcd.ledger import Ledger, random_name
-from hangar._pki.certificates import Authority, Identity
+from hangar._datastores.etcd.keyspace import EtcdKeyspace
+from hangar._datastores.etcd.ledger import Ledger
+from hangar._datastores.keyspace import Keyspace
+from hangar._datastores.names import random_name
+from hangar._pki.certificates import Identity
 from hangar._plan.etcd.versions import range_bypass
 from hangar._support.errors import Stalled
 
@@ -17,18 +20,7 @@ from hangar._support.errors import Stalled
 class EtcdDriver:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        part = "certificateAuthority"
-        try:
-            self.authority = Authority(settings.ca)
-            part = "clientCertificate"
-            settings.client.load()
-        except ValueError as error:
-            raise Stalled(
-                "InvalidCredentials",
-                f"In DataStore {settings.name}, tlsConfig.{part} is unusable: {error}. "
-                "Correct it.",
-                retry_after=1,
-            ) from error
+        self.authority = settings.checked_authority()
         ca = settings.ca.certificate
         self._etcd = EtcdClient(settings.endpoints, ca, settings.client)
         self._ledger = Ledger(self._etcd)
@@ -48,7 +40,13 @@ class EtcdDriver:
             if not await self._refuses_strangers(list(await self._etcd.versions())):
                 await access.enable(self._etcd)
 
-    async def claim(self, owner: Owner, schema: str | None, user: str | None) -> Account:
+    async def size(self) -> int:
+        with self._explained():
+            return int((await self._etcd.call("maintenance.Status", rpc.StatusRequest())).dbSize)
+
+    async def claim(
+        self, owner: Owner, schema: str | None, user: str | None, prefix: str = ""
+    ) -> Account:
         with self._explained():
             account = await self._ledger.claim(owner, schema, user)
             await access.grant(self._etcd, account)
@@ -58,12 +56,15 @@ class EtcdDriver:
         with self._explained():
             await self._ledger.check_user(owner, user)
 
-    async def share(self, owner: Owner, account: Account) -> None:
+    async def share(self, owner: Owner, account: Account) -> Account:
         with self._explained():
-            await self._ledger.share(owner, account)
+            await self._ledger.share(owner, account := account._replace(prefix=""))
             await access.grant(self._etcd, account)
+        return account
 
-    async def adopt(self, owner: Owner, account: Account, *, dry_run: bool = False) -> None:
+    async def adopt(
+        self, owner: Owner, account: Account, password: str = "", *, dry_run: bool = False
+    ) -> None:
         with self._explained():
             await self._ledger.adopt(owner, account, dry_run=dry_run)
 
@@ -71,7 +72,25 @@ class EtcdDriver:
         with self._explained():
             return await self._ledger.reclaim(owner, account)
 
-    async def verify(self, owner: Owner) -> Account | None:
+    async def account_of(self, owner: Owner) -> Account | None:
+        with self._explained():
+            return await self._ledger.account_of(owner)
+
+    async def set_password(self, account: Account, password: str) -> None:
+        """Tenants have certificates."""
+
+    async def writes_to_reach(self, revision: int) -> int:
+        return max(revision - await EtcdKeyspace(self._etcd, b"/", self._explained).revision(), 0)
+
+    @asynccontextmanager
+    async def keyspace(self, account: Account) -> AsyncIterator[Keyspace]:
+        async def fence() -> bool:
+            await access.make_read_only(self._etcd, account)
+            return await self._refuses_strangers(list(await self._etcd.versions()))
+
+        yield EtcdKeyspace(self._etcd, access.prefix_of(account.schema), self._explained, fence)
+
+    async def verify(self, owner: Owner, *, in_use: bool = False) -> Account | None:
         with self._explained():
             if account := await self._ledger.account_of(owner):
                 await access.grant(self._etcd, account)
@@ -90,6 +109,7 @@ class EtcdDriver:
 
     async def _refuses_strangers(self, endpoints: list[str]) -> bool:
         """Try what a tenant could: a certificate from the same CA, for a user with no rights."""
+        assert self.authority, "the CRD requires its key"
         identity = self.authority.issue(Identity(random_name()))
         stranger = EtcdClient(endpoints, self.settings.ca.certificate, identity)
         try:
@@ -116,6 +136,8 @@ class EtcdDriver:
             ) from error
         except EtcdError as error:
             advice = "Check etcd's log."
+            if re.search("space exceeded|alarm", str(error)):
+                advice = "Make room there."
             if re.search("permission denied|user name", str(error)):
                 advice = (
                     "Run etcd with --client-cert-auth, and give the DataStore a client "

@@ -6,22 +6,19 @@ atomic even between two DataStores or two hubs that share that etcd. docs/format
 
 import asyncio
 import json
-import re
-import secrets
 import time
 
-from hangar._datastores.base import RESERVED_NAMES, Account, Owner
+from hangar._datastores.base import Account, Owner
 from hangar._datastores.etcd import access
 from hangar._datastores.etcd.client import EtcdClient
 from hangar._datastores.etcd.connection import ROOT
-from hangar._support.errors import Stalled
+from hangar._datastores.names import is_random, is_reserved, random_name, refused, unadoptable
 from hangar._support.tasks import together
 
 BATCH = 64
 REVOKE_WITHIN_SECONDS = 24 * 3600
 
 _ROOT = "kubehangar.io/v1"
-_RANDOM_NAME = re.compile("hg_[0-9a-f]{20}")
 
 
 def _key(section: str, name: str = "") -> bytes:
@@ -36,30 +33,8 @@ def _value(**fields: object) -> bytes:
     return json.dumps(fields).encode()
 
 
-def random_name() -> str:
-    """80 random bits in 23 characters, which MySQL's 32 can hold."""
-    return f"hg_{secrets.token_hex(10)}"
-
-
-def _refused(field: str, name: str, why: str) -> Stalled:
-    return Stalled(
-        "NameRefused",
-        f"spec.{field} {name!r} {why}. Delete this tenant and create it with another, or none.",
-        retry_after=10,
-    )
-
-
-def _unadoptable(account: Account, why: str) -> Stalled:
-    return Stalled(
-        "NotAdoptable",
-        f"In etcd, the user {account.user} with the schema {account.schema} {why}. Check that "
-        "the DataStore is the one that Kamaji used, and that Kamaji has the tenant Ready.",
-        retry_after=10,
-    )
-
-
-def _is_reserved(name: str) -> bool:
-    return name.lower() in RESERVED_NAMES or bool(_RANDOM_NAME.fullmatch(name))
+def _stored(account: Account) -> bytes:
+    return _value(schema=account.schema, user=account.user)
 
 
 class Ledger:
@@ -89,12 +64,16 @@ class Ledger:
             else await access.is_taken(self._etcd, user)
         )
         if taken:
-            raise _refused("dataStoreUsername", user, "is taken in a DataStore with the same CA")
+            raise refused("dataStoreUsername", user, "is taken in a DataStore with the same CA")
 
     async def share(self, owner: Owner, account: Account) -> None:
         async with self._turn:
             while not await self.account_of(owner):
-                await self._claim_chosen(owner, account, chose=account, shared=True)
+                retired = await self._etcd.get(key := _key("retired", account.user))
+                if retired and json.loads(retired).get("uid") == owner.uid:  # It is coming back.
+                    await self._record(owner, account, {key: retired}, {key: None})
+                    continue
+                await self._claim_chosen(owner, account, chose=account[:2], shared=True)
 
     async def adopt(self, owner: Owner, account: Account, *, dry_run: bool) -> None:
         keys = [_key("schemas", account.schema), _key("users", account.user)]
@@ -103,11 +82,11 @@ class Ledger:
                 if any([await self._etcd.get(key) for key in keys]) or await self.account_of(
                     owner
                 ):
-                    raise _unadoptable(account, "belongs to another tenant")
-                if any(_is_reserved(name) for name in account):
-                    raise _unadoptable(account, "has a reserved name")
+                    raise unadoptable(account, "belongs to another tenant")
+                if any(is_reserved(name) for name in account[:2]):
+                    raise unadoptable(account, "has a reserved name")
                 if not await access.is_as_kamaji_makes_it(self._etcd, account):
-                    raise _unadoptable(account, "has no role for exactly that schema")
+                    raise unadoptable(account, "has no role for exactly that schema")
                 if dry_run:
                     return
                 await self._record(owner, account, dict.fromkeys(keys), {})
@@ -121,9 +100,7 @@ class Ledger:
                 if stranger or await self.account_of(earlier) != account:
                     return False
                 entry = _key("tenants", earlier.uid)
-                await self._record(
-                    owner, account, {entry: _value(**account._asdict())}, {entry: None}
-                )
+                await self._record(owner, account, {entry: _stored(account)}, {entry: None})
         return True
 
     async def release(self, owner: Owner, *, keep_data: bool) -> None:
@@ -132,12 +109,8 @@ class Ledger:
             return
         changes: dict[bytes, bytes | None] = {_key("tenants", owner.uid): None}
         # Waiting for a batch is safe only if nobody will ever use the schema again.
-        if (
-            account.schema == account.user
-            and _RANDOM_NAME.fullmatch(account.user)
-            and not keep_data
-        ):
-            changes[_key("retired", account.user)] = _value(since=time.time())
+        if account.schema == account.user and is_random(account.user) and not keep_data:
+            changes[_key("retired", account.user)] = _value(since=time.time(), uid=owner.uid)
         else:
             await access.revoke(self._etcd, account)
         if not keep_data:
@@ -145,9 +118,9 @@ class Ledger:
         vacated = _value(tenant=owner.key)
         changes[_key("schemas", account.schema)] = vacated if keep_data else None
         # Its certificates outlive a user, so a chosen name stays bound to the tenant's name.
-        chosen_user = not _RANDOM_NAME.fullmatch(account.user)
+        chosen_user = not is_random(account.user)
         changes[_key("users", account.user)] = vacated if chosen_user else None
-        await self._etcd.swap({_key("tenants", owner.uid): _value(**account._asdict())}, changes)
+        await self._etcd.swap({_key("tenants", owner.uid): _stored(account)}, changes)
 
     async def maintain(self) -> None:
         async with self._turn:
@@ -161,7 +134,7 @@ class Ledger:
         if await self._etcd.under(_key("tenants"), limit=1):
             return False
         users = await access.users(self._etcd)
-        return all(name == ROOT or _RANDOM_NAME.fullmatch(name) for name in users)
+        return all(name == ROOT or is_random(name) for name in users)
 
     async def _claim_spare(self, owner: Owner) -> None:
         spares = await self._etcd.under(_key("spares"), limit=1)
@@ -185,13 +158,13 @@ class Ledger:
             expected[_key(section, name)] = entry = await self._etcd.get(_key(section, name))
             if entry is not None:
                 if json.loads(entry) != {"tenant": owner.key}:
-                    raise _refused(field, name, "belongs to another tenant")
-            elif _is_reserved(name) and not shared:
-                raise _refused(field, name, "is reserved")
+                    raise refused(field, name, "belongs to another tenant")
+            elif is_reserved(name) and not shared:
+                raise refused(field, name, "is reserved")
             elif section == "schemas" and await self._etcd.count(access.prefix_of(name)):
-                raise _refused(field, name, "holds data that is not this tenant's")
+                raise refused(field, name, "holds data that is not this tenant's")
             elif section == "users" and await access.is_taken(self._etcd, name):
-                raise _refused(field, name, "is a user or role that is not this tenant's")
+                raise refused(field, name, "is a user or role that is not this tenant's")
         await self._record(owner, account, expected, {})
 
     async def _record(
@@ -203,7 +176,7 @@ class Ledger:
     ) -> None:
         held = _value(tenant=owner.key, uid=owner.uid)
         changes = {
-            _key("tenants", owner.uid): _value(**account._asdict()),
+            _key("tenants", owner.uid): _stored(account),
             _key("schemas", account.schema): held,
             _key("users", account.user): held,
         }

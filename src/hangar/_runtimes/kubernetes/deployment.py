@@ -43,15 +43,24 @@ def arguments(template: Template, component: Component, files: str) -> list[str]
 
 
 def _container(template: Template, component: Component, settings: Object) -> Object:
+    sources = {file.name: file.source or () for file in template.files}
+    secret_env: list[Object] = [
+        {
+            "name": name,
+            "valueFrom": {"secretKeyRef": dict(zip(("name", "key"), sources[file], strict=True))},
+        }
+        for name, file in component.env_from.items()
+    ]
     own = {
         "name": component.name,
         "args": arguments(template, component, str(_FILES["mountPath"])),
-        "env": [{"name": name, "value": value} for name, value in component.env.items()],
+        "env": [{"name": name, "value": value} for name, value in component.env.items()]
+        + secret_env,
         "ports": [{"containerPort": port.number} for port in component.ports],
         "workingDir": _SCRATCH["mountPath"],
         "volumeMounts": [*settings.get("volumeMounts", []), _FILES, _SCRATCH],
         "terminationMessagePolicy": "FallbackToLogsOnError",
-        "lifecycle": None if component.after else _DRAIN,
+        "lifecycle": settings.get("lifecycle") or (None if component.after else _DRAIN),
     }
     return settings | pruned(own)
 

@@ -1,5 +1,6 @@
 import asyncio
 import copy
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -20,7 +21,7 @@ from hangar._runtimes.kubernetes.keeper import Keeper
 from hangar._runtimes.kubernetes.tunnels import Tunnels
 from hangar._support.address import Address, Network
 from hangar._support.errors import Stalled, Waiting
-from hangar._workload import Cause, Exposure, Front, Workload, WorkloadStatus
+from hangar._workload import Cause, Exposure, Front, Tool, Workload, WorkloadStatus
 
 _OURS = f"{names.PROJECT_LABEL}=kamaji"
 _PODS = f"{names.NAME_LABEL},{names.COMPONENT_LABEL}=deployment"
@@ -118,6 +119,14 @@ class KubernetesRuntime:
             raise Waiting("Starting", "Waiting for a replica to serve.")
         pod, address = next(iter(serving.items()))
         return await self._tunnels.reach(name, f"{key_in(name).partition('/')[0]}/{pod}", address)
+
+    async def program(self, tool: Tool) -> str:
+        if found := shutil.which(tool.name):
+            return found
+        raise Stalled(
+            "ProgramMissing",
+            f"The manager needs {tool.name} on its PATH for this. Add it to its image.",
+        )
 
     def rehearsal(self) -> Self:
         twin = copy.copy(self)

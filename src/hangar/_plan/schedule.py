@@ -1,4 +1,4 @@
-"""Which snapshot a schedule wants next, and which it no longer keeps."""
+"""Which snapshot or backup a schedule wants next, and which it no longer keeps."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -17,7 +17,7 @@ def times_around(schedule: str, now: datetime) -> tuple[datetime, datetime]:
     except (CronSimError, StopIteration) as error:
         raise Stalled(
             "InvalidSchedule",
-            f"spec.snapshots.schedule {schedule!r} is refused: {str(error) or 'it is never due'}. "
+            f"The schedule {schedule!r} is refused: {str(error) or 'it is never due'}. "
             "Write a cron expression, such as '0 */6 * * *'.",
         ) from error
 

@@ -1,0 +1,207 @@
+"""Times backups, restores, clones and migrations. With tests/ on the PYTHONPATH."""
+
+import argparse
+import asyncio
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from aetcd import rpc
+from floor import Floor
+from timing import settle
+
+from hangar._api.names import BACKUP, RESTORE
+from hangar._datastores.etcd.client import EtcdClient, prefix_end
+from hangar._embedded import pki
+from hangar._kube.objects import CONFIG_MAP, Kind, Object, dig
+from hangar._support.home import Home
+
+from harness import eventually
+from harness.databases import MariaDB, Nats, PostgreSQL
+from harness.etcd import ExternalEtcd
+from harness.home import Hangar, temporary_home
+
+SIZES = 10_000, 100_000
+
+
+class Bare:
+    """Paged reads and batched writes, straight to the default datastore."""
+
+    def __init__(self, hangar: Hangar) -> None:
+        pairs = (
+            pki.read_pair(Home(hangar.home), f"datastore/{name}") for name in ("ca", "client")
+        )
+        self._login = hangar.datastore()["spec"]["endpoints"], next(pairs).certificate, next(pairs)
+
+    def read(self, prefix: bytes) -> list[tuple[bytes, bytes]]:
+        async def work() -> list[tuple[bytes, bytes]]:
+            etcd, found = EtcdClient(*self._login), []
+            request = rpc.RangeRequest(key=prefix, range_end=prefix_end(prefix), limit=4000)
+            while items := (await etcd.call("kv.Range", request)).kvs:
+                found += [(item.key, item.value) for item in items]
+                request.key = items[-1].key + b"\0"
+            await etcd.close()
+            return found
+
+        return asyncio.run(work())
+
+    def write(self, items: list[tuple[bytes, bytes]]) -> None:
+        async def work() -> None:
+            etcd = EtcdClient(*self._login)
+            for at in range(0, len(items), 128):
+                puts = [
+                    rpc.PutRequest(key=key, value=value) for key, value in items[at : at + 128]
+                ]
+                await etcd.call(
+                    "kv.Txn", rpc.TxnRequest(success=[{"request_put": p} for p in puts])
+                )
+            await etcd.close()
+
+        asyncio.run(work())
+
+
+def timed(work: Callable[..., object], *arguments: object) -> float:
+    settle()
+    began = time.monotonic()
+    work(*arguments)
+    return time.monotonic() - began
+
+
+def fill(hangar: Hangar, bare: Bare, count: int) -> bytes:
+    """Multiplies one stored ConfigMap, with random text in each."""
+    blank = "x" * 900
+    hangar.client("big").create(CONFIG_MAP, CONFIG_MAP.new("default/n000000", data={"a": blank}))
+    hangar("stop", "big")
+    prefix = f"/{hangar.schema('big')}/".encode()
+    ((key, value),) = bare.read(prefix + b"configmaps/default/n")
+    names = (b"n%06d" % number for number in range(count))
+    texts = (value.replace(blank.encode(), os.urandom(450).hex().encode()) for _ in range(count))
+    bare.write(
+        [
+            (key.replace(b"n000000", n), t.replace(b"n000000", n))
+            for n, t in zip(names, texts, strict=True)
+        ]
+    )
+    return prefix
+
+
+def seconds_in(hangar: Hangar, kind: Kind, spec: Object, start: str | None) -> float:
+    """From its creation, or from the phase `start`, until it is complete."""
+    settle()
+    hangar.hub.apply(kind, kind.new("default/timed", spec=spec))
+    first_seen = {None: time.monotonic()}
+
+    def is_complete() -> bool:
+        for resource in hangar.hub.follow(kind, "default/timed", 5):
+            first_seen.setdefault(phase := dig(resource, "status.phase"), time.monotonic())
+            if phase == "Complete":
+                return True
+        return False
+
+    eventually(is_complete, 300)
+    eventually(
+        lambda: (
+            "kubehangar.io/restore" not in dig(hangar.tenant("big"), "metadata.annotations", {})
+        )
+    )
+    hangar.hub.delete(kind, "default/timed")
+    return first_seen["Complete"] - first_seen[start]
+
+
+def pause_of(hangar: Hangar, name: str, store: str) -> float:
+    settle()
+    hangar("migrate", name, "--to", store, "--timeout=20m")
+    return hangar.tenant(name)["status"]["migration"]["pausedMilliseconds"] / 1000
+
+
+def row(name: str, seconds: float, base: float, unit: str = "", target: float = 0) -> None:
+    verdict = (
+        f"{target:.3g}{unit} | {'met' if seconds <= target * base else 'missed'}"
+        if target
+        else "|"
+    )
+    print(f"| {name} | {seconds:.2f} | {seconds / base:.2f}{unit} | {verdict} |", flush=True)
+
+
+def measure_size(hangar: Hangar, count: int, floor: float) -> None:
+    bare, file = Bare(hangar), {"file": {"path": str(hangar.directory / f"{count}.hangar")}}
+    hangar("create", "big")
+    items = bare.read(prefix := fill(hangar, bare, count))
+    row(f"{count}: bare read", read := timed(bare.read, prefix), read)
+    row(f"{count}: bare write", write := timed(bare.write, items), write)
+    backup = seconds_in(hangar, BACKUP, {"tenant": "big", "destination": file}, None)
+    row(f"{count}: backup", backup, read, target=3)
+    copy = seconds_in(hangar, RESTORE, {"tenant": "big", "source": file}, "Writing")
+    row(f"{count}: the copy in a restore", copy, write, target=3)
+    hangar("start", "big")
+    row(f"{count}: clone", timed(hangar, "clone", "big", "twin"), floor, " F", 1.5 + copy / floor)
+    hangar("delete", "twin")
+    row(f"{count}: writes paused, etcd to etcd", pause_of(hangar, "big", "other"), floor, " F", 2)
+    (pid,) = (pids[0] for role, pids in hangar.processes().items() if "system.manager" in role)
+    peak = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
+    print(f"| {count}: the manager's peak memory so far | | {int(peak) // 1024} MiB | | |")
+    if count == SIZES[0]:
+        for before, store in zip(
+            ("etcd", "PostgreSQL", "MariaDB"), ("postgres", "maria", "other"), strict=True
+        ):
+            row(
+                f"{count}: writes paused, {before} to {store}",
+                pause_of(hangar, "big", store),
+                floor,
+                " F",
+            )
+    hangar("delete", "big")
+
+
+def measure_api(hangar: Hangar, store: str) -> None:
+    """Each request has a new connection."""
+    hangar("create", "small", "--datastore", store)
+    client, writes, lists = hangar.client("small"), [], []
+    settle()
+    for number in range(200):
+        began = time.monotonic()
+        client.create(CONFIG_MAP, CONFIG_MAP.new(f"default/n{number}", data={"a": "x" * 900}))
+        writes.append(time.monotonic() - began)
+    for _ in range(20):
+        began = time.monotonic()
+        client.list(CONFIG_MAP, "default")
+        lists.append(time.monotonic() - began)
+    print(
+        f"| {store} |",
+        *(f"{1000 * statistics.median(times):.1f} |" for times in (writes, lists)),
+        flush=True,
+    )
+    hangar("delete", "small")
+
+
+def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_known_args()
+    with ExitStack() as stack:
+        directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        kinds = {"postgres": PostgreSQL, "maria": MariaDB, "nats": Nats}
+        servers = {name: stack.enter_context(kind()) for name, kind in kinds.items()}
+        hangar = stack.enter_context(temporary_home(directory))
+        hangar("tools", "fetch", "kine")
+        (etcd := ExternalEtcd(hangar, directory)).start()
+        stack.callback(etcd.stop)
+        etcd.enable_auth()
+        hangar.apply(
+            *(server.manifest(name) for name, server in (servers | {"other": etcd}).items())
+        )
+        bare_start = Floor(stack)
+        floor = statistics.median(settle() or bare_start.measure() for _ in range(3))
+        print("| | seconds | ratio | target | |\n|---|---|---|---|---|")
+        row("F", floor, floor, " F")
+        for count in SIZES:
+            measure_size(hangar, count, floor)
+        print("\n| | write, ms | list of 200, ms |\n|---|---|---|")
+        for store in ("default", *servers):
+            measure_api(hangar, store)
+
+
+if __name__ == "__main__":
+    main()

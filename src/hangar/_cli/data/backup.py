@@ -1,0 +1,69 @@
+"""hangar backup."""
+
+import secrets
+from typing import Any
+
+import click
+
+from hangar._api import names
+from hangar._cli import options, output, waiting
+from hangar._cli.data.places import Place, place_options
+from hangar._cli.session import Session
+from hangar._support import clock
+from hangar._support.errors import BadInput, HangarError, TimedOut
+
+
+def new_key(tenant_key: str) -> str:
+    return f"{tenant_key}-{clock.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+
+
+def require_hub(session: Session, key: str) -> None:
+    session.require_embedded("backup --system")
+    if key != "default/hub":
+        raise BadInput("With --system, NAME is hub.")
+
+
+@click.command()
+@options.tenant()
+@click.option("--to", required=True, metavar="PATH-OR-URL", help="A new file, or s3://BUCKET/KEY.")
+@place_options
+@click.option("--allow-unencrypted", is_flag=True, help="For S3 without a passphrase.")
+@click.option("--system", is_flag=True, help="NAME is hub: the embedded hub's own resources.")
+@options.waiting
+def backup(key: str, to: str, allow_unencrypted: bool, system: bool, **given: Any) -> None:
+    """Save a running tenant's data, spec and CAs in one archive."""
+    session, place = Session.of(), Place.of(to, **given)
+    if place.s3 and not (place.passphrase or allow_unencrypted):
+        raise BadInput(
+            "An archive holds CA keys. For S3, give --passphrase-file or --allow-unencrypted."
+        )
+    if not place.s3 and place.file.exists():
+        raise BadInput(f"{to} exists. Choose another name, or delete it.")
+    if system:
+        from hangar._embedded import hub_archive
+
+        require_hub(session, key)
+        session.prepare()
+        keys = hub_archive.save(session.home, *place.store(), place.passphrase)
+        return output.say(f"Saved the hub's {keys} keys in {to}. Tenants' data is not among them.")
+    session.tenant(key)
+    spec = {"tenant": key.partition("/")[2], "allowUnencrypted": allow_unencrypted}
+    made = place.submit(session, names.BACKUP, backup_key := new_key(key), "destination", spec)
+    if not (session.waits or place.is_relayed(session)):
+        return output.say(f"Backup {options.short(backup_key)} is on its way.")
+    try:
+        if place.is_relayed(session):
+            from hangar._cli.data import relayed
+
+            relayed.download(session, made, place.file, place.passphrase)
+        status = waiting.until_settled(session, names.BACKUP, backup_key)["status"]
+    except HangarError as error:
+        if not isinstance(error, TimedOut):
+            session.hub.delete(names.BACKUP, backup_key)
+        raise
+    session.hub.delete(names.BACKUP, backup_key)  # And with it, the Secret.
+    return output.say(
+        f"Saved {status['keys']} keys of tenant {options.short(key)} in {to}: "
+        f"{status['sizeBytes']} bytes, "
+        f"{'encrypted' if place.passphrase else 'not encrypted, with its CA keys'}."
+    )

@@ -1,0 +1,209 @@
+"""The Restore controller: verify, hold the tenant, write, and let it go."""
+
+import re
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from hangar._api import names
+from hangar._api.backup import RestoreSpec
+from hangar._controllers.backup.context import FINISHED, BackupContext, beside
+from hangar._data import archive, cloning
+from hangar._data.copying import check_movable
+from hangar._datastores.keyspace import Page
+from hangar._kube.objects import (
+    SECRET,
+    Object,
+    annotations_of,
+    condition_of,
+    dig,
+    encode_data,
+    key_of,
+    owners_of,
+    secret_data,
+)
+from hangar._kube.queue import WorkQueue
+from hangar._plan import credentials
+from hangar._plan.tenant import minor_of
+from hangar._support.errors import HangarError, NotReady, Stalled, Waiting
+
+
+class RestoreController:
+    def __init__(self, context: BackupContext) -> None:
+        self.queue = WorkQueue("restore", self.reconcile)
+        self._context = context
+        context.shared.wake(self.queue.add, context.restores)
+
+    async def reconcile(self, key: str) -> float | None:
+        context = self._context
+        if not (restore := context.restores.get(key)):
+            return None
+        if dig(restore, "status.phase") not in FINISHED:
+            return await context.run_once(
+                context.restores, restore, _Run(context, restore).advance
+            )
+        if context.allowed.relay:
+            await context.allowed.relay.erase(restore["metadata"]["uid"])
+        tenant = context.shared.tenants.get(beside(restore, restore["spec"]["tenant"]))
+        ours = dig(tenant, "metadata.uid") == restore["status"].get("tenantUID")
+        holder = annotations_of(tenant).get(names.RESTORE_ANNOTATION) if tenant else None
+        if (
+            restore["status"]["phase"] == "Complete"
+            and ours
+            and holder == restore["metadata"]["name"]
+        ):
+            await _set_holder(context, tenant, None)
+        return None
+
+
+async def _set_holder(context: BackupContext, tenant: Object, name: str | None) -> None:
+    """Over the version that was read, as a migration must not have begun meanwhile."""
+    metadata = {"resourceVersion": tenant["metadata"]["resourceVersion"]}
+    changes = {"metadata": metadata | {"annotations": {names.RESTORE_ANNOTATION: name}}}
+    context.shared.tenants.remember(
+        await context.shared.hub.patch(names.TENANT, key_of(tenant), changes)
+    )
+
+
+def _prefix_of(tenant: Object) -> str:
+    storage = tenant["status"]["storage"]
+    return str(storage.get("prefix") or f"/{storage['setup']['schema']}")
+
+
+class _Run:
+    def __init__(self, context: BackupContext, restore: Object) -> None:
+        self._context = context
+        self._restore = restore
+        self._name = restore["metadata"]["name"]
+        self._spec = RestoreSpec.model_validate(restore["spec"])
+
+    async def advance(self, status: Object) -> str:
+        context, spec = self._context, self._spec
+        tenant = context.tenant(self._restore, spec.tenant)
+        if status["phase"] != "Writing":
+            await (
+                self._check_clone(tenant) if spec.source.tenant else self._verify(tenant, status)
+            )
+            status.update(phase="Writing", tenantUID=tenant["metadata"]["uid"])
+            raise Waiting("Writing", f"Stopping tenant {spec.tenant}.", retry_after=0)
+        if status["tenantUID"] != tenant["metadata"]["uid"]:
+            status["phase"] = "Failed"
+            raise HangarError(
+                f"Tenant {spec.tenant} was deleted meanwhile. Create another Restore."
+            )
+        await self._hold(tenant, status)
+        if source := spec.source.tenant:
+            async with context.reading(self._restore, source) as (_, keyspace, account):
+                pages = keyspace.pages(await keyspace.revision())
+                inherited = (list(filter(cloning.is_inherited, page)) async for page in pages)
+                status["keys"] = await self._write(tenant, inherited, account.key_prefix)
+        else:
+            reader = await self._reader(status)
+            manifest = await reader.open()
+            status["keys"] = await self._write(tenant, reader.pages(), manifest.prefix)
+            if reader.checksum != status["checksum"]:
+                raise HangarError(
+                    "The archive has changed since it was verified. Restore it again."
+                )
+            for key, data in (await self._other_roots(tenant, manifest)).items():
+                secret = await context.shared.hub.patch(SECRET, key, {"data": encode_data(data)})
+                context.shared.secrets.remember(secret)
+        return f"Wrote {status['keys']} keys into tenant {spec.tenant}."
+
+    async def _reader(self, status: Object) -> archive.Reader:
+        context = self._context
+        passphrase = await context.passphrase(self._restore, self._spec.passphrase_secret_ref)
+        place = await context.locate(self._restore, self._spec.source, status)
+        if not await place.store.has(place.path):
+            raise HangarError(f"There is no {place.uri}. Check the name.")
+        return archive.Reader(place.uri, place.store.read(place.path), passphrase)
+
+    async def _check_clone(self, tenant: Object) -> None:
+        if self._spec.source.tenant == self._spec.tenant:
+            raise HangarError("A tenant cannot be its own clone. Name another.")
+        source = self._context.tenant(self._restore, str(self._spec.source.tenant))
+        await self._check_target(tenant, source["spec"])
+
+    async def _verify(self, tenant: Object, status: Object) -> None:
+        manifest = await (reader := await self._reader(status)).open()
+        async for page in reader.pages():
+            check_movable(page, manifest.prefix, _prefix_of(tenant))
+        if manifest.kind != "tenant":
+            raise HangarError("That archive is a hub's. Restore it with --system.")
+        await self._check_target(tenant, manifest.spec)
+        await self._other_roots(tenant, manifest)
+        status["checksum"] = reader.checksum
+
+    async def _check_target(self, tenant: Object, spec: Object) -> None:
+        had, has = (str(dig(given, "kubernetes.version")) for given in (spec, tenant["spec"]))
+        if not re.fullmatch(r"v?1\.[0-9]{1,4}\..*", had) or minor_of(had) > minor_of(has):
+            raise HangarError(
+                f"The data is of Kubernetes {had[:40]}, and tenant {self._spec.tenant} runs "
+                f"{has}. Upgrade it first."
+            )
+        if condition_of(tenant, names.READY).get("reason") == "DataMissing":
+            return  # Its account is made again once it is held.
+        try:
+            async with self._context.keyspace(tenant) as (keyspace, _):
+                await keyspace.check_room()
+        except NotReady as trouble:
+            raise HangarError(str(trouble)) from trouble
+
+    async def _other_roots(
+        self, tenant: Object, manifest: archive.Manifest
+    ) -> dict[str, credentials.Data]:
+        """The archive's, by Secret, where the tenant's differ."""
+        changes = {}
+        for part, root in credentials.ROOTS.items():
+            try:
+                wanted = root.complete(manifest.secrets.get(part, {}))
+            except ValueError as error:
+                raise HangarError(
+                    f"In the archive, {part} is unusable: {error}. Use another."
+                ) from error
+            secret = await self._context.shared.hub.get(SECRET, key := f"{key_of(tenant)}-{part}")
+            with suppress(ValueError):
+                if root.complete(secret_data(secret)) == wanted:
+                    continue
+            if not owners_of(secret):
+                raise HangarError(
+                    f"Secret {key} is your own, and differs from the archive's. Delete it first."
+                )
+            changes[key] = wanted
+        return changes
+
+    async def _hold(self, tenant: Object, status: Object) -> None:
+        """Raises until the tenant has stopped for this restore."""
+        context, holder = self._context, annotations_of(tenant).get(names.RESTORE_ANNOTATION)
+        if holder != self._name:
+            other = context.restores.get(beside(self._restore, holder or ""))
+            if other and dig(other, "status.phase") == "Writing" and not names.is_stalled(other):
+                raise Waiting("Queued", f"Waiting for Restore {holder}.", retry_after=1)
+            if other and _birth(other) > _birth(self._restore):
+                status["phase"] = "Failed"
+                raise HangarError(f"Restore {holder} has taken its place. Delete this one.")
+            await _set_holder(context, tenant, self._name)
+        ready = condition_of(tenant, names.READY)
+        running = context.shared.runtime.status(names.tenant_workload(key_of(tenant))).replicas
+        if holder != self._name or ready.get("reason") != names.RESTORING or running:
+            if holder == self._name and names.is_stalled(tenant):
+                raise Stalled(
+                    "TenantBusy",
+                    f"Tenant {self._spec.tenant}: {ready['message']}",
+                    retry_after=0.2,
+                )
+            raise Waiting("Writing", f"Stopping tenant {self._spec.tenant}.", retry_after=0.05)
+
+    async def _write(self, tenant: Object, pages: AsyncIterator[Page], prefix: str) -> int:
+        keys, turn = 0, self._context.shared.data_turns[key_of(tenant)]
+        async with turn, self._context.keyspace(tenant) as (keyspace, account):
+            await keyspace.clear()
+            async for page in pages:
+                check_movable(page, prefix, account.key_prefix)
+                await keyspace.write(page)
+                keys += len(page)
+            await keyspace.advance_to(0)
+        return keys
+
+
+def _birth(restore: Object) -> tuple[str, str]:
+    return restore["metadata"]["creationTimestamp"], restore["metadata"]["name"]

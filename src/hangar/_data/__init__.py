@@ -1,0 +1,1 @@
+"""Data on the move: snapshots, archives and copies."""

@@ -1,0 +1,1 @@
+"""Datastores that API servers reach through kine."""

@@ -1,1 +1,0 @@
-"""What runs in tasks, with the rights of a namespace and not of the manager."""

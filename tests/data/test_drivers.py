@@ -1,0 +1,166 @@
+import json
+
+import psutil
+import pytest
+
+from hangar._api.names import DATASTORE
+from hangar._kube.objects import CONFIG_MAP, SECRET, dig, encode_data, is_true
+
+from harness import eventually, tenant_manifest
+from harness.databases import MariaDB, Nats, PostgreSQL
+from harness.killing import kill_manager
+
+SQL = ["postgres", "maria"]
+
+
+def login(hangar, name):
+    config = hangar.secret(f"{name}-datastore-config")
+    return [config[key].decode() for key in ("DB_SCHEMA", "DB_USER", "DB_PASSWORD")]
+
+
+@pytest.mark.parametrize("store", [*SQL, "nats"])
+def test_a_tenant_lives_on_it_and_leaves_nothing(hangar, store):
+    hangar("create", "t", "--datastore", store)
+    hangar.client("t").create(CONFIG_MAP, CONFIG_MAP.new("default/note"))
+    hangar("stop", "t")
+    hangar("start", "t")
+    assert hangar.client("t").get(CONFIG_MAP, "default/note")
+
+    status = hangar.datastore(store)["status"]
+    assert status["tenants"] == 1 and status["latencyMilliseconds"] and "sizeBytes" in status
+    assert is_true(hangar.datastore(store), "Isolated") == (store != "nats")
+    schema, user, password = login(hangar, "t")
+    seen = json.dumps(hangar.tenant("t")) + hangar("logs", "t").stdout
+    seen += str([psutil.Process(pids[0]).cmdline() for pids in hangar.processes().values()])
+    assert password not in seen and hangar.servers[store].password not in seen
+
+    assert schema in (server := hangar.servers[store]).schemas()
+    hangar("delete", "t")
+    assert schema not in server.schemas() and (store == "nats" or user not in server.users())
+
+
+@pytest.mark.parametrize("store", SQL)
+def test_a_tenants_credentials_open_no_other_database(hangar, store):
+    # In MySQL's grants, the _ of one would match the other's letter.
+    for name, schema in {"a": "x_1", "b": "xy1"}.items():
+        hangar.put(tenant_manifest(name, dataStore=store, dataStoreSchema=schema))
+    server, (own, *credentials) = hangar.servers[store], login(hangar, "a")
+    assert server.opens(own, *credentials)
+    assert not server.opens("xy1", *credentials) and not server.opens("kubehangar", *credentials)
+
+
+@pytest.mark.parametrize("store", SQL)
+def test_names_that_are_taken_are_refused(hangar, store):
+    server = hangar.servers[store]
+    server.sql("CREATE DATABASE theirs")
+    hangar.put(
+        tenant_manifest(
+            "first", dataStore=store, dataStoreSchema="1-st", dataStoreUsername="select"
+        )
+    )
+    causes = [
+        ({"dataStoreSchema": "1-st"}, "belongs to another"),
+        ({"dataStoreSchema": "theirs"}, "not this tenant's"),
+        ({"dataStoreSchema": "kubehangar"}, "reserved"),
+        ({"dataStoreUsername": server.user}, "not this tenant's"),
+        *[({"dataStoreUsername": "u" * 33}, "32 characters")] * (store == "maria"),
+    ]
+    for names, cause in causes:
+        assert cause in hangar.put(tenant_manifest("t", dataStore=store, **names), "NameRefused")
+        hangar.drop("t")
+    for name in ("it's", 'a"; DROP', "a`b", "n" * 64):
+        refusal = hangar.apply(
+            tenant_manifest("t", dataStore=store, dataStoreSchema=name), status=2
+        )
+        assert "dataStoreSchema" in refusal.stderr
+    assert "theirs" in server.schemas()
+    server.sql("DROP DATABASE theirs")
+
+
+@pytest.mark.parametrize("store", SQL)
+def test_kept_data_and_half_done_accounts(hangar, store):
+    server = hangar.servers[store]
+    hangar.put(tenant_manifest("t", dataStore=store, dataStoreSchema="kept"))
+    server.sql("INSERT INTO kine (name) VALUES ('mark')", "kept")
+    hangar("delete", "t", "--keep-data")
+    hangar.put(tenant_manifest("t", dataStore=store, dataStoreSchema="kept"))
+    assert server.sql("SELECT name FROM kine", "kept") == ["mark"] and server.opens(
+        *login(hangar, "t")
+    )
+
+    server.sql("DROP DATABASE kept")
+    kill_manager(hangar)
+    hangar.until("t", "DataMissing")
+    user = login(hangar, "t")[1]
+    hangar.drop("t")
+    assert user not in server.users()
+
+
+def test_a_changed_password_reaches_the_server_and_kine(hangar):
+    hangar("create", "t", "--datastore=postgres")
+    schema, user, old = login(hangar, "t")
+    before = hangar.processes()
+    hangar.hub.patch(
+        SECRET,
+        "default/t-datastore-config",
+        {"data": encode_data({"DB_PASSWORD": b"another-one"})},
+    )
+    eventually(lambda: hangar.processes().keys() != before.keys())
+    hangar("start", "t")
+    server = hangar.servers["postgres"]
+    assert server.opens(schema, user, "another-one") and not server.opens(schema, user, old)
+
+
+def test_a_ca_key_gives_each_tenant_its_own_certificate(hangar):
+    server = hangar.servers["postgres"]
+    hangar.apply(server.manifest("signing", signs=True))
+    hangar("create", "t", "--datastore=signing")
+    assert hangar.secret("t-datastore-certificate")["server.key"] != server.client.key
+    hangar("delete", "t")
+    hangar.hub.delete(DATASTORE, "signing")
+
+
+@pytest.mark.parametrize("kind", [PostgreSQL, MariaDB, Nats])
+def test_one_that_is_down_affects_only_its_own(hangar, kind):
+    with kind() as server:
+        server.password = "wrong"
+        assert "DataStore plain" in hangar.apply(server.manifest("plain"), status=1).stderr
+        server.password = hangar.servers["nats"].password
+        hangar.apply(server.manifest("plain"), tenant_manifest("on-it", 1, dataStore="plain"))
+        server.stop()
+        assert "does not answer" in hangar.until("on-it", "DataStoreUnreachable")
+        hangar.put(tenant_manifest("elsewhere", dataStore="postgres"))
+        server.start()
+        hangar.until("on-it", "Ready")
+        hangar.drop("on-it")
+        hangar.hub.delete(DATASTORE, "plain")
+
+
+def test_tenants_spread_over_matching_shards_and_can_be_drained(hangar):
+    def place_of(name):
+        return dig(hangar.tenant(name), "status.storage.dataStoreName")
+
+    for store in SQL:
+        hangar.hub.patch(DATASTORE, store, {"metadata": {"labels": {"tier": "sql"}}})
+    selecting = {"kubehangar.io/datastore-selector": "tier in (sql)"}
+    hangar.apply(
+        *(tenant_manifest(name, annotations=selecting) for name in "abcd"),
+        tenant_manifest("plain"),
+    )
+    assert sorted(map(place_of, "abcd")) == sorted(SQL * 2) and place_of("plain") == "default"
+
+    hangar.put(tenant_manifest("pinned", dataStore="maria"))
+    try:
+        assert "and stay: pinned" in hangar("datastore", "drain", "maria", status=1).stderr
+        assert (
+            set(map(place_of, "abcd")) == {"postgres"}
+            and "draining" in hangar("datastore", "list").stdout
+        )
+        hangar.put(tenant_manifest("late", dataStore="maria"), "DataStoreCordoned")
+        hangar.put(
+            tenant_manifest("none", annotations={"kubehangar.io/datastore-selector": "a=b"}),
+            "NoDataStore",
+        )
+    finally:
+        hangar("datastore", "uncordon", "maria")
+    hangar.until("late", "Stopped")

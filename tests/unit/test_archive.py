@@ -1,0 +1,96 @@
+import asyncio
+import random
+
+import pytest
+import zstandard
+
+from hangar._data import archive
+from hangar._data.copying import check_movable
+from hangar._datastores.keyspace import Record
+from hangar._plan.shards import selector
+from hangar._support.errors import BadInput, Stalled
+
+MANIFEST = archive.Manifest("tenant", "a/b", "now", 7, "/p", {"a": 1}, secrets={"ca": {"k": b"v"}})
+RECORDS = [Record(b"a", b""), Record(b"b/\xff", b"secret words", 60)]
+
+
+async def stream(*items):
+    for item in items:
+        yield item
+
+
+def written(records=RECORDS, passphrase=None):
+    async def write():
+        chunks = archive.Writer("id", passphrase).stream(MANIFEST, stream(records, []))
+        return b"".join([chunk async for chunk in chunks])
+
+    return asyncio.run(write())
+
+
+def read(content, passphrase=None):
+    async def work():
+        chunks = stream(*(content[at : at + 4099] for at in range(0, len(content), 4099)))
+        manifest = await (reader := archive.Reader("it", chunks, passphrase)).open()
+        return manifest, [record async for page in reader.pages() for record in page]
+
+    return asyncio.run(work())
+
+
+@pytest.mark.parametrize("passphrase", [None, b"words"])
+@pytest.mark.parametrize("count", [0, 3000])
+def test_it_gives_back_what_it_was_given(count, passphrase):
+    records = [Record(b"%d" % n, random.Random(n).randbytes(1000), n) for n in range(count)]
+    assert read(written(records, passphrase), passphrase) == (MANIFEST, records)
+
+
+def test_every_cut_addition_and_flipped_bit_is_refused():
+    whole = written()
+    flipped = (
+        whole[:at] + bytes([whole[at] ^ 1 << bit]) + whole[at + 1 :]
+        for at in range(len(whole))
+        for bit in (0, 7)
+    )
+    for spoilt in (*(whole[:end] for end in range(len(whole))), *flipped, whole + b"\0"):
+        with pytest.raises(BadInput):
+            read(spoilt)
+
+
+def test_an_encrypted_one_shows_nothing():
+    locked = written(passphrase=b"words")
+    assert b"secret words" in written() and b"secret words" not in locked and b"a/b" not in locked
+    with pytest.raises(BadInput, match="passphrase is wrong"):
+        read(locked, b"other")
+
+
+def test_a_frame_that_unpacks_to_too_much_is_refused():
+    frame = zstandard.compress(bytes(2**26))
+    with pytest.raises(BadInput, match="32 MiB"):
+        read(b"hangar-archive 1 id plain\n" + len(frame).to_bytes(4) + frame)
+
+
+def test_ciphertext_that_is_bound_to_its_key_keeps_its_prefix():
+    bound, free = ([Record(b"k", b"k8s:enc:%b:v1:" % name)] for name in (b"aesgcm", b"secretbox"))
+    check_movable(bound, "/a", "/a")
+    check_movable(free, "/a", "/b")
+    with pytest.raises(Stalled, match="would not open under /b"):
+        check_movable(bound, "/a", "/b")
+
+
+@pytest.mark.parametrize(
+    ("text", "matches"),
+    [
+        *(
+            (text, True)
+            for text in ("", "a", "!b", "a=1", "a == 1, b!=2", "a in (2, 1),b notin (1)")
+        ),
+        *((text, False) for text in ("b", "!a", "a=2", "a=1,b=1", "a notin (1)", "a=")),
+    ],
+)
+def test_a_selector(text, matches):
+    assert selector(text)({"a": "1"}) == matches
+
+
+@pytest.mark.parametrize("text", ["=", "a in 1", "a b", "a=(1)", "a," * 1000])
+def test_a_bad_selector(text):
+    with pytest.raises(Stalled, match="not a label selector"):
+        selector(text)
