@@ -42,6 +42,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Tenant {{ $labels.tenant }} is stalled with {{ $labels.reason }}. See `hangar describe`.
+      - alert: HangarKmsDown
+        expr: hangar_kms_plugin_healthy == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The KMS of tenant {{ $labels.tenant }} fails, and soon its writes will. See `hangar describe`.
+      - alert: HangarEncryptionStalled
+        expr: hangar_encryption_stalled == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The encryption of {{ $labels.tenant }} is stalled with {{ $labels.reason }}. See `hangar describe`.
       - alert: HangarRolloutHalted
         expr: hangar_rollout_halted == 1
         for: 5m

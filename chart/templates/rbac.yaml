@@ -23,14 +23,18 @@ rules:
       - kubeconfiggenerators.kamaji.clastix.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [kubehangar.io]
-    resources: [backups, backupschedules, restores]
+    resources: [backups, backupschedules, restores, encryptions]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [kubehangar.io]
-    resources: [backups/status, backupschedules/status, restores/status]
+    resources: [backups/status, backupschedules/status, restores/status, encryptions/status]
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [backups.kubehangar.io, backupschedules.kubehangar.io, restores.kubehangar.io]
+    resourceNames:
+      - backups.kubehangar.io
+      - backupschedules.kubehangar.io
+      - restores.kubehangar.io
+      - encryptions.kubehangar.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [""]
     resources: [configmaps]

@@ -111,6 +111,8 @@ class Component(_Value, frozen=True):
     ports: tuple[Port, ...] = ()
     readiness: Probe | None = None
     liveness: Probe | None = None
+    startup: Probe | None = None
+    """In place of `readiness`, until it first passes."""
     after: str | None = None
     """The component to wait for: until it is ready or, behind a GATE, until it first answers."""
 
@@ -246,6 +248,16 @@ class ReplicaStatus(_Value, frozen=True):
     """Set while the replica serves."""
     host_name: str | None = None
     """If it has one of its own."""
+    ip: str | None = None
+    ports: dict[str, int] = {}
+    """Where the runtime has chosen them."""
+
+    def has(self, component: str) -> bool:
+        return any(one.name == component for one in self.components)
+
+    def runs(self, component: str) -> bool:
+        started = any(one.name == component and one.started_at for one in self.components)
+        return started and bool(self.ip)
 
     @property
     def ready(self) -> bool:

@@ -126,7 +126,7 @@ class Hangar:
                 found.setdefault("supervisor", []).append(process.pid)
         return found
 
-    def etcdctl(self, *arguments, tenant=None):
+    def etcdctl(self, *arguments, tenant=None, input=b""):
         """The real etcdctl against the default datastore, as root or as a tenant."""
         pki = self.home / "pki/datastore"
         certificate, key = pki / "client.crt", pki / "client.key"
@@ -142,7 +142,9 @@ class Hangar:
             f"--cacert={pki}/ca.crt",
         ]
         command += [f"--cert={certificate}", f"--key={key}", *arguments]
-        return subprocess.run(command, capture_output=True, text=True, errors="replace")
+        return subprocess.run(
+            command, input=input.decode("latin-1"), capture_output=True, encoding="latin-1"
+        )
 
     def keys(self, prefix):
         answer = self.etcdctl("get", "--prefix", "--keys-only", prefix)

@@ -53,7 +53,7 @@ def killing(hangar, directory, kind, resources, step_of):
     server.socket = context.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     rule = {
-        "apiGroups": [kind.api_version.partition("/")[0]],
+        "apiGroups": [kind.api_version.rpartition("/")[0]],
         "apiVersions": ["*"],
         "operations": ["CREATE", "UPDATE"],
         "resources": [kind.plural + name if name.startswith("/") else name for name in resources],

@@ -5,7 +5,6 @@ import pytest
 import zstandard
 
 from hangar._data import archive
-from hangar._data.copying import check_movable
 from hangar._datastores.keyspace import Record
 from hangar._plan.shards import selector
 from hangar._support.errors import BadInput, Stalled
@@ -66,14 +65,6 @@ def test_a_frame_that_unpacks_to_too_much_is_refused():
     frame = zstandard.compress(bytes(2**26))
     with pytest.raises(BadInput, match="32 MiB"):
         read(b"hangar-archive 1 id plain\n" + len(frame).to_bytes(4) + frame)
-
-
-def test_ciphertext_that_is_bound_to_its_key_keeps_its_prefix():
-    bound, free = ([Record(b"k", b"k8s:enc:%b:v1:" % name)] for name in (b"aesgcm", b"secretbox"))
-    check_movable(bound, "/a", "/a")
-    check_movable(free, "/a", "/b")
-    with pytest.raises(Stalled, match="would not open under /b"):
-        check_movable(bound, "/a", "/b")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import Any
 from hangar._api import names
 from hangar._api.backup import Backup, BackupSchedule, Restore
 from hangar._api.datastore import DataStore
+from hangar._api.encryption import Encryption
 from hangar._api.etcd.cluster import EtcdCluster
 from hangar._api.etcd.defrag import EtcdDefrag
 from hangar._api.etcd.member import EtcdMember
@@ -105,6 +106,7 @@ def tenant_crds() -> list[Object]:
         _crd(names.BACKUP, Backup, columns=of_tenant | phase),
         _crd(names.BACKUP_SCHEDULE, BackupSchedule, columns=of_tenant | {"Status": _REASON}),
         _crd(names.RESTORE, Restore, columns=of_tenant | phase),
+        _crd(names.ENCRYPTION, Encryption, columns=phase | {"Status": _REASON}),
     ]
 
 
@@ -151,7 +153,7 @@ def rbac() -> list[Object]:
 
     kinds = [names.TENANT.plural, names.DATASTORE.plural, names.KUBECONFIG_GENERATOR.plural]
     etcd_kinds = [kind.plural for kind in names.ETCD_KINDS]
-    backup_kinds = [kind.plural for kind in names.BACKUP_KINDS]
+    own_kinds = [kind.plural for kind in (*names.BACKUP_KINDS, names.ENCRYPTION)]
     read = ("get", "list", "watch")
     keep = (*read, "create", "update", "delete")
     edit = (*read, "create", "patch", "delete")
@@ -160,10 +162,10 @@ def rbac() -> list[Object]:
         rule(names.KAMAJI, [f"{kind}/status" for kind in kinds], "patch"),
         rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
         | {"resourceNames": [f"{kind}.{names.KAMAJI}" for kind in kinds]},
-        rule(names.HANGAR, backup_kinds, *edit),
-        rule(names.HANGAR, [f"{kind}/status" for kind in backup_kinds], "patch"),
+        rule(names.HANGAR, own_kinds, *edit),
+        rule(names.HANGAR, [f"{kind}/status" for kind in own_kinds], "patch"),
         rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
-        | {"resourceNames": [f"{kind}.{names.HANGAR}" for kind in backup_kinds]},
+        | {"resourceNames": [f"{kind}.{names.HANGAR}" for kind in own_kinds]},
         rule("", ["configmaps"], *edit),
         rule("", ["namespaces", "pods"], "list", "watch"),
         rule("apps", ["deployments"], *keep, "patch"),

@@ -15,6 +15,9 @@ BACKUP, BACKUP_SCHEDULE, RESTORE = BACKUP_KINDS = tuple(
     Kind(f"{HANGAR}/v1alpha1", name, f"{name.lower()}s")
     for name in ("Backup", "BackupSchedule", "Restore")
 )
+ENCRYPTION = Kind(f"{HANGAR}/v1alpha1", "Encryption", "encryptions")
+TRIAL_PREFIX = "kms."
+"""Of a plugin that runs for a moment. No tenant has a dot in its name."""
 RELAY_PORT = 8082
 MAX_NODES = 32
 
@@ -46,6 +49,7 @@ MANAGED_FOR_LABEL = f"{KAMAJI}/managed-for"
 TENANT_FINALIZER = f"finalizer.{KAMAJI}"
 DATASTORE_FINALIZER = f"{KAMAJI}/TenantControlPlane"
 NODE_SET_FINALIZER = f"{HANGAR}/nodes"
+KEYS_FINALIZER = f"{HANGAR}/encryption-keys"
 
 ROTATE_ANNOTATION = f"certs.{KAMAJI}/rotate"
 PAUSE_ANNOTATION = f"{KAMAJI}/paused"
@@ -64,6 +68,9 @@ RESTORE_ANNOTATION = f"{HANGAR}/restore"
 """Keeps a tenant stopped until the Restore that it names is complete."""
 PROTECTED_ANNOTATION = f"{HANGAR}/protected"
 EXPIRED_ANNOTATION = f"{HANGAR}/expired"
+ROTATE_KEY_ANNOTATION = f"{HANGAR}/rotate-key"
+REQUEST_ANNOTATION = f"{HANGAR}/request"
+"""A new value has an Encryption count its objects, and try again what has failed."""
 SCHEDULED_FOR_LABEL = f"{HANGAR}/scheduled-for"
 
 READY = "Ready"
@@ -76,6 +83,8 @@ ADOPTED = "Adopted"
 UP_TO_DATE = "UpToDate"
 MIGRATING = "Migrating"
 RESTORING = "Restoring"
+ENCRYPTED = "Encrypted"
+KMS_DEGRADED = "KMSPluginsDegraded"
 
 
 def is_adopted(tenant: Object) -> bool:
@@ -114,6 +123,14 @@ def is_being_restored(tenant: Object) -> bool:
     return RESTORE_ANNOTATION in annotations_of(tenant)
 
 
+def keeps_more_than_events_elsewhere(tenant: Object) -> bool:
+    return any(o.get("resource") != "/events" for o in dig(tenant, "spec.dataStoreOverrides", []))
+
+
+def is_trial(key: str) -> bool:
+    return key.partition("/")[2].startswith(TRIAL_PREFIX)
+
+
 def workload(kind: str, key: str) -> str:
     return f"{kind}.{key.replace('/', '.')}"
 
@@ -127,4 +144,5 @@ def tenant_workload(key: str) -> str:
 
 
 def tenant_of(workload: str) -> str | None:
-    return key_in(workload) if workload.startswith("tenant.") else None
+    key = key_in(workload)
+    return key if workload.startswith("tenant.") and not is_trial(key) else None

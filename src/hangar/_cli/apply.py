@@ -16,7 +16,7 @@ from hangar._support.errors import BadInput, HangarError
 from hangar._toolbox import catalog
 
 _AWAITED = (
-    *(names.ETCD_CLUSTER, names.DATASTORE, names.NODE_SET, names.TENANT),
+    *(names.ETCD_CLUSTER, names.DATASTORE, names.NODE_SET, names.TENANT, names.ENCRYPTION),
     *(names.KUBECONFIG_GENERATOR, names.ETCD_SNAPSHOT, names.ETCD_DEFRAG),
     *names.BACKUP_KINDS,
 )

@@ -26,6 +26,9 @@ from hangar._cli.data.backup import backup
 from hangar._cli.data.datastores import datastore, migrate
 from hangar._cli.data.restore import clone, restore
 from hangar._cli.etcd.group import etcd, plugin
+from hangar._cli.keys.encrypt import decrypt, encrypt
+from hangar._cli.keys.plugin import kms_plugin
+from hangar._cli.keys.rotate import rotate
 from hangar._support.errors import HangarError
 
 
@@ -53,7 +56,18 @@ def completion(shell: str) -> None:
     click.echo(completer(hangar, {}, "hangar", "_HANGAR_COMPLETE").source())
 
 
-for _single in (etcd, backup, restore, clone, migrate, datastore):
+for _single in (
+    etcd,
+    backup,
+    restore,
+    clone,
+    migrate,
+    datastore,
+    encrypt,
+    decrypt,
+    rotate,
+    kms_plugin,
+):
     hangar.add_command(_single)
 for _module in (
     *(access, adopt, apply, create, hub, inspect, lifecycle),

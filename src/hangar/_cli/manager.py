@@ -148,7 +148,10 @@ def _needless(command: Command) -> Command:
     help="Addresses that allowAddressAsExternalIP may take. None by default.",
 )
 @click.option(
-    "--operator-image", metavar="IMAGE", default="", help="Hangar's, for snapshots and restores."
+    "--operator-image",
+    metavar="IMAGE",
+    default="",
+    help="Hangar's, for snapshots and KMS plugins.",
 )
 @click.option(
     "--etcd-image-repository", default="quay.io/coreos/etcd", show_default=True, metavar="NAME"
@@ -211,6 +214,7 @@ def manager(**given: Any) -> None:
         beside_kamaji=given["beside_kamaji"],
         datastore_selector=given["datastore_selector"],
         kine_image=given["kine_image"] or Policy().kine_image,
+        hangar_image=given["operator_image"],
     )
     if access:
         from hangar._manager import cluster

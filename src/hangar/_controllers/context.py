@@ -2,8 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +12,10 @@ import structlog
 
 from hangar._api import names
 from hangar._controllers.connections import Connections
-from hangar._datastores.base import Owner
+from hangar._controllers.encryption.keyrings import Keyrings
+from hangar._controllers.encryption.trials import Trials
+from hangar._datastores.base import Account, Owner
+from hangar._datastores.keyspace import Keyspace
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
@@ -49,6 +52,7 @@ class Policy(NamedTuple):
     beside_kamaji: bool = False
     datastore_selector: str | None = None
     kine_image: str = kine.IMAGE
+    hangar_image: str = ""
 
 
 def _only_metadata(resource: Object) -> Object:
@@ -76,6 +80,9 @@ class Context:
         self.namespaces = Informer(hub, objects.NAMESPACE, trim=_only_metadata)
         self.secrets = Informer(hub, objects.SECRET, ours)
         self.config_maps = Informer(hub, objects.CONFIG_MAP, ours)
+        self.encryptions = Informer(hub, names.ENCRYPTION)
+        self.keyrings = Keyrings(hub, self.secrets, self.encryptions)
+        self.trials = Trials(hub, runtime, self.secrets, policy.hangar_image)
 
     @property
     def informers(self) -> list[Informer]:
@@ -125,6 +132,20 @@ class Context:
             *(o.get("dataStore") for o in overrides),
         ]
         return {self.datastore_of(tenant), *filter(None, others)}
+
+    @asynccontextmanager
+    async def keyspace(self, tenant: Object) -> AsyncIterator[tuple[Keyspace, Account]]:
+        """By the datastore's own record, and not by the tenant's status."""
+        if not (datastore := self.datastores.get(name := self.datastore_of(tenant))):
+            raise Stalled(
+                "DataStoreMissing", f"DataStore {name} does not exist. Create it.", retry_after=2
+            )
+        driver = await self.connections.driver(datastore)
+        if not (account := await driver.account_of(owner_of(tenant))):
+            message = f"DataStore {name} has no record of tenant {key_of(tenant)}. Restore it."
+            raise Stalled("DataMissing", message, retry_after=2)
+        async with driver.keyspace(account) as keyspace:
+            yield keyspace, account
 
     async def set_finalizer(
         self, informer: Informer, resource: Object, finalizer: str, *, present: bool

@@ -25,6 +25,7 @@ from hangar._kube.selectors import selects
 from hangar._kube.verbs import ApiError
 from hangar._pki.certificates import Identity
 from hangar._plan import conditions, credentials, rotation
+from hangar._plan.encryption import sidecars
 from hangar._plan.tenant import Tenant, invalid, owned_metadata
 from hangar._support import clock
 from hangar._support.address import Address
@@ -148,7 +149,12 @@ class KubeconfigGeneratorController:
             f"{key_of(resource)}-{name}",
         )
         seen = secrets.get(key) or await self._context.hub.get(SECRET, key)
-        reserved = name in (*credentials.ROOTS, *credentials.LEAVES, credentials.DATASTORE_CONFIG)
+        reserved = name in (
+            *credentials.ROOTS,
+            *credentials.LEAVES,
+            credentials.DATASTORE_CONFIG,
+            sidecars.SECRET,
+        )
         if reserved or (seen and labels_of(seen).get(names.MANAGED_BY_LABEL) != name):
             message = f"Secret {key} is not this generator's. Give the generator another name."
             raise Stalled("NameTaken", message, retry_after=60)

@@ -13,6 +13,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from hangar._datastores.keyspace import Page, Record
+from hangar._plan.encryption.keyring import Key
 from hangar._support.errors import BadInput
 
 Part = TypeVar("Part")
@@ -34,6 +35,9 @@ class Manifest(msgspec.Struct, rename="camel"):
     spec: dict[str, Any] = {}
     annotations: dict[str, str] = {}
     secrets: dict[str, dict[str, bytes]] = {}
+    encryption: dict[str, Any] = {}
+    """The spec of an Encryption that gives the key that writes."""
+    encryption_keys: list[Key] = []
 
 
 _Records = list[

@@ -2,28 +2,16 @@
 
 import hashlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from hangar._datastores.keyspace import Keyspace, Page
 from hangar._support.errors import Stalled
 
-_BOUND_TO_KEY = (b"k8s:enc:aesgcm:", b"k8s:enc:kms:")
 _FEW_CHANGES = 500
 _MAX_ROUNDS = 10
 _LEAD_SECONDS = 60
 _LEADS = 1000, 100_000
-
-
-def check_movable(page: Page, old_prefix: str, new_prefix: str) -> None:
-    if old_prefix != new_prefix and any(
-        r.value and r.value.startswith(_BOUND_TO_KEY) for r in page
-    ):
-        raise Stalled(
-            "EncryptedForPrefix",
-            f"Some values are encrypted with aesgcm or a KMS for the prefix {old_prefix}, and "
-            f"would not open under {new_prefix}. Rewrite them with secretbox or identity first.",
-        )
 
 
 @dataclass
@@ -66,7 +54,7 @@ class Mirror:
         self,
         source: Keyspace,
         target: Keyspace,
-        prefixes: tuple[str, str],
+        convert: Callable[[Page], Awaitable[Page]],
         *,
         leads: bool,
         shared: bool,
@@ -74,7 +62,7 @@ class Mirror:
         self.keys = 0
         self._source = source
         self._target = target
-        self._prefixes = prefixes
+        self._convert = convert
         self._leads = leads
         self._shared = shared
         self._revision = 0
@@ -88,8 +76,7 @@ class Mirror:
         self._began = await source.revision(), time.monotonic()
         await self._lead(self._began[0])
         self._revision = await source.revision()
-        async for page in source.pages(self._revision):
-            check_movable(page, *self._prefixes)
+        async for page in self._converted(source.pages(self._revision)):
             sent.add(page)
             await target.write(page)
             self.keys += len(page)
@@ -105,14 +92,17 @@ class Mirror:
         await target.advance_to(0)
         self.keys, revision = await source.count(self._revision), await target.revision()
         if self.keys != await target.count(revision):  # Keys expire on each side by themselves.
-            await verify(target, await _digest(source.pages(self._revision)))
+            await verify(target, await _digest(self._converted(source.pages(self._revision))))
         return revision
+
+    async def _converted(self, pages: AsyncIterator[Page]) -> AsyncIterator[Page]:
+        async for page in pages:
+            yield await self._convert(page)
 
     async def _catch_up(self) -> int:
         until, changed = await self._source.revision(), 0
         await self._lead(until)
-        async for page in self._source.changes(self._revision, until):
-            check_movable(page, *self._prefixes)
+        async for page in self._converted(self._source.changes(self._revision, until)):
             await self._target.write(page)
             lasting = [record for record in page if not record.ttl]
             if await self._target.values([r.key for r in lasting]) != [r.value for r in lasting]:

@@ -111,11 +111,19 @@ class Verbs(ABC, Generic[Reply]):
         )
         return self.send(Request("PUT" if exists else "POST", path, json.dumps(resource).encode()))
 
-    def apply(self, kind: Kind, resource: Object, *, dry_run: bool = False) -> Reply:
+    def apply(
+        self,
+        kind: Kind,
+        resource: Object,
+        part: str = "",
+        manager: str = "",
+        *,
+        dry_run: bool = False,
+    ) -> Reply:
         """Server-side apply."""
         path = target(
-            kind.path(key_of(resource)),
-            fieldManager=self._field_manager,
+            kind.path(key_of(resource)) + part,
+            fieldManager=manager or self._field_manager,
             force="true",
             fieldValidation="Strict",
             dryRun=dry_run and "All",

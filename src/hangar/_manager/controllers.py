@@ -6,6 +6,7 @@ from contextlib import AsyncExitStack
 
 import prometheus_client
 import structlog
+from prometheus_client.registry import Collector
 
 from hangar._controllers.backup.backup import BackupController
 from hangar._controllers.backup.context import Allowed, BackupContext
@@ -13,6 +14,7 @@ from hangar._controllers.backup.restore import RestoreController
 from hangar._controllers.backup.schedule import BackupScheduleController
 from hangar._controllers.context import Context
 from hangar._controllers.datastore import DataStoreController
+from hangar._controllers.encryption.controller import EncryptionController
 from hangar._controllers.etcd.context import EtcdContext
 from hangar._controllers.etcd.controller import EtcdClusterController
 from hangar._controllers.etcd.defrag import EtcdDefragController
@@ -21,7 +23,7 @@ from hangar._controllers.kubeconfig_generator import KubeconfigGeneratorControll
 from hangar._controllers.tenant.controller import TenantController
 from hangar._kube.informer import Informer
 from hangar._kube.queue import WorkQueue
-from hangar._manager.endpoints import EtcdInventory, Inventory
+from hangar._manager.endpoints import EncryptionInventory, EtcdInventory, Inventory
 
 log = structlog.get_logger()
 
@@ -45,6 +47,11 @@ class Controllers(AsyncExitStack):
         )
         self.push_async_callback(context.connections.close_all)
         self.push_async_callback(tenants.migrations.close)
+        encryption = EncryptionController(context)
+        self.queues += [encryption.queue, encryption.health.queue, context.trials.queue]
+        for name in context.runtime.workloads():
+            context.trials.on_workload(name)
+        self._register(EncryptionInventory(context))
         backups = BackupContext(context, allowed)
         self.informers += backups.informers
         self.queues += [
@@ -60,14 +67,17 @@ class Controllers(AsyncExitStack):
         self._finish(EtcdInventory(context), clusters.on_workload, context.runtime.workloads())
         self.push_async_callback(context.close)
 
+    def _register(self, inventory: Collector) -> None:
+        prometheus_client.REGISTRY.register(inventory)
+        self.callback(prometheus_client.REGISTRY.unregister, inventory)
+
     def _finish(
         self,
-        inventory: Inventory | EtcdInventory,
+        inventory: Collector,
         wake: Callable[[str], None],
         workloads: Iterable[str],
     ) -> None:
-        prometheus_client.REGISTRY.register(inventory)
-        self.callback(prometheus_client.REGISTRY.unregister, inventory)
+        self._register(inventory)
         for name in workloads:
             wake(name)
 

@@ -15,6 +15,7 @@ from hangar._controllers.context import Context
 from hangar._controllers.etcd.context import EtcdContext
 from hangar._controllers.tenant.rollouts import Rollouts
 from hangar._kube.objects import condition_of, conditions_of, dig, is_true, key_of
+from hangar._plan.encryption.health import reports_of
 from hangar._support.address import Address
 from hangar._support.errors import HangarError
 
@@ -56,6 +57,36 @@ class Inventory(Collector):
             for name, datastore in self._context.datastores.objects.items():
                 gauge.add_metric([name], is_true(datastore, condition))
             yield gauge
+
+
+class EncryptionInventory(Collector):
+    def __init__(self, context: Context) -> None:
+        self._encryptions = context.encryptions
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        healthy = GaugeMetricFamily(
+            "hangar_kms_plugin_healthy",
+            "1 if the last report is Healthy, and not stale.",
+            labels=["tenant", "replica", "key"],
+        )
+        objects = GaugeMetricFamily(
+            "hangar_encryption_objects", "Under each key. 0 is none.", labels=["tenant", "key"]
+        )
+        stalled = GaugeMetricFamily(
+            "hangar_encryption_stalled",
+            "1 for each that needs a hand.",
+            labels=["tenant", "reason"],
+        )
+        for tenant, encryption in self._encryptions.objects.items():
+            for report in reports_of(encryption):
+                labels = [tenant, report["nodeName"], report["keyID"]]
+                healthy.add_metric(labels, report["status"] == "Healthy")
+            for key in dig(encryption, "status.keys", []):
+                if "objects" in key:
+                    objects.add_metric([tenant, key["keyID"]], key["objects"])
+            if reason := condition_of(encryption, names.STALLED).get("reason"):
+                stalled.add_metric([tenant, reason], 1)
+        yield from (healthy, objects, stalled)
 
 
 class EtcdInventory(Collector):

@@ -8,6 +8,7 @@ from hangar._api.addons import DEFAULT_PROXY_PORT
 from hangar._kube.objects import dig, pruned
 from hangar._local_cluster import egress_socket
 from hangar._plan import credentials, flags, kine, konnectivity, write_limits
+from hangar._plan.encryption.sidecars import CONFIG_FILE, Sidecars
 from hangar._plan.pods import plan_pods
 from hangar._plan.tenant import Tenant, invalid
 from hangar._support import yamltext
@@ -45,6 +46,7 @@ _MOUNTED = {
     credentials.KONNECTIVITY_KUBECONFIG: "",
 }
 _NEVER_MOUNTED = ("tls.crt", "tls.key", "front-proxy-ca.key")
+_UNENCRYPTED = Sidecars()
 _EGRESS = "egress-selector-configuration.yaml"
 EGRESS_CONFIG_MAP = "konnectivity-egress-selector-configuration"
 
@@ -97,7 +99,7 @@ def _storage_flags(storage: Storage) -> dict[str, str]:
 
 
 def _api_server(
-    tenant: Tenant, exposure: Exposure, storage: Storage, extra: Sequence[str]
+    tenant: Tenant, exposure: Exposure, storage: Storage, extra: Sequence[str], encrypts: bool
 ) -> flags.Merged:
     kubernetes = tenant.spec.kubernetes
     plugins = dict.fromkeys([*kubernetes.admission_controllers, "NodeRestriction"])
@@ -125,6 +127,8 @@ def _api_server(
         **_REQUEST_HEADERS,
         **flags.QUICK_SHUTDOWN,
     }
+    if encrypts:
+        wiring["encryption-provider-config"] = file_at(CONFIG_FILE)
     if storage.overrides:
         wiring["etcd-servers-overrides"] = ",".join(
             f"{resource}#" + ";".join(f"https://{endpoint}" for endpoint in endpoints)
@@ -176,20 +180,25 @@ def _controller_manager(tenant: Tenant, extra: Sequence[str]) -> flags.Merged:
     return flags.merge(wiring, defaults, extra)
 
 
-def _component(tenant: Tenant, name: str, args: tuple[str, ...], port: int) -> Component:
+def _component(
+    tenant: Tenant, name: str, args: tuple[str, ...], port: int, has_kms: bool
+) -> Component:
     def probe(path: str) -> Probe:
         # With a certificate, so that probes survive --anonymous-auth=false.
         client = "apiserver-kubelet-client"
         return Probe(name, path, "ca.crt", f"{client}.crt", f"{client}.key")
 
     is_server = name == API_SERVER
+    # While its KMS is down, an API server can still do nearly everything.
+    ready = "/readyz?exclude=kms-providers" if has_kms else "/readyz"
     return Component(
         name=name,
         tool=Tool(name, tenant.version),
         args=args,
         env={"NO_PROXY": ",".join(tenant.unproxied)} if is_server and tenant.local_nodes else {},
         ports=(Port(name, port),),
-        readiness=probe("/readyz" if is_server else "/healthz"),
+        readiness=probe(ready if is_server else "/healthz"),
+        startup=probe("/readyz") if is_server and has_kms else None,
         # A restart does not bring a datastore back.
         liveness=probe("/livez?exclude=etcd" if is_server else "/healthz"),
         after=None if is_server else API_SERVER,
@@ -276,7 +285,11 @@ def without_effect(tenant: Tenant, storage: Storage) -> dict[str, list[str]]:
 
 
 def plan_control_plane(
-    tenant: Tenant, exposure: Exposure, storage: Storage, secrets: Mapping[str, credentials.Data]
+    tenant: Tenant,
+    exposure: Exposure,
+    storage: Storage,
+    secrets: Mapping[str, credentials.Data],
+    encryption: Sidecars = _UNENCRYPTED,
 ) -> ControlPlane:
     extra, proxy = tenant.spec.control_plane.deployment.extra_args, tenant.spec.addons.konnectivity
     given = extra.model_dump(by_alias=True, exclude_none=True)
@@ -286,12 +299,18 @@ def plan_control_plane(
             raise invalid(f"The extraArgs for {field} hold a NUL character. Remove it.")
     scheduler_wiring = _client_of_api_server(SCHEDULER, "scheduler.conf")
     merged = {
-        API_SERVER: _api_server(tenant, exposure, storage, extra.api_server or []),
+        API_SERVER: _api_server(
+            tenant, exposure, storage, extra.api_server or [], bool(encryption.files)
+        ),
         CONTROLLER_MANAGER: _controller_manager(tenant, extra.controller_manager or []),
         SCHEDULER: flags.merge(scheduler_wiring, _CLIENT_DEFAULTS, extra.scheduler or []),
     }
     ports = {API_SERVER: exposure.internal.port, CONTROLLER_MANAGER: 10257, SCHEDULER: 10259}
-    components = [_component(tenant, name, merged[name].args, ports[name]) for name in merged]
+    components = [
+        _component(tenant, name, merged[name].args, ports[name], bool(encryption.components))
+        for name in merged
+    ]
+    components[:0] = encryption.components
     if proxy:
         merged[konnectivity.SERVER] = konnectivity.server_flags(tenant, proxy)
         # First, so that it stops last.
@@ -304,10 +323,12 @@ def plan_control_plane(
     for_nodes = tenant.for_nodes(advertised)
     workload = Workload(
         name=names.tenant_workload(tenant.key),
-        template=Template(tuple(components), _files(tenant, secrets), serving_port=API_SERVER),
+        template=Template(
+            tuple(components), _files(tenant, secrets) + encryption.files, serving_port=API_SERVER
+        ),
         replicas=tenant.replicas,
         also_at=None if for_nodes == advertised else for_nodes.host,
-        on_cluster=plan_pods(tenant, components, storage.kine_image or ""),
+        on_cluster=plan_pods(tenant, components, storage.kine_image or "", encryption),
         cluster_options=_cluster_options(tenant),
     )
     ignored = [f"{flag} for {name}" for name in merged for flag in merged[name].ignored]

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
 from pydantic.alias_generators import to_camel
 
 from hangar._api import names
 from hangar._api.control_plane import Deployment, Probes
 from hangar._kube.objects import Object, dig, pruned
 from hangar._plan import flags, kine, konnectivity
+from hangar._plan.encryption.sidecars import Sidecars
 from hangar._plan.front import with_additions
 from hangar._plan.tenant import Tenant, owned_metadata
 from hangar._workload import Component, OnCluster
@@ -54,7 +56,7 @@ def _probes(asked: Probes | None, component: Component) -> Object:
     closed = "false" in flags.items(component.args, "anonymous-auth")
     probes = {}
     for kind, timing in _TIMINGS.items():
-        check = component.readiness if kind == "readiness" else component.liveness
+        check = getattr(component, kind) or component.liveness
         assert check
         given = settings.get(kind, {}) | own.get(kind, {})
         given = {to_camel(name): value for name, value in given.items()}
@@ -66,7 +68,16 @@ def _probes(asked: Probes | None, component: Component) -> Object:
     return probes
 
 
-def _container(tenant: Tenant, component: Component, kine_image: str) -> Object:
+def _beside_api_server(asked: Deployment) -> Object:
+    return {
+        # Only its own user can open its socket.
+        "securityContext": getattr(asked.container_security_contexts, "api_server", None),
+        # It outlasts the API server.
+        "lifecycle": {"preStop": {"sleep": {"seconds": 8}}},
+    }
+
+
+def _container(tenant: Tenant, component: Component, kine_image: str, plugins: Sidecars) -> Object:
     asked = tenant.spec.control_plane.deployment
     if section := _SECTIONS.get(component.name):
         registry = asked.registry_settings
@@ -85,11 +96,9 @@ def _container(tenant: Tenant, component: Component, kine_image: str) -> Object:
         own = {
             "image": given.get("image") or kine_image,
             "resources": getattr(asked.resources, "kine", None),
-            # Only its own user can open its socket.
-            "securityContext": getattr(asked.container_security_contexts, "api_server", None),
-            # It outlasts the API server.
-            "lifecycle": {"preStop": {"sleep": {"seconds": 8}}},
-        }
+        } | _beside_api_server(asked)
+    elif component.name in plugins.containers:
+        own = plugins.containers[component.name] | _beside_api_server(asked)
     else:
         own = konnectivity.server_container(tenant)
     defaults = {"securityContext": _restricted(asked.pod_security_context or {})}
@@ -129,7 +138,9 @@ def _strategy(asked: Object) -> Object:
     return Deployment().strategy | pruned(asked)
 
 
-def plan_pods(tenant: Tenant, components: Sequence[Component], kine_image: str) -> OnCluster:
+def plan_pods(
+    tenant: Tenant, components: Sequence[Component], kine_image: str, plugins: Sidecars
+) -> OnCluster:
     asked, selector = tenant.spec.control_plane.deployment, {names.NAME_LABEL: tenant.name}
     by_name = dict.fromkeys(_SECTIONS) | {component.name: component for component in components}
     pod_labels = selector | {names.COMPONENT_LABEL: "deployment"}
@@ -140,5 +151,22 @@ def plan_pods(tenant: Tenant, components: Sequence[Component], kine_image: str) 
         strategy=_strategy(asked.strategy),
         pod_metadata=with_additions({"labels": pod_labels}, asked.pod_additional_metadata),
         pod=_pod(asked, selector, min(p.number for c in components for p in c.ports)),
-        containers={name: _container(tenant, c, kine_image) for name, c in by_name.items() if c},
+        containers={
+            name: _container(tenant, c, kine_image, plugins) for name, c in by_name.items() if c
+        },
+    )
+
+
+def plan_trial_pod(tenant: Tenant, name: str, plugin: Sidecars) -> OnCluster:
+    """Like the tenant's pods, under a name that its Service does not select."""
+    pods, selector = plan_pods(tenant, plugin.components, "", plugin), {names.NAME_LABEL: name}
+    # Rules that keep replicas apart could leave it no node.
+    affinity = pruned({"nodeAffinity": dig(pods.pod, "affinity.nodeAffinity")})
+    free = {"affinity": affinity, "topologySpreadConstraints": None}
+    return replace(
+        pods,
+        selector=selector,
+        metadata=pods.metadata | {"labels": pods.metadata["labels"] | selector},
+        pod_metadata=pods.pod_metadata | {"labels": pods.pod_metadata["labels"] | selector},
+        pod=pruned(pods.pod | free) | {"terminationGracePeriodSeconds": 1},
     )

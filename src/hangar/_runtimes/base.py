@@ -1,10 +1,22 @@
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 from hangar._kube.objects import Object
 from hangar._local_cluster import Cluster, ClusterStatus
 from hangar._support.address import Address
-from hangar._workload import Cause, Exposure, Front, Group, Outcome, Tool, Workload, WorkloadStatus
+from hangar._workload import (
+    Cause,
+    Exposure,
+    Front,
+    Group,
+    Outcome,
+    Port,
+    ReplicaStatus,
+    Tool,
+    Workload,
+    WorkloadStatus,
+)
 
 
 class Runtime(Protocol):
@@ -33,6 +45,12 @@ class Runtime(Protocol):
 
     async def reach(self, name: str) -> Address:
         """Where this process can dial a serving replica: never an address that a user chose."""
+        ...
+
+    def dial(
+        self, name: str, replica: ReplicaStatus, port: Port
+    ) -> AbstractAsyncContextManager[Address]:
+        """Likewise, for any port of a replica that has an IP address."""
         ...
 
     async def program(self, tool: Tool) -> str:

@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from subprocess import DEVNULL, PIPE, STDOUT
@@ -10,13 +9,11 @@ from subprocess import DEVNULL, PIPE, STDOUT
 from hangar._kube.objects import Object
 from hangar._runtimes.base import ClaimStatus
 from hangar._runtimes.process import ProcessRuntime
-from hangar._supervisor.launch import PYTHON_MODULE
 from hangar._supervisor.logs import cause_in
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.files import make_private_directory, write_private
 from hangar._support.home import Home
 from hangar._workload import (
-    HANGAR,
     Front,
     Group,
     Outcome,
@@ -44,7 +41,7 @@ class LocalStatefulRuntime:
         return self._processes.ignored(workload)
 
     def prepare(self, name: str, tools: Sequence[Tool]) -> None:
-        self._processes.prepare(name, [tool for tool in tools if tool != HANGAR])
+        self._processes.prepare(name, tools)
 
     async def expose(self, group: Group) -> Address:
         return (await self._processes.expose(group.name, Front(0))).address
@@ -105,18 +102,15 @@ class LocalStatefulRuntime:
             for component in task.template.components:
                 assert component.tool
                 arguments = [expand(argument, value_of) for argument in component.args]
-                if failure := await _execute([*self._program(component.tool), *arguments]):
+                if failure := await _execute(
+                    [*self._processes.command(component.tool), *arguments]
+                ):
                     return Outcome(False, failure)
             return Outcome(True, (directory / "result").read_text())
         except OSError as error:
             return Outcome(False, f"{error.filename} cannot be used: {error.strerror}. Mend that")
         finally:
             shutil.rmtree(directory, ignore_errors=True)
-
-    def _program(self, tool: Tool) -> list[str]:
-        if tool == HANGAR:
-            return [sys.executable, *PYTHON_MODULE, "hangar"]
-        return [self._processes.binaries.path(tool)]
 
 
 async def _execute(command: list[str]) -> str | None:

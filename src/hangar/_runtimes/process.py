@@ -2,8 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Sequence
-from contextlib import aclosing, suppress
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, NoReturn
 
 import msgspec
@@ -12,14 +13,25 @@ from msgspec.structs import replace
 
 from hangar._runtimes.binaries import Binaries
 from hangar._supervisor import marker
-from hangar._supervisor.launch import launch
+from hangar._supervisor.launch import PYTHON_MODULE, launch
 from hangar._support import rpc
-from hangar._support.address import Address
+from hangar._support.address import LOOPBACK, Address
 from hangar._support.digest import digest
 from hangar._support.errors import HangarError, Stalled, Waiting
 from hangar._support.home import MAX_REPLICAS, Home
 from hangar._toolbox.cache import Cache
-from hangar._workload import Cause, Exposure, Front, Tool, Workload, WorkloadStatus
+from hangar._workload import (
+    HANGAR,
+    Cause,
+    Component,
+    Exposure,
+    Front,
+    Port,
+    ReplicaStatus,
+    Tool,
+    Workload,
+    WorkloadStatus,
+)
 
 log = structlog.get_logger()
 
@@ -94,14 +106,26 @@ class ProcessRuntime:
         assert endpoint
         return endpoint
 
+    @asynccontextmanager
+    async def dial(self, name: str, replica: ReplicaStatus, port: Port) -> AsyncIterator[Address]:
+        yield Address(LOOPBACK, replica.ports[port.name])
+
+    def command(self, tool: Tool) -> list[str]:
+        if tool == HANGAR:
+            return [sys.executable, *PYTHON_MODULE, "hangar"]
+        return [self.binaries.path(tool)]
+
     def rehearsal(self) -> NoReturn:
         raise Stalled("NotAdoptable", "Kamaji's tenants are on a cluster. Adopt it there.")
 
     def _local(self, workload: Workload) -> Workload:
-        components = tuple(
-            replace(c, executable=self.binaries.path(c.tool)) if c.tool else c
-            for c in workload.template.components
-        )
+        def runnable(component: Component) -> Component:
+            if not component.tool:
+                return component
+            executable, *first = self.command(component.tool)
+            return replace(component, executable=executable, args=(*first, *component.args))
+
+        components = tuple(map(runnable, workload.template.components))
         template = replace(workload.template, components=components)
         return replace(workload, template=template, on_cluster=None, cluster_options=())
 
@@ -127,7 +151,7 @@ class ProcessRuntime:
             await asyncio.sleep(0.5)
 
     def prepare(self, name: str, tools: Sequence[Tool]) -> None:
-        self.binaries.require(tools, lambda: self.announce(name))
+        self.binaries.require([t for t in tools if t != HANGAR], lambda: self.announce(name))
 
     async def reserve(self, name: str, ports: list[str]) -> dict[str, int]:
         if self.status(name).reserved_ports.keys() != set(ports):

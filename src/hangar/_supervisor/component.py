@@ -37,6 +37,7 @@ class ComponentRunner:
         liveness: Prober | None,
         after: asyncio.Event | None,
         on_change: Callable[[], None],
+        startup: Prober | None = None,
     ) -> None:
         self.name = name
         self.log = log
@@ -46,6 +47,7 @@ class ComponentRunner:
         self._launch = launch
         self._readiness = readiness
         self._liveness = liveness
+        self._startup = startup
         self._after = after
         self._on_change = on_change
         self._task: asyncio.Task[None] | None = None
@@ -114,7 +116,7 @@ class ComponentRunner:
             await process.exited.wait()
         finally:
             watcher.cancel()
-            for prober in filter(None, (self._readiness, self._liveness)):
+            for prober in filter(None, (self._readiness, self._liveness, self._startup)):
                 prober.disconnect()
         logging.warning("%s exited with status %s", self.log, process.exit_status)
         status = process.exit_status
@@ -133,7 +135,8 @@ class ComponentRunner:
     async def _watch_health(self, process: Process) -> None:
         began = last_alive = time.monotonic()
         while not self.ready.is_set():
-            self._report(result := await self._check_readiness())
+            result = await (self._startup.check() if self._startup else self._check_readiness())
+            self._report(result)
             if result.answered:
                 last_alive = time.monotonic()
             self._kill_if_silent(process, last_alive, KILL_STARTING_AFTER_SECONDS)

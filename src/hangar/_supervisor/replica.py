@@ -51,6 +51,7 @@ class Replica:
                 launch=partial(self._launch, component.name, log),
                 readiness=self._prober(component.readiness),
                 liveness=self._prober(component.liveness),
+                startup=self._prober(component.startup),
                 after=self._cue(component),
                 on_change=on_change,
             )
@@ -84,6 +85,8 @@ class Replica:
             has_served=self.record.has_served and not self.lost_a_port,
             components=tuple(runner.status() for runner in self.runners.values()),
             address=self.address,
+            ip=LOOPBACK,
+            ports=self.record.ports,
         )
 
     def save(self) -> None:

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -11,6 +12,7 @@ from hangar._cli import create, options, output, waiting
 from hangar._cli.data import places
 from hangar._cli.data.backup import new_key, require_hub
 from hangar._cli.data.places import Place, place_options
+from hangar._cli.keys import encrypt, providers
 from hangar._cli.session import Session
 from hangar._kube.objects import (
     NAMESPACE,
@@ -18,6 +20,7 @@ from hangar._kube.objects import (
     annotations_of,
     conditions_of,
     dig,
+    is_deleting,
     key_of,
     pruned,
 )
@@ -129,10 +132,39 @@ def _extras(spec: Object) -> list[str]:
     ]
 
 
+class _Encrypted(NamedTuple):
+    """How a new tenant is to be."""
+
+    spec: Object
+    credentials: dict[str, bytes]
+
+
+def _encryption_in(manifest: "Manifest", files: dict[str, Path]) -> _Encrypted:
+    from pydantic import ValidationError
+
+    from hangar._api.encryption import EncryptionSpec
+
+    try:
+        EncryptionSpec.model_validate(manifest.encryption)
+    except ValidationError:
+        raise BadInput(
+            "The archive's encryption is refused. Create and encrypt the tenant yourself first."
+        ) from None
+    kind, settings = encrypt.provider_in(manifest.encryption)
+    if kind == "local":
+        return _Encrypted(manifest.encryption, {})
+    # The archive must not choose which of this hub's Secrets go to its KMS.
+    provider = {kind: _without(settings, ["secretRef"])}
+    output.say(f"Its data is under a KMS: {json.dumps(provider)}")
+    providers.check_login(kind, files)
+    return _Encrypted(manifest.encryption | {"provider": provider}, providers.read(files))
+
+
 def _carry_out(
     session: Session,
     key: str,
     new: Object,
+    encrypted: _Encrypted | None,
     submit: Callable[[str], Object],
     upload: Callable[[Object], None] | None = None,
 ) -> None:
@@ -142,6 +174,8 @@ def _carry_out(
             catalog.parse_version(new["spec"]["kubernetes"]["version"], catalog.KUBERNETES)
         )
         new["metadata"]["annotations"][names.RESTORE_ANNOTATION] = restore_key.partition("/")[2]
+    if encrypted and encrypted.spec:
+        encrypt.submit(session, key, *encrypted)
     restore = submit(restore_key)
     if new:
         new = session.hub.apply(names.TENANT, new)
@@ -184,6 +218,7 @@ def _carry_out(
 @click.option(
     "--accept-extras", is_flag=True, help="To run the arguments and containers that it shows."
 )
+@providers.credential_option
 @click.option("--system", is_flag=True, help="NAME is hub: the embedded hub's own resources.")
 @options.waiting
 def restore(
@@ -192,6 +227,7 @@ def restore(
     datastore: str | None,
     accept_data_loss: bool,
     accept_extras: bool,
+    credentials: dict[str, Path],
     system: bool,
     **given: Any,
 ) -> None:
@@ -209,10 +245,15 @@ def restore(
         return _restore_hub(session, place, accept_data_loss)
     session.prepare()
     new: Object = {}
+    encrypted = None
     if session.hub.get(names.TENANT, key):
         if datastore:
             raise BadInput(
                 f"Tenant {name} exists, so leave out --datastore. `hangar migrate` moves it."
+            )
+        if credentials:
+            raise BadInput(
+                f"Tenant {name} exists, so leave out --credential. `hangar encrypt` takes it."
             )
         if not accept_data_loss:
             raise BadInput(
@@ -222,7 +263,11 @@ def restore(
     else:
         kept = {n: v for n, v in manifest.annotations.items() if n in names.BACKED_UP_ANNOTATIONS}
         new = _new_tenant(session, key, manifest.spec, kept, datastore)
-        if extras := _extras(new["spec"]):
+        encrypted = _encryption_in(manifest, credentials)
+        extras = _extras(new["spec"])
+        if (kind := encrypt.provider_in(encrypted.spec)[0]) != "local":
+            extras.append(f"  that provider, {kind}, which gets your credentials")
+        if extras:
             output.say("\n".join(["It would run with:", *extras]))
             if not accept_extras:
                 raise BadInput(
@@ -239,6 +284,7 @@ def restore(
         session,
         key,
         new,
+        encrypted,
         lambda its: place.submit(session, names.RESTORE, its, "source", spec),
         upload if place.is_relayed(session) else None,
     )
@@ -280,4 +326,9 @@ def clone(source: str, key: str, datastore: str | None) -> None:
         session, key, original["spec"], annotations, datastore or dig(original, "spec.dataStore")
     )
     spec = {"tenant": key.partition("/")[2], "source": {"tenant": source_name}}
-    _carry_out(session, key, new, lambda its: places.create(session, names.RESTORE, its, spec))
+    its_own, encrypted = session.hub.get(names.ENCRYPTION, key_of(original)), None
+    if its_own and not is_deleting(its_own):
+        encrypted = _Encrypted(its_own["spec"], encrypt.own_credentials(session, its_own))
+    _carry_out(
+        session, key, new, encrypted, lambda its: places.create(session, names.RESTORE, its, spec)
+    )

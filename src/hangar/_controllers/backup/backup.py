@@ -47,6 +47,8 @@ class BackupController:
         if await place.store.has(place.path) and await _author(place) != uid:
             raise HangarError(f"{place.uri} exists. Choose another name, or delete it.")
         async with context.reading(backup, spec.tenant) as (tenant, keyspace, account):
+            revision = await keyspace.revision()
+            ring = context.shared.keyrings.of(key_of(tenant))  # Later, so that it lacks no key.
             manifest = archive.Manifest(
                 kind="tenant",
                 name=key_of(tenant),
@@ -59,7 +61,11 @@ class BackupController:
                     if n in names.BACKED_UP_ANNOTATIONS
                 },
                 secrets={part: await self._root(tenant, part) for part in credentials.ROOTS},
-                revision=await keyspace.revision(),
+                revision=revision,
+                encryption=ring.as_spec(context.shared.encryptions.get(key_of(tenant)))
+                if ring
+                else {},
+                encryption_keys=[key.without_credentials() for key in ring.keys] if ring else [],
             )
             await place.store.write(
                 place.path, writer.stream(manifest, keyspace.pages(manifest.revision))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hangar._api import names
 from hangar._api.backup import Place
 from hangar._api.etcd.location import Reference
-from hangar._controllers.context import Context, owner_of
+from hangar._controllers.context import Context
 from hangar._data.relay import Relay
 from hangar._data.stores import Bucket, Directory, Store
 from hangar._datastores.base import Account
@@ -120,21 +120,6 @@ class BackupContext:
         return tenant
 
     @asynccontextmanager
-    async def keyspace(self, tenant: Object) -> AsyncIterator[tuple[Keyspace, Account]]:
-        """By the datastore's own record, and not by the tenant's status."""
-        shared = self.shared
-        if not (datastore := shared.datastores.get(name := shared.datastore_of(tenant))):
-            raise Stalled(
-                "DataStoreMissing", f"DataStore {name} does not exist. Create it.", retry_after=2
-            )
-        driver = await shared.connections.driver(datastore)
-        if not (account := await driver.account_of(owner_of(tenant))):
-            message = f"DataStore {name} has no record of tenant {key_of(tenant)}. Restore it."
-            raise Stalled("DataMissing", message, retry_after=2)
-        async with driver.keyspace(account) as keyspace:
-            yield keyspace, account
-
-    @asynccontextmanager
     async def reading(
         self, resource: Object, name: str
     ) -> AsyncIterator[tuple[Object, Keyspace, Account]]:
@@ -143,14 +128,12 @@ class BackupContext:
             tenant = self.tenant(resource, name)
             if names.is_being_restored(tenant):
                 raise Waiting("TenantBusy", f"Waiting for the restore of {name}.", retry_after=1)
-            if any(
-                o.get("resource") != "/events" for o in dig(tenant, "spec.dataStoreOverrides", [])
-            ):
+            if names.keeps_more_than_events_elsewhere(tenant):
                 raise HangarError(
                     f"Tenant {name} keeps more than events in spec.dataStoreOverrides, which "
                     "a copy would lack. Take snapshots of its datastores instead."
                 )
-            async with self.keyspace(tenant) as (keyspace, account):
+            async with self.shared.keyspace(tenant) as (keyspace, account):
                 yield tenant, keyspace, account
 
     async def run_once(

@@ -7,8 +7,8 @@ from contextlib import suppress
 from hangar._api import names
 from hangar._api.backup import RestoreSpec
 from hangar._controllers.backup.context import FINISHED, BackupContext, beside
+from hangar._controllers.encryption.recrypt import Cipher
 from hangar._data import archive, cloning
-from hangar._data.copying import check_movable
 from hangar._datastores.keyspace import Page
 from hangar._kube.objects import (
     SECRET,
@@ -23,6 +23,7 @@ from hangar._kube.objects import (
 )
 from hangar._kube.queue import WorkQueue
 from hangar._plan import credentials
+from hangar._plan.encryption.keyring import PLAIN
 from hangar._plan.tenant import minor_of
 from hangar._support.errors import HangarError, NotReady, Stalled, Waiting
 
@@ -69,6 +70,13 @@ def _prefix_of(tenant: Object) -> str:
     return str(storage.get("prefix") or f"/{storage['setup']['schema']}")
 
 
+def _opened(
+    cipher: Cipher, reader: archive.Reader, manifest: archive.Manifest, tenant: Object
+) -> AsyncIterator[Page]:
+    keys = manifest.encryption_keys
+    return cipher.opened(reader.pages(), keys, manifest.prefix, _prefix_of(tenant))
+
+
 class _Run:
     def __init__(self, context: BackupContext, restore: Object) -> None:
         self._context = context
@@ -92,14 +100,20 @@ class _Run:
             )
         await self._hold(tenant, status)
         if source := spec.source.tenant:
-            async with context.reading(self._restore, source) as (_, keyspace, account):
+            async with (
+                context.reading(self._restore, source) as (original, keyspace, account),
+                Cipher(context.shared, original) as cipher,
+            ):
                 pages = keyspace.pages(await keyspace.revision())
+                pages = cipher.opened(pages, cipher.keys, account.key_prefix, _prefix_of(tenant))
                 inherited = (list(filter(cloning.is_inherited, page)) async for page in pages)
-                status["keys"] = await self._write(tenant, inherited, account.key_prefix)
+                status["keys"] = await self._write(tenant, inherited)
         else:
             reader = await self._reader(status)
             manifest = await reader.open()
-            status["keys"] = await self._write(tenant, reader.pages(), manifest.prefix)
+            async with Cipher(context.shared, tenant) as cipher:
+                pages = _opened(cipher, reader, manifest, tenant)
+                status["keys"] = await self._write(tenant, pages)
             if reader.checksum != status["checksum"]:
                 raise HangarError(
                     "The archive has changed since it was verified. Restore it again."
@@ -121,14 +135,37 @@ class _Run:
         if self._spec.source.tenant == self._spec.tenant:
             raise HangarError("A tenant cannot be its own clone. Name another.")
         source = self._context.tenant(self._restore, str(self._spec.source.tenant))
+        ring = self._context.shared.keyrings.of(key_of(source))
+        self._check_encrypted(tenant, must=bool(ring and ring.target != PLAIN))
         await self._check_target(tenant, source["spec"])
+
+    def _check_encrypted(self, tenant: Object, *, must: bool) -> None:
+        """What is encrypted at rest is never written as plain text unasked."""
+        shared, name = self._context.shared, self._spec.tenant
+        encryption, ring = shared.encryptions.get(key := key_of(tenant)), shared.keyrings.of(key)
+        if (ring and ring.writer != PLAIN) or not (must or encryption):
+            return
+        if not encryption:
+            raise Stalled(
+                "NotEncrypted",
+                f"The data is encrypted at rest, and tenant {name} is not. "
+                f"Run `hangar encrypt {name}` first.",
+                retry_after=0.5,
+            )
+        cause = condition_of(encryption, names.READY).get("message", "")
+        raise (Stalled if names.is_stalled(encryption) else Waiting)(
+            "NotEncrypted", f"Waiting for the encryption of {name}. {cause}", retry_after=0.1
+        )
 
     async def _verify(self, tenant: Object, status: Object) -> None:
         manifest = await (reader := await self._reader(status)).open()
-        async for page in reader.pages():
-            check_movable(page, manifest.prefix, _prefix_of(tenant))
         if manifest.kind != "tenant":
             raise HangarError("That archive is a hub's. Restore it with --system.")
+        self._check_encrypted(tenant, must=bool(manifest.encryption))
+        async with Cipher(self._context.shared, tenant) as cipher:
+            async for _ in _opened(cipher, reader, manifest, tenant):
+                pass
+            await cipher.sealed([], "")  # Its own KMS must answer too.
         await self._check_target(tenant, manifest.spec)
         await self._other_roots(tenant, manifest)
         status["checksum"] = reader.checksum
@@ -143,7 +180,7 @@ class _Run:
         if condition_of(tenant, names.READY).get("reason") == "DataMissing":
             return  # Its account is made again once it is held.
         try:
-            async with self._context.keyspace(tenant) as (keyspace, _):
+            async with self._context.shared.keyspace(tenant) as (keyspace, _):
                 await keyspace.check_room()
         except NotReady as trouble:
             raise HangarError(str(trouble)) from trouble
@@ -193,13 +230,16 @@ class _Run:
                 )
             raise Waiting("Writing", f"Stopping tenant {self._spec.tenant}.", retry_after=0.05)
 
-    async def _write(self, tenant: Object, pages: AsyncIterator[Page], prefix: str) -> int:
-        keys, turn = 0, self._context.shared.data_turns[key_of(tenant)]
-        async with turn, self._context.keyspace(tenant) as (keyspace, account):
+    async def _write(self, tenant: Object, pages: AsyncIterator[Page]) -> int:
+        keys, shared = 0, self._context.shared
+        async with (
+            shared.data_turns[key_of(tenant)],
+            shared.keyspace(tenant) as (keyspace, account),
+            Cipher(shared, tenant) as cipher,
+        ):
             await keyspace.clear()
             async for page in pages:
-                check_movable(page, prefix, account.key_prefix)
-                await keyspace.write(page)
+                await keyspace.write(await cipher.sealed(page, account.key_prefix))
                 keys += len(page)
             await keyspace.advance_to(0)
         return keys

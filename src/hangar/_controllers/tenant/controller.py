@@ -29,6 +29,8 @@ from hangar._plan import conditions, control_plane, credentials, kubeadm
 from hangar._plan.addons import plan_addons
 from hangar._plan.conditions import Finding
 from hangar._plan.control_plane import EGRESS_CONFIG_MAP
+from hangar._plan.encryption.keyring import Keyring
+from hangar._plan.encryption.sidecars import plan_sidecars
 from hangar._plan.front import plan_front
 from hangar._plan.status import StatusDraft, checksum, rollout_obstacle
 from hangar._plan.tenant import LocalNodes, Tenant
@@ -114,6 +116,7 @@ class TenantController:
             await self.migrations.abandon(key)
             self._storage.forget(key)
             self._inside.pop(key, None)
+            context.keyrings.note(key, None)
             if names.TENANT_FINALIZER not in dig(resource, "metadata.finalizers", []):
                 # If somebody removed the finalizer by hand, processes are left.
                 await self._runtime.remove(names.tenant_workload(key))
@@ -207,7 +210,13 @@ class TenantController:
             egress = control_plane.egress_configuration(tenant)
             status.egress(await owned.ensure_config_map(EGRESS_CONFIG_MAP, egress), egress)
 
-        plan = control_plane.plan_control_plane(tenant, exposure, placement.storage, owned.secrets)
+        ring = context.keyrings.of(run.key)
+        if not (ring and context.keyrings.is_served(run.key, ring)):
+            context.keyrings.note(run.key, None)
+        encryption = plan_sidecars(ring, tenant.name, context.policy.hangar_image)
+        plan = control_plane.plan_control_plane(
+            tenant, exposure, placement.storage, owned.secrets, encryption
+        )
         status.ignored(
             self._runtime.ignored(plan.workload)
             | control_plane.without_effect(tenant, placement.storage)
@@ -216,13 +225,15 @@ class TenantController:
                 "Only leaf certificates are rotated, so not": owned.unrotated_roots,
             }
         )
-        if self._may_apply(run, plan.workload):
+        if self._may_apply(run, plan.workload, ring):
             await self._runtime.apply(plan.workload)
         config = kubeadm.hub_config_map(tenant, tenant.advertised(exposure))
         status.kubeadm_config(await owned.ensure_config_map(KUBEADM_CONFIG, config), config)
 
         workload = self._runtime.status(run.workload_name)
         status.planned(tenant.version, workload)
+        if workload.rolled_out and not run.waits_to_roll:
+            context.keyrings.note(run.key, ring)
         if workload.desired and workload.rolled_out:
             tenant = replace(tenant, settled_version=tenant.version)
         if workload.rolled_out and not tenant.spec.addons.konnectivity:
@@ -247,7 +258,7 @@ class TenantController:
             await adoption.rehearse(self._context, self._storage, run.resource)
         run.status.finding(names.ADOPTED, Finding(True, names.ADOPTED, "Taken over from Kamaji."))
 
-    def _may_apply(self, run: _Pass, workload: Workload) -> bool:
+    def _may_apply(self, run: _Pass, workload: Workload, ring: Keyring | None) -> bool:
         """A change to its own spec never waits, and neither does a tenant that is unwell."""
         asked = names.is_migrating(run.resource) or (
             dig(run.resource, "status.observedGeneration")
@@ -255,7 +266,10 @@ class TenantController:
         )
         healthy = self._runtime.status(run.workload_name).rolled_out
         if healthy and not asked and (cause := self._runtime.would_roll(workload)):
-            turn = self.rollouts.ask(run.key, cause)
+            # One tenant's keys must not halt the others.
+            turn = self.rollouts.ask(
+                run.key, "files" if ring and ring.phase != "Complete" else cause
+            )
             run.status.finding(names.UP_TO_DATE, turn)
             run.waits_to_roll = turn not in rollouts.TURNS.values()
         return not run.waits_to_roll
@@ -292,6 +306,8 @@ class TenantController:
                 raise Stalled("NodesRemain", stalled["message"], retry_after=1)
             raise Waiting("Deleting", "Waiting for the nodes to go.", retry_after=1)
         await self._storage.release(run.resource)
+        if not names.keeps_data(run.resource):
+            await self._context.keyrings.erase(run.key)
         await Owned(self._context, run.resource).delete_all()
         resource = run.resource
         for finalizer in (_KAMAJIS_FINALIZER, names.TENANT_FINALIZER):

@@ -67,8 +67,7 @@ class Inside:
         if not (repair or restarted or await_account):
             return
         try:
-            access = await asyncio.to_thread(_access, await reach(), ca)
-            async with Client(access, connections=4, max_bytes=_MAX_ANSWER_BYTES) as client:
+            async with await manager_client(await reach(), ca) as client:
                 if restarted:
                     await together(
                         _unseat_dead_leader(client, name, workload)
@@ -97,6 +96,11 @@ class Inside:
         await together(_ensure_object(client, *item) for item in wanted.objects)
         await together(_ensure_addon(client, *a) for a in wanted.addons.items() if a[0] != LIMITS)
         self._wanted, self._repaired_at = wanted, time.monotonic()
+
+
+async def manager_client(address: Address, ca: Data, connections: int = 4) -> Client:
+    access = await asyncio.to_thread(_access, address, ca)
+    return Client(access, connections, _MAX_ANSWER_BYTES)
 
 
 def _access(address: Address, ca: Data) -> Access:

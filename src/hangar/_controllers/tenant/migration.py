@@ -14,6 +14,7 @@ from typing import NoReturn
 
 from hangar._api import names
 from hangar._controllers.context import Context, owner_of
+from hangar._controllers.encryption.recrypt import Cipher
 from hangar._controllers.tenant.move import Move
 from hangar._controllers.tenant.shards import Shards
 from hangar._controllers.tenant.storage import TenantStorage
@@ -145,13 +146,13 @@ class Migrations:
             raise closed
         if dig(tenant, "spec.dataStoreOverrides"):
             raise Stalled(
-                "",
+                "DataElsewhere",
                 "What spec.dataStoreOverrides keeps elsewhere would not move. Remove them first.",
             )
         # The copy begins by erasing the account's keys.
         if await driver.account_of(owner_of(tenant)):
             raise Stalled(
-                "",
+                "AccountExists",
                 f"DataStore {target} already has an account for it, so it may be the same "
                 "database, or a copy of it. Choose another.",
             )
@@ -169,7 +170,8 @@ class Migrations:
             except Stalled as trouble:
                 await step.enter("Returning", message=str(trouble))
             wake = partial(self._wake, step.key)
-            move = Move(step.tenant, owner_of(step.tenant), drivers[0], drivers[1], wake)
+            cipher = Cipher(self._context, step.tenant)
+            move = Move(step.tenant, owner_of(step.tenant), drivers[0], drivers[1], cipher, wake)
             self._moves[step.key] = move
         if move.task.done():
             if error := move.task.exception():

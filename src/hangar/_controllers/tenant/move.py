@@ -3,8 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 
 from hangar._api import names
+from hangar._controllers.encryption.recrypt import Cipher
 from hangar._data.copying import Mirror
 from hangar._datastores.base import Account, Driver, Owner
 from hangar._kube.objects import Object, dig
@@ -22,6 +24,7 @@ class Move:
         owner: Owner,
         source: Driver,
         target: Driver,
+        cipher: Cipher,
         wake: Callable[[], None],
     ) -> None:
         self.caught_up = False
@@ -35,6 +38,7 @@ class Move:
         self._owner = owner
         self._source = source
         self._target = target
+        self._cipher = cipher
         self._wake = wake
         self.task = asyncio.create_task(self._run())
         """Gives the account in the target, and its revision."""
@@ -51,9 +55,9 @@ class Move:
         async with self._source.keyspace(old) as source:
             leads = await self._can_lead(await source.revision())
             new = await self._open_account(old)
-            async with self._target.keyspace(new) as target:
-                prefixes, shared = (old.key_prefix, new.key_prefix), not old.prefix
-                mirror = Mirror(source, target, prefixes, leads=leads, shared=shared)
+            async with self._target.keyspace(new) as target, self._cipher as cipher:
+                moved = partial(cipher.moved, prefix=old.key_prefix, new_prefix=new.key_prefix)
+                mirror = Mirror(source, target, moved, leads=leads, shared=not old.prefix)
                 await mirror.copy()
                 self.caught_up = True
                 await self._until(self.may_freeze)

@@ -3,6 +3,7 @@ import copy
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from ipaddress import ip_address
 from typing import Self
@@ -21,7 +22,16 @@ from hangar._runtimes.kubernetes.keeper import Keeper
 from hangar._runtimes.kubernetes.tunnels import Tunnels
 from hangar._support.address import Address, Network
 from hangar._support.errors import Stalled, Waiting
-from hangar._workload import Cause, Exposure, Front, Tool, Workload, WorkloadStatus
+from hangar._workload import (
+    Cause,
+    Exposure,
+    Front,
+    Port,
+    ReplicaStatus,
+    Tool,
+    Workload,
+    WorkloadStatus,
+)
 
 _OURS = f"{names.PROJECT_LABEL}=kamaji"
 _PODS = f"{names.NAME_LABEL},{names.COMPONENT_LABEL}=deployment"
@@ -120,6 +130,12 @@ class KubernetesRuntime:
         pod, address = next(iter(serving.items()))
         return await self._tunnels.reach(name, f"{key_in(name).partition('/')[0]}/{pod}", address)
 
+    def dial(
+        self, name: str, replica: ReplicaStatus, port: Port
+    ) -> AbstractAsyncContextManager[Address]:
+        pod = f"{key_in(name).partition('/')[0]}/{replica.host_name}"
+        return self._tunnels.briefly(pod, Address(str(replica.ip), port.number))
+
     async def program(self, tool: Tool) -> str:
         if found := shutil.which(tool.name):
             return found
@@ -176,9 +192,11 @@ class KubernetesRuntime:
 
     def _owned(self, name: str, *kinds: str) -> Iterator[tuple[Informer, Object]]:
         """Not those that were orphaned on purpose, nor a user's own with our labels."""
-        tenant = (names.TENANT.name, key_in(name).partition("/")[2])
+        key = key_in(name)
         for informer, found in self._objects(name, *kinds):
-            if (controller_of(found).get("kind"), controller_of(found).get("name")) == tenant:
+            owner = controller_of(found)
+            named = names.is_trial(key) or owner.get("name") == key.partition("/")[2]
+            if named and owner.get("kind") == names.TENANT.name:
                 yield informer, found
 
     def _follow(self, informer: Informer) -> None:

@@ -79,6 +79,7 @@ def _replica(index: int, pod: Object, revision: str, port: int) -> ReplicaStatus
         components=(*(c for c in preparing if not c.ready), *components.values()),
         address=Address(serving, port) if serving else None,
         host_name=pod["metadata"]["name"],
+        ip=dig(pod, "status.podIP"),
     )
 
 

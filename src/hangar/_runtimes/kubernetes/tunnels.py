@@ -1,3 +1,6 @@
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
+
 from hangar._kube.client import Client
 from hangar._kube.tunnel import Tunnel
 from hangar._support.address import Address
@@ -27,6 +30,14 @@ class Tunnels:
             self.close(name)
             tunnel = self._open[name] = await Tunnel(self._hub, pod, address.port).open()
         return tunnel.address
+
+    @asynccontextmanager
+    async def briefly(self, pod: str, address: Address) -> AsyncIterator[Address]:
+        if not self._hub:
+            yield address
+            return
+        with closing(await Tunnel(self._hub, pod, address.port).open()) as tunnel:
+            yield tunnel.address
 
     def close(self, name: str) -> None:
         if tunnel := self._open.pop(name, None):

@@ -1,0 +1,1 @@
+"""Commands for encryption at rest, and for rotating keys."""

@@ -1,0 +1,43 @@
+"""Which key each stored value is under, by the datastore's own word."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from hangar._datastores.keyspace import Keyspace
+from hangar._kms import values
+from hangar._plan.encryption.keyring import Keyring
+from hangar._plan.encryption.resources import Directories
+
+PLAIN_TEXT = ""
+_MAX_LISTED = 20_000
+
+
+@dataclass
+class Census:
+    objects: Counter[str] = field(default_factory=Counter)
+    """By key's name. Plain text counts only in resources that a key is for."""
+    stale: int = 0
+    """How many are not as the writer would write them."""
+    first_stale: list[tuple[str, bytes]] = field(default_factory=list)
+    """Resources and keys."""
+
+
+async def take(keyspace: Keyspace, ring: Keyring) -> Census:
+    census, writer = Census(), ring.key(ring.writer)
+    covered = Directories(resource for key in ring.keys for resource in key.resources)
+    async for page in keyspace.pages(await keyspace.revision()):
+        for key, value, _ in page:
+            sealed = values.parse(value)
+            resource = sealed.resource if sealed else covered.resource_at(key)
+            if resource is None:
+                continue
+            found = (
+                (sealed.key, sealed.wrapped.key_id if sealed.wrapped else "") if sealed else None
+            )
+            encrypts = writer and resource in writer.resources
+            census.objects[sealed.key if sealed else PLAIN_TEXT] += 1
+            if found != ((writer.name, ring.remote_id) if writer and encrypts else None):
+                census.stale += 1
+                if census.stale <= _MAX_LISTED:
+                    census.first_stale.append((resource, key))
+    return census
