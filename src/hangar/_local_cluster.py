@@ -80,6 +80,15 @@ class PortMapping(_Value, frozen=True):
     protocol: str
 
 
+class Renewal(_Value, frozen=True):
+    """For a node that has joined under an earlier CA. Only its kubelet restarts."""
+
+    issuer: str
+    ca: str
+    identity: str
+    """A certificate with its key."""
+
+
 class Node(_Value, frozen=True):
     name: str
     number: int
@@ -91,6 +100,7 @@ class Node(_Value, frozen=True):
     ports: tuple[PortMapping, ...] = ()
     may_restart: bool = False
     join_config: str | None = None
+    renewal: Renewal | None = None
 
 
 class Cluster(_Value, frozen=True):
@@ -105,6 +115,8 @@ class Cluster(_Value, frozen=True):
     """This machine's, which nodes reach at its address on their subnet."""
     dns_check: tuple[str, str] | None = None
     """A server and a name that each node must resolve once after it starts."""
+    trusted: str = ""
+    """The CAs whose clients a kubelet lets in."""
 
     @property
     def families(self) -> list[int]:
@@ -116,6 +128,8 @@ class NodeStatus(_Value, frozen=True):
     """Empty while it is down."""
     boot_revision: str = ""
     joined: bool = False
+    issuer: str = ""
+    """Of its certificate."""
     images: tuple[str, ...] = ()
     resolves: bool = False
     failure: str | None = None

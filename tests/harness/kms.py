@@ -32,14 +32,19 @@ path "transit/decrypt/*" { capabilities = ["update"] }
 """
 
 
+def install_vault(prefix):
+    conda.install(Cache.from_environment(), "vault", prefix)
+    return prefix / "bin/vault"
+
+
 class Vault:
     """With TLS, the Transit engine and AppRole. It keeps its data over a restart."""
 
-    def __init__(self, directory, host="127.0.0.1"):
+    def __init__(self, program, directory, host="127.0.0.1"):
         self.directory, self._host, self._port = directory, host, ports.allocate(())
         self.address = f"https://{host}:{self._port}"
         self.ca, self._keys = directory / "ca.crt", {}
-        conda.install(Cache.from_environment(), "vault", directory / "conda")
+        self._program = program
         authority = Authority.create("vault")
         pair = authority.issue(Identity("vault", hosts=frozenset([host, "vault.test"])))
         self.ca.write_bytes(authority.pair.certificate)
@@ -64,7 +69,7 @@ class Vault:
         self.stop()
 
     def start(self):
-        command = [self.directory / "conda/bin/vault", "server", "-config=config.json"]
+        command = [self._program, "server", "-config=config.json"]
         quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
         self._process = subprocess.Popen(command, cwd=self.directory, **quiet)
 

@@ -6,7 +6,7 @@ from hangar._api.names import TENANT
 from hangar._kube.objects import key_of
 from hangar._toolbox.catalog import CURRENT_ETCD
 
-from harness import minio, sandbox
+from harness import kms, minio, sandbox
 from harness.etcd_cluster import FORMER_ETCD, fetch_etcd
 from harness.home import Hangar, temporary_home
 from harness.hosting import Host, etcd_image
@@ -19,6 +19,7 @@ def cluster(tmp_path_factory):
     fetch_etcd(fetcher := Hangar(directory))
     fetcher("tools", "fetch", "kine")
     minio.install(directory / "minio")
+    kms.install_vault(directory / "vault")
     sandbox.prepare(directory)
     with sandbox.services(directory), temporary_home(directory) as home:
         host = Host(home)

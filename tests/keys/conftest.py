@@ -7,12 +7,13 @@ from hangar._kube.objects import SECRET, key_of
 
 from harness import eventually
 from harness.home import temporary_home
-from harness.kms import SoftHsm, Vault
+from harness.kms import SoftHsm, Vault, install_vault
 
 
 @pytest.fixture(scope="session")
 def vault(tmp_path_factory):
-    with Vault(tmp_path_factory.mktemp("vault")) as running:
+    directory = tmp_path_factory.mktemp("vault")
+    with Vault(install_vault(directory / "conda"), directory) as running:
         yield running
 
 

@@ -2,10 +2,10 @@ import os
 import socket
 import stat
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
-import pytest
 
 from hangar._api.names import ENCRYPTION
 from hangar._kube.objects import SECRET, dig
@@ -168,10 +168,10 @@ def test_a_strangers_plugin_works_and_only_the_manager_can_call_it(hangar, tmp_p
     (port,) = (int(word.partition("=")[2]) for word in words if word.startswith("--relay-port="))
     context = tls.client_context(hangar.secret("a-encryption-keys")["relay-ca.crt"])
     plain = socket.create_connection(("127.0.0.1", port), timeout=10)
-    with context.wrap_socket(plain, server_hostname="localhost") as caller:
-        # Let in, it would hear gRPC's settings.
-        with pytest.raises((ConnectionError, OSError)):
-            caller.recv(1) or caller.unwrap()
+    heard = b""
+    with context.wrap_socket(plain, server_hostname="localhost") as caller, suppress(OSError):
+        heard = caller.recv(1)
+    assert not heard, "gRPC greets whoever is let in"
 
 
 def test_the_plugin_serves_an_api_server_that_it_did_not_start(hangar, hsm, tmp_path):

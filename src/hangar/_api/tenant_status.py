@@ -182,12 +182,21 @@ class AddonsStatus(Model):
     konnectivity: KonnectivityStatus | None = None
 
 
+class CaRotation(Model):
+    phase: Literal["Trusting", "Switching", "Waiting", "Finishing", "Complete"]
+    observed_request: str | None = None
+    refusal: str | None = Field(default=None, description="Why that request was not met.")
+    dependents: list[str] | None = Field(default=None, description="The first 50.")
+    dependent_count: int | None = None
+
+
 class TenantStatus(Model):
     conditions: Conditions | None = None
     observed_generation: int | None = None
     control_plane_endpoint: str | None = None
     kubernetes_resources: KubernetesResources | None = None
     certificates: Certificates | None = None
+    ca_rotation: CaRotation | None = None
     kubeconfig: Kubeconfigs | None = None
     storage: Storage | None = None
     migration: Migration | None = None

@@ -106,6 +106,14 @@ def merge(
     return bool(displaced)
 
 
+def refresh(tenant: Object, access: kubeconfig.Access, hub: str) -> None:
+    """Wherever it has an entry."""
+    for path in _chain():
+        origins = _origins(_read(path)) if path.is_file() else {}
+        if dig(origins.get(context_name(key_of(tenant))), "uid") == tenant["metadata"]["uid"]:
+            merge(path, tenant, access, hub, switch=False)
+
+
 def _origins(config: Object) -> dict[str, Object]:
     """Each context's hub and tenant UID. Empty for a context that is not ours."""
     origins: dict[str, Object] = {}

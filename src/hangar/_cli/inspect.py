@@ -6,7 +6,7 @@ import click
 
 from hangar._api import names
 from hangar._cli import nodes, options, output, waiting
-from hangar._cli.keys.overview import show_encryption
+from hangar._cli.keys.overview import show_ca_rotation, show_encryption
 from hangar._cli.session import Session
 from hangar._kube.objects import EVENT, Object, condition_of, dig, is_deleting, is_true, key_of
 from hangar._kube.verbs import ApiError
@@ -111,6 +111,7 @@ def describe(key: str, form: str | None) -> None:
         _show_nodes(node_set)
     if encryption := session.hub.get(names.ENCRYPTION, key):
         show_encryption(encryption)
+    show_ca_rotation(tenant)
 
     output.show("\nEvents:")
     selector = f"involvedObject.uid={tenant['metadata']['uid']}"

@@ -169,7 +169,7 @@ class KubeconfigGeneratorController:
             self._server(spec, tenant),
         )
         try:
-            ca = credentials.authority_in(
+            ca = credentials.ROOTS[credentials.CA].complete(
                 secret_data(secrets.get(f"{tenant.key}-{credentials.CA}"))
             )
         except ValueError as error:

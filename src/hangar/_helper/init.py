@@ -24,11 +24,14 @@ STARTED = "run/hangar/started"
 """Holds the boot's ID and revision."""
 FAILING = "run/hangar/failing"
 """Has a file named after each program that keeps exiting."""
+CERTIFICATE = "var/lib/kubelet/pki/kubelet-client-current.pem"
+NEXT_CERTIFICATE = "var/lib/kubelet/pki/kubelet-client-next.pem"
+"""On SIGHUP, this link takes the other's place and the kubelet restarts."""
 PROGRAMS = ("containerd", "kubelet")
 GRACE_SECONDS = 10
 
 _STABLE_SECONDS = 10
-_SIGNALS = {signal.SIGCHLD, signal.SIGTERM}
+_SIGNALS = {signal.SIGCHLD, signal.SIGHUP, signal.SIGTERM}
 
 
 class Launch(msgspec.Struct):
@@ -132,11 +135,20 @@ def _shut_down(kubelet: _Child) -> None:
         time.sleep(0.02)
 
 
+def _renew(kubelet: _Child) -> None:
+    with suppress(OSError):
+        Path("/", NEXT_CERTIFICATE).replace(Path("/", CERTIFICATE))
+        if kubelet.pid:
+            os.kill(kubelet.pid, signal.SIGKILL)
+
+
 def _supervise(children: list[_Child]) -> None:
     while True:
         heard = signal.sigtimedwait(_SIGNALS, min(child.tend() for child in children))
         if heard and heard.si_signo == signal.SIGTERM:
             return _shut_down(children[0])
+        if heard and heard.si_signo == signal.SIGHUP:
+            _renew(children[0])
         ended = _reap()
         for child in children:
             if child.pid in ended:

@@ -9,12 +9,11 @@ import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 import msgspec
 
-from hangar._helper import commands, init, linux, rootfs
+from hangar._helper import commands, identity, init, linux, rootfs
 from hangar._helper.account import Account
 from hangar._helper.machine import Machine
 from hangar._helper.network import Network, resolver_setting
@@ -23,9 +22,6 @@ from hangar._supervisor import logs
 from hangar._support.errors import HangarError
 from hangar._support.files import write_private
 
-_KUBECONFIG = "etc/kubernetes/kubelet.conf"
-_CA = "etc/kubernetes/pki/ca.crt"
-_CERTIFICATE = "var/lib/kubelet/pki/kubelet-client-current.pem"
 _RETRY_SECONDS = 3
 _CTR = ("ctr", "--namespace=k8s.io")
 
@@ -35,17 +31,6 @@ class _Record(msgspec.Struct):
     identity: str = ""
     images: list[str] = []
     files: list[str] = []
-
-
-@lru_cache(maxsize=256)
-def _expiry(certificate: Path, _modified: int) -> float:
-    from cryptography import x509
-
-    try:
-        loaded = x509.load_pem_x509_certificate(certificate.read_bytes())
-    except ValueError:
-        return 0
-    return loaded.not_valid_after_utc.timestamp()
 
 
 class NodeRunner:
@@ -81,6 +66,7 @@ class NodeRunner:
             boot_id=self.machine.boot_id if self.machine.pid else "",
             boot_revision=self.machine.revision,
             joined=self._joined,
+            issuer=self._issuer,
             images=tuple(self._record.images),
             resolves=self._resolves,
             failure=self.start_failure or next(iter(self._failures.values()), None),
@@ -99,7 +85,7 @@ class NodeRunner:
         changed, self._wanted = self._wanted != (cluster, node), (cluster, node)
         outdated = self.machine.revision != node.boot.revision
         broken = not (self.machine.pid and self.machine.revision)
-        expired = (until := self._valid_until) is not None and until < time.time()
+        expired = (held := identity.certificate_of(self._root)) and held.expiry < time.time()
         # A node that cannot reach its cluster any more has nothing to wait for.
         estranged = expired or self._record.identity != node.boot.identity
         if broken or estranged or (outdated and node.may_restart):
@@ -114,6 +100,16 @@ class NodeRunner:
                 self._network.route(node.number, pid, cluster)
             self._task = self._task or asyncio.create_task(self._tend())
             self._changed.set()
+        if self._joined and cluster.trusted:
+            identity.trust(self._root, cluster.trusted)
+        if (
+            self._joined
+            and node.renewal
+            and node.renewal.issuer != self._issuer
+            and self.machine.process
+        ):
+            identity.prepare(self._root, node.renewal)
+            self.machine.process.send(signal.SIGHUP)
 
     def _end_tending(self) -> None:
         if self._task:
@@ -144,17 +140,12 @@ class NodeRunner:
         return self.machine.path(VOLUMES) / Path(name).name
 
     @property
-    def _valid_until(self) -> float | None:
-        link = self._root / _CERTIFICATE
-        try:
-            certificate = link.with_name(link.readlink().name)
-            return _expiry(certificate, certificate.stat().st_mtime_ns)
-        except OSError:
-            return None
+    def _joined(self) -> bool:
+        return identity.has_joined(self._root)
 
     @property
-    def _joined(self) -> bool:
-        return (self._root / _KUBECONFIG).exists() and (self._valid_until or 0) > time.time()
+    def _issuer(self) -> str:
+        return held.issuer if (held := identity.certificate_of(self._root)) else ""
 
     def _write_files(self, files: dict[str, str]) -> None:
         for path in set(self._record.files) - files.keys():
@@ -172,8 +163,7 @@ class NodeRunner:
         return Path(cluster.log_directory, f"{program}.{self.name}.log")
 
     def _forget_cluster(self, boot: Boot) -> None:
-        for path in (_KUBECONFIG, _CERTIFICATE, _CA, "var/lib/kubelet/kubeadm-flags.env"):
-            rootfs.within(self._root, path).unlink(missing_ok=True)
+        identity.forget(self._root)
         self._record.identity = boot.identity
         self._save()
 

@@ -47,8 +47,8 @@ def _replace(target: Path, content: bytes, mode: int = 0o644) -> None:
         draft.replace(target)
 
 
-def write(root: Path, path: str, content: str) -> None:
-    _replace(within(root, path), content.encode())
+def write(root: Path, path: str, content: str, mode: int = 0o644) -> None:
+    _replace(within(root, path), content.encode(), mode)
 
 
 def _furnish(root: Path) -> None:

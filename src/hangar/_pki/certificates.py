@@ -153,19 +153,32 @@ class Authority:
         self, identity: Identity, algorithm: str | None = None, validity: timedelta = YEAR
     ) -> KeyPair:
         key = keys.generate(algorithm)
-        draft = (
-            _draft(identity.subject, key, validity, is_ca=False)
-            .issuer_name(self._certificate.subject)
-            .add_extension(x509.ExtendedKeyUsage(identity.usages), False)
+        draft = _draft(identity.subject, key, validity, is_ca=False).add_extension(
+            x509.ExtendedKeyUsage(identity.usages), False
         )
         if identity.hosts:
             names = x509.SubjectAlternativeName(identity.alternative_names)
             draft = draft.add_extension(names, False)
+        return _pair(self._sign(draft), key)
+
+    def cross_sign(self, other: "Authority") -> bytes:
+        """With this in its chain, what `other` signs passes with those who trust only us."""
+        key, remaining = other._key, other.pair.expiry - clock.now()
+        draft = _draft(other._certificate.subject, key, remaining, is_ca=True).add_extension(
+            x509.SubjectKeyIdentifier.from_public_key(key.public_key()), False
+        )
+        return self._sign(draft).public_bytes(serialization.Encoding.PEM)
+
+    def _sign(self, draft: x509.CertificateBuilder) -> x509.Certificate:
         for extension in self._certificate.extensions:
             if isinstance(own := extension.value, x509.SubjectKeyIdentifier):
                 issuer = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
                 draft = draft.add_extension(issuer, False)
-        return _pair(draft.sign(self._key, hashes.SHA256()), key)
+        return draft.issuer_name(self._certificate.subject).sign(self._key, hashes.SHA256())
+
+    @property
+    def name(self) -> str:
+        return self._certificate.subject.rfc4514_string()
 
     def vouches_for(self, pair: KeyPair, common_name: str) -> bool:
         """Whether the holder of `pair` can log in under that name."""

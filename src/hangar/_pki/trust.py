@@ -34,6 +34,10 @@ def joined(*bundles: bytes) -> bytes:
     return b"".join(sorted(pems))
 
 
+def split(bundle: bytes) -> list[bytes]:
+    return [c.public_bytes(serialization.Encoding.PEM) for c in _load(bundle)]
+
+
 def _key_of(certificate: x509.Certificate) -> bytes:
     return certificate.public_key().public_bytes(
         serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
@@ -55,6 +59,13 @@ def anchors(chain: bytes, bundle: bytes) -> set[bytes]:
     for certificate in reached:
         reached += [c for c in others if c not in reached and _signed(c, certificate)]
     return {_key_of(ca) for ca in _load(bundle) if any(_signed(ca, c) for c in reached)}
+
+
+def is_signed_by(chain: bytes, ca: bytes) -> bool:
+    try:
+        return _signed(_load(ca)[0], _load(chain)[0])
+    except ValueError:
+        return False
 
 
 def overlap(one: bytes, other: bytes) -> bool:

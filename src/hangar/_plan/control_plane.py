@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hangar._api import names
 from hangar._api.addons import DEFAULT_PROXY_PORT
 from hangar._kube.objects import dig, pruned
 from hangar._local_cluster import egress_socket
+from hangar._pki import lineage
 from hangar._plan import credentials, flags, kine, konnectivity, write_limits
 from hangar._plan.encryption.sidecars import CONFIG_FILE, Sidecars
 from hangar._plan.pods import plan_pods
@@ -45,7 +48,8 @@ _MOUNTED = {
     credentials.DATASTORE_CERTIFICATE: "etcd/",
     credentials.KONNECTIVITY_KUBECONFIG: "",
 }
-_NEVER_MOUNTED = ("tls.crt", "tls.key", "front-proxy-ca.key")
+_NEVER_MOUNTED = ("tls.crt", "tls.key", "front-proxy-ca.key", *lineage.KEYS)
+_SIGNER = "ca-signer.crt"
 _UNENCRYPTED = Sidecars()
 _EGRESS = "egress-selector-configuration.yaml"
 EGRESS_CONFIG_MAP = "konnectivity-egress-selector-configuration"
@@ -157,7 +161,9 @@ _CLIENT_DEFAULTS = {
 }
 
 
-def _controller_manager(tenant: Tenant, extra: Sequence[str]) -> flags.Merged:
+def _controller_manager(
+    tenant: Tenant, extra: Sequence[str], ca: credentials.Data
+) -> flags.Merged:
     wiring = _client_of_api_server(CONTROLLER_MANAGER, "controller-manager.conf") | {
         "service-account-private-key-file": file_at("sa.key"),
         "service-cluster-ip-range": tenant.service_ranges,
@@ -167,7 +173,7 @@ def _controller_manager(tenant: Tenant, extra: Sequence[str]) -> flags.Merged:
         "controllers": "*,bootstrapsigner,tokencleaner",
         "use-service-account-credentials": "true",
         "root-ca-file": file_at("ca.crt"),
-        "cluster-signing-cert-file": file_at("ca.crt"),
+        "cluster-signing-cert-file": file_at(_SIGNER if lineage.TRUSTED in ca else "ca.crt"),
         "cluster-signing-key-file": file_at("ca.key"),
         "allocate-node-cidrs": "true",
         "cluster-cidr": tenant.pod_ranges,
@@ -229,6 +235,10 @@ def _files(tenant: Tenant, secrets: Mapping[str, credentials.Data]) -> tuple[Fil
         for key, content in sorted(secrets.get(secret, {}).items())
         if key not in _NEVER_MOUNTED
     ]
+    if bundle := secrets.get(credentials.CA, {}).get(lineage.TRUSTED):
+        mounted = [replace(f, name=_SIGNER) if f.name == "ca.crt" else f for f in mounted]
+        source = f"{tenant.name}-{credentials.CA}", lineage.TRUSTED
+        mounted.append(File("ca.crt", bundle, source))
     egress = [
         File(key, text.encode(), (f"{tenant.name}-{EGRESS_CONFIG_MAP}", key), from_config_map=True)
         for key, text in egress_configuration(tenant).items()
@@ -302,7 +312,9 @@ def plan_control_plane(
         API_SERVER: _api_server(
             tenant, exposure, storage, extra.api_server or [], bool(encryption.files)
         ),
-        CONTROLLER_MANAGER: _controller_manager(tenant, extra.controller_manager or []),
+        CONTROLLER_MANAGER: _controller_manager(
+            tenant, extra.controller_manager or [], secrets.get(credentials.CA, {})
+        ),
         SCHEDULER: flags.merge(scheduler_wiring, _CLIENT_DEFAULTS, extra.scheduler or []),
     }
     ports = {API_SERVER: exposure.internal.port, CONTROLLER_MANAGER: 10257, SCHEDULER: 10259}

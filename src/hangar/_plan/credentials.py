@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from hangar._kube import kubeconfig
-from hangar._pki import keys
+from hangar._pki import keys, lineage, trust
 from hangar._pki.certificates import Authority, Identity, KeyPair
 from hangar._plan.tenant import Tenant
 from hangar._support import clock, yamltext
@@ -68,7 +68,8 @@ def _keys_of(pair: KeyPair, *stems: str) -> Data:
 
 
 def _ca_keys(data: Data) -> Data:
-    return _keys_of(authority_in(data).pair, "ca", "tls")
+    pair = _keys_of(authority_in(data).pair, "ca", "tls")
+    return pair | lineage.carried(data | pair)
 
 
 def _front_proxy_keys(data: Data) -> Data:
@@ -84,7 +85,7 @@ def _service_account_keys(data: Data) -> Data:
 
 
 class Root(NamedTuple):
-    """A Secret that others depend on. It is made once, and never replaced."""
+    """A Secret that others depend on. It is made once, and replaced only on request."""
 
     needs: str
     create: Callable[[str | None], Data]
@@ -168,24 +169,26 @@ class Leaves:
             self.renewal_times.append(min(held.renewal_time, held.expiry - self.renew_within))
         return held
 
-    def certificate(self, secret: str, stem: str, authority: Authority, who: Identity) -> None:
-        held = pair_in(self.current.get(secret, {}), stem)
-        self.wanted[secret] = _keys_of(self._pair(secret, held, authority, who), stem)
+    def certificate(
+        self, secret: str, stem: str, authority: Authority, who: Identity, chain: bytes = b""
+    ) -> None:
+        pair = self._pair(secret, pair_in(self.current.get(secret, {}), stem), authority, who)
+        if chain:
+            pair = KeyPair(trust.split(pair.certificate)[0] + chain, pair.key)
+        self.wanted[secret] = _keys_of(pair, stem)
 
     def kubeconfigs(
-        self, secret: str, servers: Mapping[str, Address], authority: Authority, who: Identity
+        self, secret: str, servers: Mapping[str, Address], ca: Data, who: Identity
     ) -> None:
         """One kubeconfig per key of `servers`, all with the same certificate."""
         held = KeyPair(b"", b"")
         with suppress(BadInput, KeyError):
             access = kubeconfig.parse(self.current[secret][next(iter(servers))], secret)
             held = KeyPair(access.certificate, access.key)
-        pair = self._pair(secret, held, authority, who)
+        pair = self._pair(secret, held, authority_in(ca), who)
         user, cluster = who.common_name, self.tenant.name
         for name, server in servers.items():
-            access = kubeconfig.Access(
-                server.url, authority.pair.certificate, pair.certificate, pair.key
-            )
+            access = kubeconfig.Access(server.url, lineage.trusted(ca), pair.certificate, pair.key)
             config = kubeconfig.build(
                 access, cluster=cluster, user=user, context=f"{user}@{cluster}"
             )
@@ -203,9 +206,11 @@ def plan_leaves(
     front_proxy_ca = Authority(pair_in(roots[FRONT_PROXY_CA], "front-proxy-ca"))
 
     server = Identity("kube-apiserver", hosts=serving_hosts(tenant, exposure))
-    leaves.certificate(API_SERVER, "apiserver", ca, server)
+    # For kubelets and pods that know only an earlier CA.
+    chain = roots[CA].get(lineage.CROSS, b"")
+    leaves.certificate(API_SERVER, "apiserver", ca, server, chain)
     kubelet_client = Identity("kube-apiserver-kubelet-client", (ADMINS_GROUP,))
-    leaves.certificate(KUBELET_CLIENT, "apiserver-kubelet-client", ca, kubelet_client)
+    leaves.certificate(KUBELET_CLIENT, "apiserver-kubelet-client", ca, kubelet_client, chain)
     proxy_client = Identity("front-proxy-client")
     leaves.certificate(FRONT_PROXY_CLIENT, "front-proxy-client", front_proxy_ca, proxy_client)
     if datastore_ca:
@@ -214,12 +219,12 @@ def plan_leaves(
 
     for name, group in (("admin", ADMINS_GROUP), ("super-admin", "system:masters")):
         servers = {f"{name}.conf": tenant.advertised(exposure), f"{name}.svc": exposure.internal}
-        leaves.kubeconfigs(ADMIN, servers, ca, Identity(f"kubernetes-{name}", (group,)))
+        leaves.kubeconfigs(ADMIN, servers, roots[CA], Identity(f"kubernetes-{name}", (group,)))
     for secret, name in ((CONTROLLER_MANAGER, "controller-manager"), (SCHEDULER, "scheduler")):
         component = Identity(f"system:kube-{name}")
-        leaves.kubeconfigs(secret, {f"{name}.conf": exposure.own}, ca, component)
+        leaves.kubeconfigs(secret, {f"{name}.conf": exposure.own}, roots[CA], component)
     if tenant.spec.addons.konnectivity:
         proxy, servers = Identity(KONNECTIVITY_USER), {"konnectivity-server.conf": exposure.own}
         leaves.certificate(KONNECTIVITY_CERTIFICATE, "tls", ca, proxy)
-        leaves.kubeconfigs(KONNECTIVITY_KUBECONFIG, servers, ca, proxy)
+        leaves.kubeconfigs(KONNECTIVITY_KUBECONFIG, servers, roots[CA], proxy)
     return leaves

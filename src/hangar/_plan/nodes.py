@@ -3,7 +3,7 @@
 import ipaddress
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from itertools import permutations
 from pathlib import PurePosixPath
@@ -14,6 +14,7 @@ from hangar._api.node_set import NodeSetSpec, OneNode
 from hangar._kube import merge, objects
 from hangar._kube.objects import Object
 from hangar._local_cluster import Boot, Cluster, Mount, Node, PortMapping, Subnet, family_of
+from hangar._pki import lineage
 from hangar._plan import containerd, flags, kubeadm
 from hangar._plan.addons import MANAGED
 from hangar._plan.planned import Planned, make
@@ -68,6 +69,8 @@ class NodePlanner:
     endpoint: Address
     ca_hash: str
     proxies: Mapping[str, str]
+    ca: dict[str, bytes] = field(default_factory=dict)
+    """What the CA's Secret holds."""
 
     def name(self, number: int) -> str:
         return node_name(self.tenant.name, number)
@@ -112,8 +115,9 @@ class NodePlanner:
                 )
         search = self.spec.network.dns_search
         config, registries = containerd.files(self.spec, self.subnet.address(0))
+        first_ca = lineage.Record.of(self.ca).origin if self.ca else self.ca_hash
         boot = Boot(
-            identity=f"{self.ca_hash} {self.endpoint}",
+            identity=f"{first_ca} {self.endpoint}",
             programs=programs,
             files={
                 "/etc/containerd/config.toml": config,
@@ -156,6 +160,7 @@ class NodePlanner:
                 sorted({*(self.spec.registry_ports or []), *filter(None, proxy_ports)})
             ),
             dns_check=(tenant.dns_addresses[0], name) if has_dns else None,
+            trusted=lineage.trusted(self.ca).decode() if self.ca else "",
         )
 
     def check(self) -> None:

@@ -1,4 +1,4 @@
-"""What `hangar describe` says of a tenant's encryption."""
+"""What `hangar describe` says of a tenant's keys."""
 
 from hangar._api import names
 from hangar._cli import output
@@ -30,3 +30,19 @@ def show_encryption(encryption: Object) -> None:
     if reports:
         output.show("\nKMS plugins:")
         output.show_table([("REPLICA", "KEY", "STATUS", "CHECKED", "DETAIL"), *reports], "  ")
+
+
+def show_dependents(tenant: Object) -> None:
+    if listed := dig(tenant, "status.caRotation.dependents"):
+        more = dig(tenant, "status.caRotation.dependentCount") - len(listed)
+        output.show("These still depend on the old CA or ServiceAccount key:")
+        output.show_table(
+            [(name,) for name in listed] + [(f"and {more} more",)] * bool(more), "  "
+        )
+
+
+def show_ca_rotation(tenant: Object) -> None:
+    if (phase := dig(tenant, "status.caRotation.phase", "Complete")) != "Complete":
+        waits = " for `hangar rotate NAME ca --finish`" * (phase == "Waiting")
+        output.show(f"\nCA rotation: {phase}{waits}.")
+        show_dependents(tenant)

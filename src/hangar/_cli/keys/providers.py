@@ -1,7 +1,7 @@
 """The flags that describe a KMS."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,19 +53,21 @@ def credential_option(command: Command) -> Command:
     )(command)
 
 
+def _parameter(flag: str) -> str:
+    return f"kms_{flag.replace('-', '_')}"
+
+
 def provider_options(command: Command) -> Command:
     command = credential_option(command)
     for flag, (metavar, words) in reversed(_FLAGS.items()):
-        option: Callable[[Command], Command] = click.option(
-            f"--{flag}", metavar=metavar, help=words
-        )
-        command = option(command)
+        named = f"--{flag}", _parameter(flag)
+        command = click.option(*named, metavar=metavar, help=words)(command)
     return command
 
 
 def settings_of(provider: str | None, given: dict[str, Any]) -> Object:
     """As the spec has them."""
-    flags = pruned({flag: given[flag.replace("-", "_")] for flag in _FLAGS})
+    flags = pruned({flag: given[_parameter(flag)] for flag in _FLAGS})
     if stray := [flag for flag in flags if flag not in _TAKES.get(provider or "", ())]:
         fitting = " or ".join(name for name, takes in _TAKES.items() if stray[0] in takes)
         raise click.UsageError(f"--{stray[0]} goes with --provider {fitting}.")

@@ -22,6 +22,7 @@ from hangar._kube.objects import (
     secret_data,
 )
 from hangar._kube.queue import WorkQueue
+from hangar._pki import lineage
 from hangar._plan import credentials
 from hangar._plan.encryption.keyring import PLAIN
 from hangar._plan.tenant import minor_of
@@ -119,7 +120,8 @@ class _Run:
                     "The archive has changed since it was verified. Restore it again."
                 )
             for key, data in (await self._other_roots(tenant, manifest)).items():
-                secret = await context.shared.hub.patch(SECRET, key, {"data": encode_data(data)})
+                changes = {"data": dict.fromkeys(lineage.KEYS) | encode_data(data)}
+                secret = await context.shared.hub.patch(SECRET, key, changes)
                 context.shared.secrets.remember(secret)
         return f"Wrote {status['keys']} keys into tenant {spec.tenant}."
 

@@ -111,12 +111,13 @@ class Rotation:
         if not (quietly or memory.fruitless):
             verb = "Decrypting" if ring.writer == PLAIN else "Rewriting"
             await self._report(Waiting("Rewriting", f"{verb} {found.stale} objects."))
-        ca = secret_data(self._context.secrets.get(f"{self._key}-{credentials.CA}"))
+        secret = secret_data(self._context.secrets.get(f"{self._key}-{credentials.CA}"))
         try:
+            ca = credentials.ROOTS[credentials.CA].complete(secret)
             address = await self._context.runtime.reach(workload)
             async with await manager_client(address, ca, rewrite.AT_ONCE) as client:
                 await rewrite.rewrite(client, found.first_stale)
-        except (ApiError, Unreachable) as error:
+        except (ApiError, Unreachable, ValueError) as error:
             message = f"Waiting for the tenant's API: {error}."
             raise Waiting("Rewriting", message, retry_after=1) from error
         if in_vain and (found := await self._count(ring)).stale:

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from hangar._controllers.nodes import drain, volumes
+from hangar._controllers.nodes import drain, renewal, volumes
 from hangar._controllers.nodes.token import JoinToken, make_way
 from hangar._controllers.nodes.view import View
 from hangar._kube.objects import CONFIG_MAP, Object, dig, key_of
@@ -78,6 +78,7 @@ class Convergence:
                 planner, number = self._planner, node.number
                 at_first = planner.first_spec(number, node.pod_ranges)
                 await view.ensure_node(planner.node_object(number), at_first)
+                await renewal.mark_if_renewed(node, planner.ca, view)
         await self._furnish(view)
         if joining := [node for node in self.observed if node.host and not node.host.joined]:
             for node in joining:
@@ -119,8 +120,14 @@ class Convergence:
             if node.number in self._wanted or node.host:
                 joins = token and not (node.host or NodeStatus()).joined and node.resource
                 config = self._planner.join_config(node.number, token) if token and joins else None
+                renewed = self._view and renewal.renewal_for(node, self._planner.ca, self._view)
                 nodes.append(
-                    replace(self._plan(node), join_config=config, may_restart=node.name == restart)
+                    replace(
+                        self._plan(node),
+                        join_config=config,
+                        may_restart=node.name == restart,
+                        renewal=renewed,
+                    )
                 )
         cluster = self._planner.cluster(nodes, self._images, self._host.log_directory(self._key))
         await self._host.apply(self._id, cluster)

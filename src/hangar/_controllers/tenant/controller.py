@@ -7,12 +7,14 @@ from functools import partial
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
 from hangar._controllers.tenant import adoption, rollouts
-from hangar._controllers.tenant.inside import LIMITS, Inside, Wanted
+from hangar._controllers.tenant.authority import CaRotation
+from hangar._controllers.tenant.inside import LIMITS, Inside, Wanted, manager_client
 from hangar._controllers.tenant.migration import Migrations
 from hangar._controllers.tenant.owned import KUBEADM_CONFIG, Owned
 from hangar._controllers.tenant.rollouts import Rollouts
 from hangar._controllers.tenant.shards import Shards
 from hangar._controllers.tenant.storage import TenantStorage
+from hangar._kube.client import Client
 from hangar._kube.merge import merged
 from hangar._kube.objects import (
     Object,
@@ -25,11 +27,11 @@ from hangar._kube.objects import (
     key_of,
 )
 from hangar._kube.queue import WorkQueue
+from hangar._pki import lineage
 from hangar._plan import conditions, control_plane, credentials, kubeadm
 from hangar._plan.addons import plan_addons
 from hangar._plan.conditions import Finding
 from hangar._plan.control_plane import EGRESS_CONFIG_MAP
-from hangar._plan.encryption.keyring import Keyring
 from hangar._plan.encryption.sidecars import plan_sidecars
 from hangar._plan.front import plan_front
 from hangar._plan.status import StatusDraft, checksum, rollout_obstacle
@@ -197,6 +199,7 @@ class TenantController:
 
         owned = Owned(context, resource)
         await owned.ensure_roots(tenant)
+        await (authority := CaRotation(tenant, owned, status.status)).prepare()
         if tenant.replicas and _awaits_subnet(node_set):
             raise Waiting("Starting", "Waiting for the NodeSet's subnet.")
         leaves = await owned.plan_leaves(tenant, exposure, placement)
@@ -225,7 +228,8 @@ class TenantController:
                 "Only leaf certificates are rotated, so not": owned.unrotated_roots,
             }
         )
-        if self._may_apply(run, plan.workload, ring):
+        rotating = authority.phase != "Complete" or bool(ring and ring.phase != "Complete")
+        if self._may_apply(run, plan.workload, rotating):
             await self._runtime.apply(plan.workload)
         config = kubeadm.hub_config_map(tenant, tenant.advertised(exposure))
         status.kubeadm_config(await owned.ensure_config_map(KUBEADM_CONFIG, config), config)
@@ -248,8 +252,16 @@ class TenantController:
         frozen = dig(resource, "status.migration.phase") == "Freezing"
         if not (frozen or isinstance(obstacle, Stalled)):
             await self._prepare_inside(run, tenant, exposure, owned)
+        if workload.rolled_out and not (frozen or run.waits_to_roll):
+            connect = partial(self._connect, run, owned) if workload.desired else None
+            if (pause := await authority.advance(connect)) is not None:
+                run.again_within.append(pause)
         if obstacle := self._storage.unmet_wish(resource, placement.account) or obstacle:
             raise obstacle
+
+    async def _connect(self, run: _Pass, owned: Owned) -> Client:
+        address = await self._runtime.reach(run.workload_name)
+        return await manager_client(address, owned.secrets[credentials.CA])
 
     async def _adopt(self, run: _Pass) -> None:
         """Nothing is touched until all of it is known to work."""
@@ -258,7 +270,7 @@ class TenantController:
             await adoption.rehearse(self._context, self._storage, run.resource)
         run.status.finding(names.ADOPTED, Finding(True, names.ADOPTED, "Taken over from Kamaji."))
 
-    def _may_apply(self, run: _Pass, workload: Workload, ring: Keyring | None) -> bool:
+    def _may_apply(self, run: _Pass, workload: Workload, rotating: bool) -> bool:
         """A change to its own spec never waits, and neither does a tenant that is unwell."""
         asked = names.is_migrating(run.resource) or (
             dig(run.resource, "status.observedGeneration")
@@ -267,9 +279,7 @@ class TenantController:
         healthy = self._runtime.status(run.workload_name).rolled_out
         if healthy and not asked and (cause := self._runtime.would_roll(workload)):
             # One tenant's keys must not halt the others.
-            turn = self.rollouts.ask(
-                run.key, "files" if ring and ring.phase != "Complete" else cause
-            )
+            turn = self.rollouts.ask(run.key, "files" if rotating else cause)
             run.status.finding(names.UP_TO_DATE, turn)
             run.waits_to_roll = turn not in rollouts.TURNS.values()
         return not run.waits_to_roll
@@ -283,7 +293,7 @@ class TenantController:
         ca = owned.secrets[credentials.CA]
         addons = plan_addons(tenant, exposure)
         wanted = Wanted(
-            kubeadm.plan_inside(tenant, exposure, ca["ca.crt"]),
+            kubeadm.plan_inside(tenant, exposure, lineage.trusted(ca)),
             # What would roll the add-ons' pods waits too.
             {LIMITS: addons[LIMITS]} if run.waits_to_roll else addons,
             names.is_adopted(run.resource),

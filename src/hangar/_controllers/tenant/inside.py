@@ -12,6 +12,7 @@ from hangar._kube.client import Client
 from hangar._kube.kubeconfig import Access
 from hangar._kube.objects import Kind, Object, dig, includes, key_of
 from hangar._kube.verbs import ApiError, Unreachable
+from hangar._pki import lineage
 from hangar._plan import control_plane, credentials
 from hangar._plan.addons import OBJECTS, is_ours
 from hangar._plan.credentials import Data
@@ -108,7 +109,7 @@ def _access(address: Address, ca: Data) -> Access:
     pair = authority.issue(credentials.MANAGER, validity=timedelta(hours=1))
     return Access(
         address.url,
-        authority.pair.certificate,
+        lineage.trusted(ca),
         pair.certificate,
         pair.key,
         server_name="localhost",

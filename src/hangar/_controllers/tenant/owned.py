@@ -18,6 +18,7 @@ from hangar._kube.objects import (
     owners_of,
     secret_data,
 )
+from hangar._pki import lineage
 from hangar._plan import credentials, rotation
 from hangar._plan.control_plane import EGRESS_CONFIG_MAP
 from hangar._plan.credentials import Data, Leaves
@@ -36,6 +37,7 @@ class Owned:
         """What each Secret holds, once it has been ensured."""
         self._leaves: dict[str, Object] = {}
         """The Secrets from which they were planned."""
+        self._roots: dict[str, Object] = {}
         self._context = context
         self._resource = resource
         self._key = key_of(resource)
@@ -48,6 +50,19 @@ class Owned:
 
     async def ensure_roots(self, tenant: Tenant) -> None:
         await together(self._ensure_root(tenant, part) for part in credentials.ROOTS)
+
+    def users_own(self, *parts: str) -> list[str]:
+        return [f"{self._key}-{p}" for p in parts if not self._owner_uids(self._cached(p))]
+
+    async def replace_root(self, part: str, data: Data) -> None:
+        seen = self._roots[part]
+        changes = {
+            "metadata": {"resourceVersion": seen["metadata"]["resourceVersion"]},
+            "data": dict.fromkeys(lineage.KEYS) | encode_data(data),
+        }
+        self._roots[part] = await self._context.hub.patch(SECRET, key_of(seen), changes)
+        self._context.secrets.remember(self._roots[part])
+        self.secrets[part] = data
 
     async def read_roots(self) -> None:
         """For a tenant that must have them already."""
@@ -185,7 +200,8 @@ class Owned:
         if protected != (mark in annotations_of(secret)) or not includes(secret, wanted):
             wanted["metadata"]["annotations"] = {mark: "true" if protected else None}
             wanted["metadata"]["resourceVersion"] = secret["metadata"]["resourceVersion"]
-            self._context.secrets.remember(await hub.patch(SECRET, key, wanted))
+            secret = self._context.secrets.remember(await hub.patch(SECRET, key, wanted))
+        self._roots[part] = secret
 
     def _complete(self, part: str, held: Data) -> Data:
         root = credentials.ROOTS[part]

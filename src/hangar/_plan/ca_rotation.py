@@ -1,0 +1,85 @@
+"""The steps that replace a tenant's CA and ServiceAccount key. Each waits for a roll.
+
+    Trusting -> Switching -> Waiting -> Finishing -> Complete
+
+The CA's Secret has the state, and the ServiceAccount key's follows from it.
+"""
+
+import base64
+import hashlib
+import json
+import os
+
+from cryptography.hazmat.primitives import serialization
+
+from hangar._pki import keys, lineage, trust
+from hangar._pki.certificates import Authority, KeyPair, public_key_hash
+from hangar._pki.lineage import CROSS, NEXT_CA, NEXT_KEY, NEXT_SIGNER, PREVIOUS, RECORD, Record
+from hangar._plan.credentials import CA, ROOTS, Data, authority_in
+from hangar._support import clock
+
+_MAX_CROSS = 3
+
+
+def _in_phase(phase: str, data: Data, changes: Data, *removed: str) -> Data:
+    origin = Record.of(data).origin
+    data = {key: value for key, value in (data | changes).items() if key not in removed}
+    record = Record(phase, clock.timestamp(clock.now()), origin, public_key_hash(data["ca.crt"]))
+    return ROOTS[CA].complete(data | {RECORD: record.encode()})
+
+
+def started(ca: Data, algorithm: str | None) -> Data:
+    # Under a name of its own, by which a certificate tells its issuer.
+    pair = Authority.create(f"kubernetes-{os.urandom(4).hex()}", algorithm).pair
+    signer = keys.private_pem(keys.generate(algorithm))
+    new = {NEXT_CA: pair.certificate, NEXT_KEY: pair.key, NEXT_SIGNER: signer}
+    return _in_phase("Trusting", ca, new)
+
+
+def once_rolled(ca: Data) -> Data:
+    match Record.of(ca).phase:
+        case "Trusting":
+            new = Authority(KeyPair(ca[NEXT_CA], ca[NEXT_KEY]))
+            earlier = trust.split(ca[CROSS]) if CROSS in ca else []
+            cross = [authority_in(ca).cross_sign(new), *earlier][:_MAX_CROSS]
+            changes = {"ca.crt": ca[NEXT_CA], "ca.key": ca[NEXT_KEY], PREVIOUS: ca["ca.crt"]}
+            return _in_phase(
+                "Switching", ca, changes | {CROSS: b"".join(cross)}, NEXT_CA, NEXT_KEY
+            )
+        case "Switching":
+            return _in_phase("Waiting", ca, {}, NEXT_SIGNER)
+        case "Finishing":
+            return _in_phase("Complete", ca, {})
+    return ca
+
+
+def finishing(ca: Data) -> Data:
+    return _in_phase("Finishing", ca, {}, PREVIOUS)
+
+
+def service_account_keys(held: Data, ca: Data) -> Data:
+    phase = Record.of(ca).phase
+    if phase == "Finishing":
+        return held | {"sa.pub": keys.public_pem(keys.load(held["sa.key"]))}
+    if lineage.NEXT_SIGNER not in ca:
+        return held
+    public = keys.public_pem(keys.load(ca[NEXT_SIGNER]))
+    return {
+        "sa.key": ca[NEXT_SIGNER] if phase == "Switching" else held["sa.key"],
+        "sa.pub": held["sa.pub"] if public in held["sa.pub"] else public + held["sa.pub"],
+    }
+
+
+def has_signed(private_key: bytes, token: bytes) -> bool:
+    """By the key ID in the token's header."""
+    public = (
+        keys.load(private_key)
+        .public_key()
+        .public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    )
+    key_id = base64.urlsafe_b64encode(hashlib.sha256(public).digest()).rstrip(b"=").decode()
+    try:
+        header = json.loads(base64.urlsafe_b64decode(token.partition(b".")[0] + b"=="))
+        return bool(header["kid"] == key_id)
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return False
