@@ -43,6 +43,7 @@ bench: $(INSTALLED)
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/etcd.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/data.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/keys.py
 	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
 	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/hosted.py $(ARGS)
 

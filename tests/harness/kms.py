@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -45,7 +45,7 @@ class Vault:
         self.address = f"https://{host}:{self._port}"
         self.ca, self._keys = directory / "ca.crt", {}
         self._program = program
-        authority = Authority.create("vault")
+        authority = Authority.create("vault-ca")
         pair = authority.issue(Identity("vault", hosts=frozenset([host, "vault.test"])))
         self.ca.write_bytes(authority.pair.certificate)
         (pem := directory / "server.pem").write_bytes(pair.certificate + pair.key)
@@ -59,10 +59,13 @@ class Vault:
         (directory / "config.json").write_text(json.dumps(config, default=str))
 
     def __enter__(self):
-        self.start()
-        self("sys/mounts/transit", type="transit")
-        self("sys/auth/approle", type="approle")
-        self("sys/policies/acl/kms", policy=POLICY)
+        with ExitStack() as stack:
+            stack.callback(self.stop)
+            self.start()
+            self("sys/mounts/transit", type="transit")
+            self("sys/auth/approle", type="approle")
+            self("sys/policies/acl/kms", policy=POLICY)
+            stack.pop_all()
         return self
 
     def __exit__(self, *_):
@@ -195,8 +198,25 @@ def read_secrets(client):
     return {secret["metadata"]["name"] for secret in items}
 
 
+def send(connection, method, path, body):
+    """Like client-go, it asks again on 429, and if the server has closed an idle connection."""
+    while True:
+        was_idle = bool(connection.sock)
+        try:
+            connection.request(method, path, body, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            status, answer = response.status, response.read()
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            if not (was_idle and isinstance(error, http.client.RemoteDisconnected)):
+                return None, repr(error)
+        else:
+            if status != 429:
+                return status, answer
+
+
 class SecretUser:
-    """Keeps writing Secrets, and reading them on another connection. It retries only on 429."""
+    """Keeps writing Secrets, and reading them on another connection."""
 
     def __init__(self, access):
         self.written, self.errors = [], []
@@ -234,17 +254,7 @@ class SecretUser:
                 return
 
     def _ask(self, connection, method, key, body=None):
-        try:
-            status = 429
-            while status == 429:
-                connection.request(
-                    method, SECRET.path(key), body, {"Content-Type": "application/json"}
-                )
-                response = connection.getresponse()
-                status, answer = response.status, response.read()
-        except (OSError, http.client.HTTPException) as error:
-            status, answer = 999, repr(error)
-            connection.close()
-        if status >= 300:
+        status, answer = send(connection, method, SECRET.path(key), body)
+        if status not in (200, 201):
             self.errors.append((method, key, status, answer))
-        return status < 300
+        return status in (200, 201)

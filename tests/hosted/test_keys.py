@@ -40,5 +40,5 @@ def test_a_tenant_is_encrypted_by_vault_cloned_and_given_a_new_ca(host, tmp_path
     assert kms.read_secrets(old) == {"early", *user.written}
     hangar("rotate", "t", "ca", "--finish")
     assert hangar.client("t").list(NAMESPACE)["items"]
-    with pytest.raises(ApiError, match="Unauthorized|anonymous"):
+    with pytest.raises(ApiError, match=r"Unauthorized|anonymous"):
         old.list(NAMESPACE)

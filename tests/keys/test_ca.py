@@ -20,7 +20,7 @@ from hangar._pki.certificates import Authority
 
 from harness import eventually, tenant_manifest
 from harness.killing import killing
-from harness.writer import Writer
+from harness.kms import SecretUser
 
 
 def lets_in(access):
@@ -54,7 +54,7 @@ def test_a_rotation_trusts_both_until_it_is_finished(hangar, tmp_path):
 
     with (
         killing(hangar, tmp_path, SECRET, ["secrets"], step_of) as tries,
-        Writer(old, 0.1) as writer,
+        SecretUser(old) as writer,
     ):
         shown = hangar("rotate", "a", "ca").stdout
     assert writer.errors == [] and tries.keys() >= {"Trusting", "Switching", "Waiting"}

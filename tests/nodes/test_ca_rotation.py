@@ -19,7 +19,7 @@ def test_nodes_and_pods_work_on_through_a_ca_rotation(hangar):
 
     assert "Node" not in hangar("rotate", "turning", "ca").stdout
     hangar("rotate", "turning", "ca", "--finish")
-    with pytest.raises(ApiError, match="Unauthorized|anonymous"):
+    with pytest.raises(ApiError, match=r"Unauthorized|anonymous"):
         old.client.list(NODE)
 
     cluster = Cluster(hangar, "turning")

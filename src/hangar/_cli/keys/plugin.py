@@ -90,7 +90,9 @@ def kms_plugin(socket: str, provider: str, credentials: dict[str, Path], **given
     sys.modules["rich"] = None  # type: ignore[assignment]
     from hangar._kms import server
     from hangar._manager import logs
+    from hangar._support import daemon
 
+    daemon.prepare()
     logs.as_json()
     _serve(
         socket, given, lambda: server.serving(_backend(provider, settings, credentials), socket)

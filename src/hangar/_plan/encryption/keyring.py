@@ -89,7 +89,7 @@ class Keyring(_Stored, frozen=True):
 
     @classmethod
     def new(cls) -> Self:
-        authority = Authority.create("kms-relay", years=100)
+        authority = Authority.create("kms-relay-ca", years=100)
         both = Identity("kms-relay", hosts=frozenset(["localhost"]), also_client=True)
         pair = authority.issue(both, validity=100 * YEAR)
         return cls(FORMAT, os.urandom(16), authority.pair.certificate, pair.certificate + pair.key)
