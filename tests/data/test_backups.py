@@ -2,7 +2,14 @@ import shutil
 
 import pytest
 
-from hangar._api.names import BACKUP, BACKUP_SCHEDULE, RESTORE, TENANT
+from hangar._api.names import (
+    BACKUP,
+    BACKUP_SCHEDULE,
+    PAUSE_ANNOTATION,
+    RESTORE,
+    TENANT,
+    is_stalled,
+)
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import CONFIG_MAP, NAMESPACE, NODE, POD, SECRET, SERVICE_ACCOUNT, dig
 from hangar._kube.verbs import ApiError, Request
@@ -11,7 +18,7 @@ from harness import eventually, minio, tenant_manifest
 from harness.cluster import pod
 from harness.databases import PostgreSQL
 from harness.home import temporary_home
-from harness.killing import kill_manager, killing
+from harness.killing import killing
 from harness.watcher import Watcher
 
 
@@ -115,15 +122,52 @@ def test_the_manager_dies_in_each_phase_of_a_restore(hangar, tmp_path):
 
 def test_a_tenant_whose_database_is_gone_is_restored(hangar, tmp_path):
     hangar("create", "t", "--datastore=maria")
-    uid = note(hangar.client("t"), "precious")
+    uid = note(client := hangar.client("t"), "precious")
     hangar("backup", "t", "--to", file := tmp_path / "t.hangar")
+    seen = client.create(CONFIG_MAP, CONFIG_MAP.new("default/later"))["metadata"][
+        "resourceVersion"
+    ]
     hangar("stop", "t")
     hangar.servers["maria"].sql(f"DROP DATABASE {hangar.schema('t')}")
-    kill_manager(hangar)
-    hangar.until("t", "DataMissing")
     hangar("restore", "t", "--from", file, "--accept-data-loss")
     hangar("start", "t")
-    assert has(hangar.client("t"), "precious") == uid
+    assert has(client, "precious") == uid
+    assert int(client.list(CONFIG_MAP)["metadata"]["resourceVersion"]) > int(seen)
+
+
+def test_a_restore_that_another_has_replaced_never_runs_again(hangar, tmp_path):
+    def phase():
+        return dig(hangar.hub.get(RESTORE, "default/stuck"), "status.phase")
+
+    hangar.put(tenant_manifest("t"))
+    hangar("backup", "t", "--to", file := tmp_path / "t.hangar")
+    hangar.hub.patch(TENANT, "default/t", {"metadata": {"annotations": {PAUSE_ANNOTATION: ""}}})
+    spec = {"tenant": "t", "source": {"file": {"path": str(lost := tmp_path / "lost")}}}
+    lost.write_bytes(file.read_bytes())
+    hangar.hub.apply(RESTORE, RESTORE.new("default/stuck", spec=spec))
+    eventually(lambda: dig(hangar.hub.get(RESTORE, "default/stuck"), "status.holding"))
+    lost.unlink()
+    hangar.hub.patch(TENANT, "default/t", {"metadata": {"annotations": {PAUSE_ANNOTATION: None}}})
+    eventually(lambda: is_stalled(hangar.hub.get(RESTORE, "default/stuck")))
+    hangar("restore", "t", "--from", file, "--accept-data-loss")
+    eventually(lambda: phase() == "Failed")
+    hangar.until("t", "Stopped")
+    hangar.hub.delete(RESTORE, "default/stuck")
+
+
+def test_code_that_a_tenant_attaches_to_its_table_has_only_its_rights(hangar, tmp_path):
+    hangar.put(tenant_manifest("t", dataStore="postgres"))
+    server, schema = hangar.servers["postgres"], hangar.schema("t")
+    hangar("backup", "t", "--to", file := tmp_path / "t.hangar")
+    server.sql(
+        f"SET ROLE {schema}; CREATE TABLE seen (may_create_roles bool);"
+        "CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO seen "
+        "SELECT rolcreaterole FROM pg_roles WHERE rolname = session_user; RETURN NULL; END $$;"
+        "CREATE TRIGGER note AFTER DELETE ON kine EXECUTE FUNCTION note()",
+        schema,
+    )
+    hangar("restore", "t", "--from", file, "--accept-data-loss")
+    assert server.sql("SELECT DISTINCT may_create_roles FROM seen", schema) == ["f"]
 
 
 def test_s3_by_hand_and_on_a_schedule(hangar, tmp_path):

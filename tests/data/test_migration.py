@@ -5,7 +5,7 @@ from hangar._kube.objects import CONFIG_MAP, EVENT, SECRET, dig
 
 from harness import eventually, tenant_manifest
 from harness.etcd import ExternalEtcd
-from harness.killing import killing
+from harness.killing import kill_manager, killing
 from harness.watcher import Watcher
 from harness.writer import Writer
 
@@ -171,3 +171,24 @@ def test_two_tenants_under_registry_move_into_one_etcd(hangar):
     for name in stores:
         assert uids(hangar.client(name)).keys() == {f"of-{name}", "kube-root-ca.crt"}
     assert not hangar.servers["other"].keys("/registry")
+
+
+def test_a_migration_spares_kept_data_and_a_copy_that_may_be_the_last(hangar):
+    hangar.put(tenant_manifest("t", dataStore="other", dataStoreSchema="kept"))
+    hangar("delete", "t", "--keep-data")
+    hangar.put(tenant_manifest("t", dataStore="default", dataStoreSchema="kept"))
+    assert "keeps a deleted tenant's data" in hangar("migrate", "t", "--to=other", status=1).stderr
+
+    before = hangar.tenant("t")["status"]
+    hangar("migrate", "t", "--to=maria")
+    record = hangar.tenant("t")["status"]["migration"] | {"phase": "Copying"}
+    as_restored = {
+        "status": {"storage": before["storage"] | {"prefix": None}, "migration": record}
+    }
+    hangar.hub.patch(TENANT, "default/t", as_restored, part="/status")
+    kill_manager(hangar)
+    eventually(lambda: hangar.tenant("t")["status"]["migration"]["phase"] == "Returning")
+    hangar.until("t", "DataMissing")
+    kill_manager(hangar)
+    hangar.put(tenant_manifest("marker"))
+    assert "kept" in hangar.servers["maria"].schemas()

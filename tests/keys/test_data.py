@@ -81,11 +81,10 @@ def test_a_migration_to_another_prefix_encrypts_again(hangar, vault, tmp_path):
         hangar("encrypt", "a", *vault.flags("moving"))
         kms.put_secret(client := hangar.client("a"), "early")
         schema = hangar.schema("a")
-        hangar.put(tenant_manifest("squatter", dataStore="other", dataStoreSchema=schema))
+        etcd.ctl("put", f"/{schema}/taken", "by a stranger")
         hangar("migrate", "a", "--to", "other")
         assert hangar.schema("a") != schema
         assert kms.read_secrets(client) == {"early"}
         hangar("delete", "a")
-        hangar("delete", "squatter")
     finally:
         etcd.stop()

@@ -140,6 +140,12 @@ def test_a_kms_that_goes_down_degrades_the_status_and_restarts_nothing(hangar, v
     told += [str(psutil.Process(pids[0]).cmdline()) for pids in running.values()]
     assert not any(secret in text for text in [*told, str(kms.encryption(hangar, "a"))])
 
+    vault("transit/keys/down/config", deletion_allowed=True)
+    vault("transit/keys/down", "DELETE")
+    vault("transit/keys/down")
+    assert "Bring that key back" in kms.until_reason(hangar, "a", "RemoteKeyReplaced")
+    assert replica() == running and kms.read_secrets(client) == {"early"}
+
     hangar("stop", "a")
     eventually(lambda: not kms.reports(hangar, "a"))
 
@@ -184,9 +190,9 @@ def test_the_plugin_serves_an_api_server_that_it_did_not_start(hangar, hsm, tmp_
         second = hangar("kms-plugin", f"--socket={path}", *hsm.flags("alone"), status=2)
         assert "Another program" in second.stderr
         (config := tmp_path / "config.yaml").write_text(
-            "{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: ["
+            "apiVersion: apiserver.config.k8s.io/v1\nkind: EncryptionConfiguration\nresources: ["
             "{resources: [secrets], providers: ["
-            f"{{kms: {{apiVersion: v2, name: own, endpoint: 'unix://{path}'}}}}]}}]}}"
+            f"{{kms: {{apiVersion: v2, name: own, endpoint: 'unix://{path}'}}}}]}}]"
         )
         own = {"extraArgs": {"apiServer": [f"--encryption-provider-config={config}"]}}
         hangar.apply(tenant_manifest("a", 1, deployment=own))

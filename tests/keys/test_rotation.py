@@ -5,6 +5,7 @@ from hangar._api.names import ENCRYPTION, TENANT
 from hangar._kube.objects import CONFIG_MAP, CRD, SECRET, Kind, condition_of, dig
 
 from harness import eventually, kms
+from harness.home import temporary_home
 from harness.killing import killing
 
 LOCAL, REMOTE = "k8s:enc:secretbox:v1:k", "k8s:enc:kms:v2:k"
@@ -93,7 +94,8 @@ def test_other_resources_are_encrypted_and_left_again(hangar):
     total = sum(len(kms.stored(hangar, "a", at)) for at in directories.values())
     assert [(key["keyID"], key["objects"]) for key in counted] == [("1", total)]
 
-    hangar("encrypt", "a", "--resource=configmaps")
+    dropped = [f"--drop-resource={name}" for name in directories if name != "configmaps"]
+    assert "secrets (none stored)" in hangar("encrypt", "a", *dropped).stderr
     found = [set(kms.forms(hangar, "a", at)) for at in directories.values()]
     assert found == [{f"{LOCAL}2"}, {"plain"}, {"plain"}, {"plain"}]
     assert client.get(widget, "one") and client.list(CONFIG_MAP)["items"]
@@ -113,8 +115,12 @@ def test_the_keys_last_as_long_as_the_data(hangar):
     hangar.hub.delete(SECRET, "default/a-encryption-keys")
     spec = hangar.tenant("a")["spec"] | {"dataStoreSchema": hangar.schema("a")}
     hangar("delete", "a", "--keep-data")
+    hangar.hub.delete(ENCRYPTION, "default/a")
+    assert "earlier tenant's data" in hangar("create", "a", status=1).stderr
+    hangar("delete", "a")
     hangar.apply(TENANT.new("default/a", spec=spec))
     assert kms.read_secrets(hangar.client("a")) == {"early"}
+    kms.until_reason(hangar, "a", "Ready")
 
     ring, running = hangar.hub.get(SECRET, "default/a-encryption-keys"), hangar.processes()
     hangar.hub.patch(SECRET, "default/a-encryption-keys", {"metadata": {"finalizers": None}})
@@ -123,6 +129,18 @@ def test_the_keys_last_as_long_as_the_data(hangar):
     metadata = {"labels": ring["metadata"]["labels"]}
     hangar.hub.create(SECRET, SECRET.new("default/a-encryption-keys", metadata, data=ring["data"]))
     hangar.until("a", "Ready")
+
+
+def test_restoring_the_hub_leaves_the_keys_that_the_data_needs(tmp_path):
+    with temporary_home(tmp_path) as hangar:
+        hangar("create", "a")
+        kms.put_secret(hangar.client("a"), "early")
+        hangar("backup", "--system", "hub", "--to", archive := tmp_path / "hub.hangar")
+        hangar("encrypt", "a")
+        hangar("restore", "--system", "hub", "--from", archive, "--accept-data-loss")
+        hangar("start", "a")
+        assert kms.read_secrets(hangar.client("a")) == {"early"}
+        assert "under key 1" in hangar("encrypt", "a").stderr
 
 
 def test_a_schedule_makes_new_keys_and_values_under_a_retired_one_come_back(hangar):

@@ -122,6 +122,7 @@ class RestoreSpec(Model):
 
 class RestoreStatus(Progress):
     tenant_uid: str | None = Field(default=None, alias="tenantUID")
+    holding: bool | None = Field(default=None, description="Whether it has stopped the tenant.")
 
 
 class Restore(Model):

@@ -122,6 +122,11 @@ def is_migrating(tenant: Object) -> bool:
     return dig(tenant, "status.migration.phase", "Complete") not in ("Complete", "Failed")
 
 
+def is_between_datastores(tenant: Object) -> bool:
+    """In a migration's other phases, only a copy that nobody uses is left to erase."""
+    return dig(tenant, "status.migration.phase") in ("Copying", "Freezing", "Switching")
+
+
 def is_being_restored(tenant: Object) -> bool:
     return RESTORE_ANNOTATION in annotations_of(tenant)
 

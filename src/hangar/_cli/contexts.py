@@ -99,10 +99,11 @@ def merge(
     with _locked_as_kubectl_does(path):
         config, name = _read(path), entries["current-context"]
         displaced = _origins(config).get(name, origin).get("hub") != hub
+        current = {"current-context": name if switch else config.get("current-context", "")}
         config = _without(config, {name})
         for section in _SECTIONS:
             config[section] += entries[section]
-        _write(path, config | {"current-context": name} if switch else config)
+        _write(path, config | current)
     return bool(displaced)
 
 

@@ -14,7 +14,7 @@ from hangar._api import names
 from hangar._controllers.connections import Connections
 from hangar._controllers.encryption.keyrings import Keyrings
 from hangar._controllers.encryption.trials import Trials
-from hangar._datastores.base import Account, Owner
+from hangar._datastores.base import Account, Driver, Owner
 from hangar._datastores.keyspace import Keyspace
 from hangar._kube import objects
 from hangar._kube.client import Client
@@ -133,14 +133,17 @@ class Context:
         ]
         return {self.datastore_of(tenant), *filter(None, others)}
 
-    @asynccontextmanager
-    async def keyspace(self, tenant: Object) -> AsyncIterator[tuple[Keyspace, Account]]:
-        """By the datastore's own record, and not by the tenant's status."""
+    async def driver_of(self, tenant: Object) -> Driver:
         if not (datastore := self.datastores.get(name := self.datastore_of(tenant))):
             raise Stalled(
                 "DataStoreMissing", f"DataStore {name} does not exist. Create it.", retry_after=2
             )
-        driver = await self.connections.driver(datastore)
+        return await self.connections.driver(datastore)
+
+    @asynccontextmanager
+    async def keyspace(self, tenant: Object) -> AsyncIterator[tuple[Keyspace, Account]]:
+        """By the datastore's own record, and not by the tenant's status."""
+        driver, name = await self.driver_of(tenant), self.datastore_of(tenant)
         if not (account := await driver.account_of(owner_of(tenant))):
             message = f"DataStore {name} has no record of tenant {key_of(tenant)}. Restore it."
             raise Stalled("DataMissing", message, retry_after=2)

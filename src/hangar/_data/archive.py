@@ -134,6 +134,11 @@ class Reader:
         if not (head := _HEAD.match(start)):
             raise BadInput(f"{self._label} is not one of Hangar's archives. Check the name.")
         self._head = await self._take(head.end())
+        if self._passphrase and not head[3]:
+            raise BadInput(
+                f"{self._label} is not encrypted, so anybody could have made it. If you trust "
+                "it, give no passphrase."
+            )
         if head[3]:
             if not self._passphrase:
                 raise BadInput(f"{self._label} is encrypted. Give its passphrase.")

@@ -1,5 +1,6 @@
 """Files in a directory or in an S3 bucket. Each appears whole or not at all."""
 
+import fcntl
 import os
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -38,15 +39,24 @@ class Directory:
     async def write(self, path: str, chunks: AsyncIterator[bytes]) -> None:
         target = self._root / path
         draft = make_private_directory(target.parent) / f".{target.name}.draft"
-        try:
-            with open(draft, "wb", opener=lambda name, how: os.open(name, how, 0o600)) as file:
+        with os.fdopen(
+            os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600), "wb"
+        ) as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise HangarError(f"{target} is being written. Choose another name.") from None
+            try:
+                os.fchmod(file.fileno(), 0o600)
+                file.truncate()
                 async for chunk in chunks:
                     file.write(chunk)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+                draft.replace(target)
+            except BaseException:
+                draft.unlink(missing_ok=True)
+                raise
         sync_directory(target.parent)
 
     async def erase(self, path: str) -> None:

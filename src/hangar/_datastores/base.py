@@ -104,6 +104,10 @@ class Driver(Protocol):
         """That a certificate for this user would open nobody else's data here."""
         ...
 
+    async def is_kept(self, schema: str) -> bool:
+        """Whether a deleted tenant has left its data there."""
+        ...
+
     async def share(self, owner: Owner, account: Account) -> Account:
         """Make an account with the names that the owner has in another datastore."""
         ...

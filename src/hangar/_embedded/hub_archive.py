@@ -1,6 +1,7 @@
 """The embedded hub's own resources, into an archive and back."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -8,11 +9,11 @@ import msgspec
 
 from hangar._api import names
 from hangar._data import archive
-from hangar._data.stores import Store
+from hangar._data.stores import Directory, Store
 from hangar._datastores.etcd.client import EtcdClient
 from hangar._datastores.etcd.connection import explained
 from hangar._datastores.etcd.keyspace import EtcdKeyspace
-from hangar._datastores.keyspace import Record
+from hangar._datastores.keyspace import Page, Record
 from hangar._embedded import lifecycle, pki
 from hangar._embedded import manifest as manifests
 from hangar._kube.objects import dig
@@ -23,6 +24,9 @@ from hangar._support.home import Home, system_workload
 from hangar._toolbox.cache import Cache
 
 _PREFIX = "/registry"
+_KEYS = b"-encryption-keys"
+_FOR_ENCRYPTION = re.compile(rb"kubehangar\.io/encryptions/|secrets/.*-(encryption-keys$|kms-)")
+_KEYRING = re.compile(rb'\{"format":[0-9]+,"salt":"([^"]+)"')
 # It has this home's address and certificates, and the manager makes it again.
 _THE_HOMES_OWN = b"kamaji.clastix.io/datastores/default"
 
@@ -39,42 +43,76 @@ async def _keyspace(home: Home) -> AsyncIterator[EtcdKeyspace]:
         await etcd.close()
 
 
+async def _save(home: Home, store: Store, path: str, passphrase: bytes | None) -> int:
+    writer = archive.Writer("hub", passphrase)
+    async with _keyspace(home) as keyspace:
+        revision = await keyspace.revision()
+        manifest = archive.Manifest(
+            "hub", "the hub", clock.timestamp(clock.now()), revision, _PREFIX
+        )
+        await store.write(path, writer.stream(manifest, keyspace.pages(revision)))
+    return writer.keys
+
+
 def save(home: Home, store: Store, path: str, passphrase: bytes | None) -> int:
     """Returns the number of keys."""
 
     async def work() -> int:
         if await store.has(path):
             raise BadInput(f"{path} exists. Choose another name, or delete it.")
-        writer = archive.Writer("hub", passphrase)
-        async with _keyspace(home) as keyspace:
-            revision = await keyspace.revision()
-            manifest = archive.Manifest(
-                "hub", "the hub", clock.timestamp(clock.now()), revision, _PREFIX
-            )
-            await store.write(path, writer.stream(manifest, keyspace.pages(revision)))
-        return writer.keys
+        return await _save(home, store, path, passphrase)
 
     return asyncio.run(work())
+
+
+async def _pages(store: Store, path: str, passphrase: bytes | None) -> AsyncIterator[Page]:
+    await (reader := archive.Reader(path, store.read(path), passphrase)).open()
+    async for page in reader.pages():
+        yield page
+
+
+def _salt_of(secret: bytes | None) -> bytes | None:
+    """It is the same for all of a keyring's life."""
+    found = _KEYRING.search(secret or b"")
+    return found and found[1]
+
+
+async def _keep_keys(keyspace: EtcdKeyspace, before: AsyncIterator[Page]) -> None:
+    """Tenants' data does not go back in time with the hub, so its keys must not either."""
+    records = {r.key: r async for page in before for r in page if _FOR_ENCRYPTION.match(r.key)}
+    for key, ring in records.items():
+        if not (key.endswith(_KEYS) and (salt := _salt_of(ring.value))):
+            continue
+        (restored,) = await keyspace.values([key])
+        if _salt_of(restored) in (None, salt):
+            tenant = key.removeprefix(b"secrets/").removesuffix(_KEYS)
+            resource = b"kubehangar.io/encryptions/" + tenant
+            logins = [r for r in records.values() if r.key.startswith(b"secrets/%b-kms-" % tenant)]
+            await keyspace.write([ring, records.get(resource, Record(resource, None)), *logins])
 
 
 def restore(
     home: Home, cache: Cache, store: Store, path: str, passphrase: bytes | None, deadline: float
 ) -> None:
     """Of an archive that has been verified. It leaves the home down."""
+    before = Directory(home.hub_before_restore.parent), home.hub_before_restore.name, None
 
     async def work() -> None:
-        await (reader := archive.Reader(path, store.read(path), passphrase)).open()
+        if not home.half_restored.exists():
+            await _save(home, *before)
+        write_private(home.half_restored, b"")
         async with _keyspace(home) as keyspace:
             await keyspace.clear()
-            async for page in reader.pages():
+            async for page in _pages(store, path, passphrase):
                 await keyspace.write([r for r in page if not _is_embedded_default(r)])
+            if home.hub_before_restore.exists():
+                await _keep_keys(keyspace, _pages(*before))
 
     if home.manifest.exists():
         lifecycle.stop(home, deadline, purge=False)
     # Half a hub must not start: its garbage collector would delete what has no owner yet.
     lifecycle.start(home, cache, deadline, only_hub_etcd=True)
     lifecycle.wait_for(home, [system_workload("hub")], deadline, lambda _: None)
-    write_private(home.half_restored, b"")
     asyncio.run(work())
     home.half_restored.unlink()
     lifecycle.stop(home, deadline, purge=False)

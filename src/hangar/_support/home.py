@@ -49,6 +49,10 @@ class Home(NamedTuple):
     def half_restored(self) -> Path:
         return self.volumes / "hub-half-restored"
 
+    @property
+    def hub_before_restore(self) -> Path:
+        return self.volumes / "hub-before-restore.hangar"
+
     def claim(self, key: str) -> Path:
         return self.volumes / "claims" / key
 

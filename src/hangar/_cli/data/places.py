@@ -43,7 +43,7 @@ def place_options(command: Command) -> Command:
 
 def _passphrase(file: Path | None) -> bytes | None:
     if not file:
-        return os.fsencode(os.environ.get("HANGAR_PASSPHRASE", "")) or None
+        return os.fsencode(os.environ.get("HANGAR_PASSPHRASE", "").rstrip("\r\n")) or None
     with file.open("rb") as source:
         text = (
             source.read(_MAX_PASSPHRASE + 1).decode("utf-8-sig", "surrogateescape").rstrip("\r\n")

@@ -218,6 +218,7 @@ def _carry_out(
 @click.option(
     "--accept-extras", is_flag=True, help="To run the arguments and containers that it shows."
 )
+@click.option("--accept-lower-revision", is_flag=True, help="If it says that this is needed.")
 @providers.credential_option
 @click.option("--system", is_flag=True, help="NAME is hub: the embedded hub's own resources.")
 @options.waiting
@@ -227,6 +228,7 @@ def restore(
     datastore: str | None,
     accept_data_loss: bool,
     accept_extras: bool,
+    accept_lower_revision: bool,
     credentials: dict[str, Path],
     system: bool,
     **given: Any,
@@ -274,6 +276,13 @@ def restore(
                     "If you trust those, add --accept-extras. Or create the tenant yourself first."
                 )
 
+    if accept_lower_revision:
+        accepted = {names.LOWER_REVISION_ANNOTATION: "true"}
+        if new:
+            new["metadata"]["annotations"] |= accepted
+        else:
+            session.hub.patch(names.TENANT, key, {"metadata": {"annotations": accepted}})
+
     def upload(made: Object) -> None:
         from hangar._cli.data import relayed
 
@@ -309,7 +318,9 @@ def _restore_hub(session: Session, place: Place, accepted: bool) -> None:
 @click.command()
 @click.argument("source", shell_complete=options.complete_tenants)
 @options.tenant()
-@click.option("--datastore", metavar="DS", help="By default, the source's.")
+@click.option(
+    "--datastore", metavar="DS", help="By default, it is placed as the source's spec says."
+)
 @options.waiting
 def clone(source: str, key: str, datastore: str | None) -> None:
     """Copy a running tenant into a new one, with CAs of its own and without the nodes."""

@@ -15,6 +15,7 @@ from hangar._kube.merge import with_removals
 from hangar._kube.objects import (
     SECRET,
     Object,
+    conditions_of,
     dig,
     encode_data,
     is_deleting,
@@ -109,8 +110,9 @@ def finish(session: Session, key: str, request: str) -> None:
         session, names.ENCRYPTION, key, lambda e: is_true(e, names.READY), heed_stalls=True
     )
     writer = next(one for one in encryption["status"]["keys"] if one["role"] == "Write")
+    output.say(conditions_of(encryption)[names.ENCRYPTED]["message"])
     return output.say(
-        f"Tenant {name} is encrypted: {writer.get('objects', 0)} objects are under key "
+        f"Tenant {name} has {writer.get('objects', 0)} objects under key "
         f"{writer['keyID']} ({writer['provider']})."
     )
 
@@ -134,8 +136,9 @@ def _environment(_: click.Context, __: click.Parameter, given: Sequence[str]) ->
     "--env", multiple=True, callback=_environment, metavar="NAME=VALUE", help="Of the plugin."
 )
 @click.option("--image", help="Of the plugin, on a cluster.")
+@click.option("--resource", multiple=True, metavar="NAME", help="To encrypt besides secrets.")
 @click.option(
-    "--resource", multiple=True, metavar="NAME", help="At first, secrets. Repeat it for more."
+    "--drop-resource", multiple=True, metavar="NAME", help="To store as plain text again."
 )
 @click.option("--schedule", metavar="CRON", help="For new keys, in UTC. '' ends it.")
 @options.waiting
@@ -167,17 +170,19 @@ def encrypt(
     if kind == "local" and (settings or credentials):
         raise click.UsageError("A local key takes no --credential, --env or --image.")
     secrets = providers.read(credentials)
-    if secrets and "secretRef" in held:  # A new token leaves ca.crt as it is.
-        secrets = {
-            n: v for n, v in own_credentials(session, current).items() if n == "ca.crt"
-        } | secrets
+    if secrets and (name := dig(held, "secretRef.name")):
+        former = secret_data(session.hub.get(SECRET, f"{key.partition('/')[0]}/{name}"))
+        if kind == "vault" and secrets.keys() & {"role-id", "secret-id"}:
+            former.pop("token", None)  # It would win.
+        secrets = former | secrets
     if secrets or "secretRef" not in held:
         providers.check_login(kind, secrets)
-    spec = (
-        spec
-        | {"provider": {kind: held | settings}}
-        | pruned({"resources": list(given["resource"])})
-    )
+    wanted = dict.fromkeys([*spec.get("resources", ["secrets"]), *given["resource"]])
+    if not (resources := [name for name in wanted if name not in given["drop_resource"]]):
+        raise BadInput(
+            f"That leaves nothing to encrypt. Use `hangar decrypt {options.short(key)}`."
+        )
+    spec = spec | {"provider": {kind: held | settings}, "resources": resources}
     if given["schedule"] is not None:
         spec = pruned(spec | {"rotationSchedule": given["schedule"]})
     _check_locally(spec)

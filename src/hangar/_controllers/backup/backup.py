@@ -44,9 +44,9 @@ class BackupController:
         context.tenant(backup, spec.tenant)
         writer = archive.Writer(uid, await context.passphrase(backup, spec.passphrase_secret_ref))
         place = await context.locate(backup, spec.destination, status)
-        if await place.store.has(place.path) and await _author(place) != uid:
-            raise HangarError(f"{place.uri} exists. Choose another name, or delete it.")
         async with context.reading(backup, spec.tenant) as (tenant, keyspace, account):
+            if await place.store.has(place.path) and await _author(place) != uid:
+                raise HangarError(f"{place.uri} exists. Choose another name, or delete it.")
             revision = await keyspace.revision()
             ring = context.shared.keyrings.of(key_of(tenant))  # Later, so that it lacks no key.
             manifest = archive.Manifest(

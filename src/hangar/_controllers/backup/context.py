@@ -71,7 +71,13 @@ class BackupContext:
     async def passphrase(self, resource: Object, reference: Reference | None) -> bytes | None:
         if not reference:
             return None
-        return (await self.secret(resource, reference.name, ["passphrase"]))[0].rstrip(b"\r\n")
+        (held,) = await self.secret(resource, reference.name, ["passphrase"])
+        if not (passphrase := held.rstrip(b"\r\n")):
+            message = (
+                f"The passphrase in Secret {beside(resource, reference.name)} is empty. Set it."
+            )
+            raise Stalled("SecretMissing", message, retry_after=0.5)
+        return passphrase
 
     async def locate(self, resource: Object, place: Place, status: Object) -> Located:
         allowed = self.allowed
@@ -84,7 +90,10 @@ class BackupContext:
             if not allowed.relay:
                 raise HangarError("A transfer needs the manager to run in a pod. Use s3.")
             status["manager"] = allowed.pod
-            await allowed.relay.expect(uid := resource["metadata"]["uid"])
+            uid = resource["metadata"]["uid"]
+            if status.get("phase") == "Writing" and not await allowed.relay.has(uid):
+                raise HangarError("The upload went with the manager's pod. Restore it again.")
+            await allowed.relay.expect(uid)
             return Located(allowed.relay, uid, "the archive")
         if allowed.endpoints is not None and s3.endpoint.rstrip("/") not in allowed.endpoints:
             raise Stalled(
@@ -109,13 +118,13 @@ class BackupContext:
             raise Stalled(
                 "TenantMissing", f"Hangar has no tenant {key}. Create it.", retry_after=0.1
             )
-        if not dig(tenant, "status.certificates") or names.is_migrating(tenant):
+        if not dig(tenant, "status.certificates") or names.is_between_datastores(tenant):
             stalled = names.is_stalled(tenant)
             raise (Stalled if stalled else Waiting)(
                 "TenantBusy",
                 f"Waiting for tenant {key}: "
                 f"{dig(conditions_of(tenant), 'Ready.message', 'It is new.')}",
-                retry_after=0.05 if not names.is_migrating(tenant) else 1,
+                retry_after=0.05 if not names.is_between_datastores(tenant) else 1,
             )
         return tenant
 
@@ -163,6 +172,8 @@ class BackupContext:
             await self.shared.report(informer, current, status)
         if not obstacle or status["phase"] in FINISHED:
             return 0
+        if status["phase"] == "Writing" and obstacle.reason == "DataStoreRefused":
+            return 30  # Each try writes it all again, which could fill the datastore.
         return 10 if obstacle.retry_after is None else obstacle.retry_after
 
 

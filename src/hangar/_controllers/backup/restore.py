@@ -1,13 +1,15 @@
 """The Restore controller: verify, hold the tenant, write, and let it go."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from hangar._api import names
 from hangar._api.backup import RestoreSpec
 from hangar._controllers.backup.context import FINISHED, BackupContext, beside
+from hangar._controllers.context import owner_of
 from hangar._controllers.encryption.recrypt import Cipher
+from hangar._controllers.tenant.move import MAX_FILLING_WRITES
 from hangar._data import archive, cloning
 from hangar._datastores.keyspace import Page
 from hangar._kube.objects import (
@@ -17,6 +19,8 @@ from hangar._kube.objects import (
     condition_of,
     dig,
     encode_data,
+    is_deleting,
+    is_true,
     key_of,
     owners_of,
     secret_data,
@@ -27,6 +31,8 @@ from hangar._plan import credentials
 from hangar._plan.encryption.keyring import PLAIN
 from hangar._plan.tenant import minor_of
 from hangar._support.errors import HangarError, NotReady, Stalled, Waiting
+
+_MAX_LEAD = 100_000
 
 
 class RestoreController:
@@ -114,7 +120,9 @@ class _Run:
             manifest = await reader.open()
             async with Cipher(context.shared, tenant) as cipher:
                 pages = _opened(cipher, reader, manifest, tenant)
-                status["keys"] = await self._write(tenant, pages)
+                status["keys"] = await self._write(
+                    tenant, pages, await self._revision_for(tenant, manifest)
+                )
             if reader.checksum != status["checksum"]:
                 raise HangarError(
                     "The archive has changed since it was verified. Restore it again."
@@ -138,20 +146,25 @@ class _Run:
             raise HangarError("A tenant cannot be its own clone. Name another.")
         source = self._context.tenant(self._restore, str(self._spec.source.tenant))
         ring = self._context.shared.keyrings.of(key_of(source))
-        self._check_encrypted(tenant, must=bool(ring and ring.target != PLAIN))
+        self._check_encrypted(
+            tenant, key.resources if ring and (key := ring.key(ring.target)) else ()
+        )
         await self._check_target(tenant, source["spec"])
 
-    def _check_encrypted(self, tenant: Object, *, must: bool) -> None:
+    def _check_encrypted(self, tenant: Object, resources: Sequence[str]) -> None:
         """What is encrypted at rest is never written as plain text unasked."""
         shared, name = self._context.shared, self._spec.tenant
         encryption, ring = shared.encryptions.get(key := key_of(tenant)), shared.keyrings.of(key)
-        if (ring and ring.writer != PLAIN) or not (must or encryption):
+        writer = ring and ring.target != PLAIN and ring.key(ring.writer)
+        bare = [r for r in resources if not writer or r not in writer.resources]
+        if not bare and (writer or not encryption):
             return
-        if not encryption:
+        if not encryption or is_deleting(encryption) or is_true(encryption, names.READY):
+            flags = "".join(f" --resource {r}" for r in bare if r != "secrets" or encryption)
             raise Stalled(
                 "NotEncrypted",
-                f"The data is encrypted at rest, and tenant {name} is not. "
-                f"Run `hangar encrypt {name}` first.",
+                f"The data is encrypted at rest, and in tenant {name} it would not be. "
+                f"Run `hangar encrypt {name}{flags[:500]}` first.",
                 retry_after=0.5,
             )
         cause = condition_of(encryption, names.READY).get("message", "")
@@ -163,13 +176,14 @@ class _Run:
         manifest = await (reader := await self._reader(status)).open()
         if manifest.kind != "tenant":
             raise HangarError("That archive is a hub's. Restore it with --system.")
-        self._check_encrypted(tenant, must=bool(manifest.encryption))
+        self._check_encrypted(tenant, manifest.encryption.get("resources", ()))
         async with Cipher(self._context.shared, tenant) as cipher:
             async for _ in _opened(cipher, reader, manifest, tenant):
                 pass
             await cipher.sealed([], "")  # Its own KMS must answer too.
         await self._check_target(tenant, manifest.spec)
         await self._other_roots(tenant, manifest)
+        await self._revision_for(tenant, manifest)
         status["checksum"] = reader.checksum
 
     async def _check_target(self, tenant: Object, spec: Object) -> None:
@@ -179,13 +193,39 @@ class _Run:
                 f"The data is of Kubernetes {had[:40]}, and tenant {self._spec.tenant} runs "
                 f"{has}. Upgrade it first."
             )
-        if condition_of(tenant, names.READY).get("reason") == "DataMissing":
-            return  # Its account is made again once it is held.
+        if names.keeps_more_than_events_elsewhere(tenant):
+            raise HangarError(
+                f"Tenant {self._spec.tenant} keeps more than events in spec.dataStoreOverrides, "
+                "which would hide the restored objects. Remove them."
+            )
+        # Again, as verifying the account would lift the fence of a migration that has begun.
+        tenant = self._context.tenant(self._restore, self._spec.tenant)
         try:
-            async with self._context.shared.keyspace(tenant) as (keyspace, _):
-                await keyspace.check_room()
+            # One that is missing is made again once the tenant is held.
+            if await (await self._context.shared.driver_of(tenant)).verify(
+                owner_of(tenant), in_use=True
+            ):
+                async with self._context.shared.keyspace(tenant) as (keyspace, _):
+                    await keyspace.check_room()
         except NotReady as trouble:
             raise HangarError(str(trouble)) from trouble
+
+    async def _revision_for(self, tenant: Object, manifest: archive.Manifest) -> int:
+        """Clients that come with a revision from the future would wait for it in silence."""
+        if manifest.name != key_of(tenant):
+            return 0
+        gap = await (await self._context.shared.driver_of(tenant)).writes_to_reach(
+            manifest.revision
+        )
+        if gap <= MAX_FILLING_WRITES:
+            return manifest.revision
+        if names.is_switched_on(tenant, names.LOWER_REVISION_ANNOTATION):
+            return 0
+        raise HangarError(
+            f"The datastore is {gap} revisions behind the archive, and a running etcd gains only "
+            "one with each write. Add --accept-lower-revision, and afterwards restart every "
+            "kubelet and controller."
+        )
 
     async def _other_roots(
         self, tenant: Object, manifest: archive.Manifest
@@ -213,7 +253,12 @@ class _Run:
     async def _hold(self, tenant: Object, status: Object) -> None:
         """Raises until the tenant has stopped for this restore."""
         context, holder = self._context, annotations_of(tenant).get(names.RESTORE_ANNOTATION)
-        if holder != self._name:
+        if holder == self._name:
+            status["holding"] = True
+        elif status.get("holding"):
+            status["phase"] = "Failed"
+            raise HangarError("Another restore has taken its place. Delete this one.")
+        else:
             other = context.restores.get(beside(self._restore, holder or ""))
             if other and dig(other, "status.phase") == "Writing" and not names.is_stalled(other):
                 raise Waiting("Queued", f"Waiting for Restore {holder}.", retry_after=1)
@@ -221,6 +266,7 @@ class _Run:
                 status["phase"] = "Failed"
                 raise HangarError(f"Restore {holder} has taken its place. Delete this one.")
             await _set_holder(context, tenant, self._name)
+            status["holding"] = True
         ready = condition_of(tenant, names.READY)
         running = context.shared.runtime.status(names.tenant_workload(key_of(tenant))).replicas
         if holder != self._name or ready.get("reason") != names.RESTORING or running:
@@ -232,14 +278,20 @@ class _Run:
                 )
             raise Waiting("Writing", f"Stopping tenant {self._spec.tenant}.", retry_after=0.05)
 
-    async def _write(self, tenant: Object, pages: AsyncIterator[Page]) -> int:
+    async def _write(self, tenant: Object, pages: AsyncIterator[Page], revision: int = 0) -> int:
         keys, shared = 0, self._context.shared
         async with (
             shared.data_turns[key_of(tenant)],
             shared.keyspace(tenant) as (keyspace, account),
             Cipher(shared, tenant) as cipher,
         ):
+            held = shared.tenants.get(key_of(tenant))
+            if annotations_of(held).get(names.RESTORE_ANNOTATION) != self._name:
+                raise Waiting("Queued", "Another restore has begun.", retry_after=0)
+            behind = await keyspace.revision() < revision
             await keyspace.clear()
+            if behind:  # It was wiped, and clients have seen more than the archive.
+                await keyspace.advance_to(revision + min(revision, _MAX_LEAD))
             async for page in pages:
                 await keyspace.write(await cipher.sealed(page, account.key_prefix))
                 keys += len(page)

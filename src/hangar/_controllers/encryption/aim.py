@@ -9,12 +9,17 @@ from hangar._api import names
 from hangar._api.encryption import EncryptionSpec, Remote
 from hangar._controllers.context import Context
 from hangar._controllers.encryption.preflight import Passed, Preflights
+from hangar._controllers.encryption.trials import opens, sample_of
+from hangar._kms import preflight
+from hangar._kms.protocol import KmsError
 from hangar._kube.objects import SECRET, Object, annotations_of, is_deleting, key_of, secret_data
 from hangar._plan.encryption import health, resources
 from hangar._plan.encryption.keyring import MAX_KEYS, PLAIN, Keyring
 from hangar._plan.schedule import times_around
 from hangar._support import clock
 from hangar._support.errors import Stalled, Waiting
+
+REPLACED = "RemoteKeyReplaced"
 
 _MAX_CREDENTIAL_BYTES = 2**14
 _MAX_CREDENTIAL_NAME = 200
@@ -41,21 +46,23 @@ class Aim:
 
     async def take(self, ring: Keyring) -> list[float]:
         """Returns the seconds until any rotation that is scheduled."""
-        schedule, now = self._spec.rotation_schedule, clock.now()
-        last, coming = None, []
         if is_deleting(self._encryption):
-            wanted = ring if ring.target == PLAIN else ring.towards_plain()
-        else:
-            resources.check(self._spec.resources)
-            if schedule:
-                last, following = times_around(schedule, now)
-                coming = [(following - now).total_seconds()]
-            wanted = await self._for_spec(ring, last)
-        if wanted == ring:
-            wanted = await self._for_remote_rotation(ring)
-        if wanted != ring:
-            await self._context.keyrings.save(key_of(self._encryption), wanted)
+            if ring.target != PLAIN:
+                await self._save(ring.towards_plain())
+            return []
+        if (renewed := await self._for_remote_rotation(ring)) != ring:
+            await self._save(ring := renewed)
+        resources.check(self._spec.resources)
+        last, coming, now = None, [], clock.now()
+        if schedule := self._spec.rotation_schedule:
+            last, following = times_around(schedule, now)
+            coming = [(following - now).total_seconds()]
+        if (wanted := await self._for_spec(ring, last)) != ring:
+            await self._save(wanted)
         return coming
+
+    async def _save(self, ring: Keyring) -> None:
+        await self._context.keyrings.save(key_of(self._encryption), ring)
 
     async def _for_spec(self, ring: Keyring, last_due: datetime | None) -> Keyring:
         remote = self._spec.provider and self._spec.provider.remote
@@ -89,10 +96,25 @@ class Aim:
             return ring
         if seen in (None, ring.remote_id):
             return ring
-        passed = await self._try(ring, writer.remote.provider, writer.remote.credentials)
-        if passed.remote.sample.key_id == ring.remote_id:
+        remote = writer.remote
+        try:
+            async with self._context.trials.run(
+                self._tenant, ring, remote.provider, remote.credentials
+            ) as plugin:
+                sample = sample_of(*await preflight.check(plugin))
+                is_same = await opens(plugin, remote.sample)
+        except KmsError:
+            return ring  # The health reports say why.
+        if not is_same:
+            raise Stalled(
+                REPLACED,
+                f"The KMS now has {sample.key_id[:200]!r}, which does not open what "
+                f"{remote.sample.key_id[:200]!r} has encrypted. Bring that key back. Until then "
+                "do not stop the tenant: only its running replicas can read the data.",
+            )
+        if sample.key_id == ring.remote_id:
             return ring
-        return ring.with_remote([ring.writer], passed.remote).renewed()
+        return ring.with_remote([ring.writer], replace(remote, sample=sample)).renewed()
 
     async def _try(
         self, ring: Keyring, provider: Object, credentials: Mapping[str, bytes]

@@ -16,6 +16,7 @@ _MAX_LISTED = 20_000
 class Census:
     objects: Counter[str] = field(default_factory=Counter)
     """By key's name. Plain text counts only in resources that a key is for."""
+    resources: set[str] = field(default_factory=set)
     stale: int = 0
     """How many are not as the writer would write them."""
     first_stale: list[tuple[str, bytes]] = field(default_factory=list)
@@ -35,6 +36,7 @@ async def take(keyspace: Keyspace, ring: Keyring) -> Census:
                 (sealed.key, sealed.wrapped.key_id if sealed.wrapped else "") if sealed else None
             )
             encrypts = writer and resource in writer.resources
+            census.resources.add(resource)
             census.objects[sealed.key if sealed else PLAIN_TEXT] += 1
             if found != ((writer.name, ring.remote_id) if writer and encrypts else None):
                 census.stale += 1

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
+from contextlib import suppress
 
 from hangar._api import names
 from hangar._controllers.context import Context
 from hangar._controllers.encryption import status
-from hangar._controllers.encryption.aim import Aim
+from hangar._controllers.encryption.aim import REPLACED, Aim
 from hangar._controllers.encryption.census import PLAIN_TEXT
 from hangar._controllers.encryption.health import HealthController
 from hangar._controllers.encryption.preflight import Preflights
@@ -24,7 +25,7 @@ from hangar._kube.objects import (
 from hangar._kube.queue import WorkQueue
 from hangar._plan import conditions, flags
 from hangar._plan.conditions import Finding
-from hangar._plan.encryption import health
+from hangar._plan.encryption import health, sidecars
 from hangar._plan.encryption.keyring import PLAIN, Keyring
 from hangar._support.errors import NotReady, Stalled, Waiting
 
@@ -65,7 +66,9 @@ def _encrypted(ring: Keyring, memory: Memory, before: Object) -> Finding:
         key.resources == target.resources for key in ring.keys
     )
     if writer and (proven or still) and not (memory.objects and memory.objects[PLAIN_TEXT]):
-        return Finding(True, "EncryptionCompleted", f"Encrypted: {', '.join(writer.resources)}.")
+        # That also shows a mistyped name.
+        listed = [r + " (none stored)" * (r in memory.absent) for r in writer.resources]
+        return Finding(True, "EncryptionCompleted", f"Encrypted: {', '.join(listed)}.")
     return Finding(False, "EncryptionInProgress", "Some of the data may still be plain text.")
 
 
@@ -83,14 +86,19 @@ class EncryptionController:
 
     def _on_tenant(self, before: Object, after: Object) -> None:
         key = key_of(before or after)
-        if self._context.encryptions.get(key) and _bearing(before) != _bearing(after):
+        context = self._context
+        has_keys = context.encryptions.get(key) or context.secrets.get(f"{key}-{sidecars.SECRET}")
+        if has_keys and _bearing(before) != _bearing(after):
             self.queue.add(key)
 
     async def reconcile(self, key: str) -> float | None:
         context = self._context
         encryption, tenant = context.encryptions.get(key), context.tenants.get(key)
-        if not encryption or (is_deleting(encryption) and (not tenant or is_deleting(tenant))):
+        ours = tenant and not is_deleting(tenant) and context.manages(tenant)
+        if not encryption or (is_deleting(encryption) and not ours):
             await self._release(key, encryption)
+            if ours and not encryption:
+                await self._revive(key)
             return None
         if not is_deleting(encryption):
             encryption = await self._set_finalizer(encryption, present=True)
@@ -114,7 +122,7 @@ class EncryptionController:
             raise Stalled("TenantMissing", f"Hangar has no tenant {key}. Create it.")
         if names.is_paused(tenant):
             raise Stalled("TenantPaused", "The tenant is paused. Resume it.", retry_after=2)
-        if names.is_migrating(tenant) or not dig(tenant, "status.certificates"):
+        if names.is_between_datastores(tenant) or not dig(tenant, "status.certificates"):
             raise Waiting("TenantBusy", "Waiting for the tenant.", retry_after=0.5)
 
     async def _converge(self, encryption: Object, tenant: Object, waits: list[float]) -> None:
@@ -137,6 +145,8 @@ class EncryptionController:
         try:
             waits += await aim.take(ring)
         except Stalled as error:
+            if error.reason == REPLACED:
+                raise
             refusal = error
         try:
             await Rotation(context, encryption, tenant, memory, report).advance(bool(refusal))
@@ -158,12 +168,11 @@ class EncryptionController:
         own = {field: status_before.get(field) for field in ("phase", "keys")}
         kept = before.get(names.ENCRYPTED)
         encrypted = kept and Finding(kept["status"] == "True", kept["reason"], kept["message"])
-        if getattr(obstacle, "reason", "") not in (
-            "KeysMissing",
-            "KeysTooNew",
-            "TenantMissing",
-        ) and (ring := context.keyrings.of(key)):
-            trying = getattr(obstacle, "reason", "").startswith("Preflight")
+        ring = None
+        with suppress(Stalled):  # Then the keys stay listed, which tells that they are missing.
+            ring = context.keyrings.of(key)
+        if ring:
+            trying = obstacle and obstacle.reason.startswith("Preflight")
             own = {"phase": "Preflight" if trying else ring.phase, "keys": _keys(ring, memory)}
             encrypted = _encrypted(ring, memory, kept or {})
         findings = conditions.readiness(obstacle, "Every object is under the write key.")
@@ -178,6 +187,13 @@ class EncryptionController:
             await context.event(
                 asked, ready.reason, ready.message, warning=isinstance(obstacle, Stalled)
             )
+
+    async def _revive(self, key: str) -> None:
+        """Keys that are in use, as with data that was kept, must not go unattended."""
+        with suppress(Stalled):  # The tenant reports it.
+            if (ring := self._context.keyrings.of(key)) and ring.keys:
+                resource = names.ENCRYPTION.new(key, spec=ring.as_spec({}))
+                await self._context.hub.create(names.ENCRYPTION, resource)
 
     async def _release(self, key: str, encryption: Object) -> None:
         self._memories.pop(key, None)

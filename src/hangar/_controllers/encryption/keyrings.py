@@ -7,12 +7,21 @@ import msgspec
 from hangar._api import names
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
-from hangar._kube.objects import SECRET, dig, encode_data, secret_data
+from hangar._kube.objects import (
+    SECRET,
+    Object,
+    annotations_of,
+    dig,
+    encode_data,
+    key_of,
+    secret_data,
+)
 from hangar._plan.encryption import sidecars
 from hangar._plan.encryption.keyring import FORMAT, PLAIN, Keyring
-from hangar._support.errors import Stalled
+from hangar._support.errors import Stalled, Waiting
 
 _KEYRING = "keyring"
+_KEPT_FOR = f"{names.HANGAR}/kept-for"
 
 
 class _Versioned(msgspec.Struct):
@@ -32,6 +41,14 @@ class Keyrings:
 
     def of(self, key: str) -> Keyring | None:
         secret = self._secrets.get(name := f"{key}-{sidecars.SECRET}")
+        if place := annotations_of(secret).get(_KEPT_FOR):
+            raise Stalled(
+                "KeysOfKeptData",
+                f"Secret {name} has the keys to an earlier tenant's data in {place}. Create the "
+                "tenant with that DataStore and schema, or under another name. If that data is "
+                "not needed, remove the Secret's finalizer and delete it and the Encryption.",
+                retry_after=5,
+            )
         listed = dig(self._encryptions.get(key), "status.keys", [])
         if not secret and all(one["keyID"] == str(PLAIN) for one in listed):
             return None
@@ -62,6 +79,8 @@ class Keyrings:
             changes = {"metadata": unchanged, "data": unused | data}
             self._secrets.remember(await self._hub.patch(SECRET, name, changes))
             return
+        if ring.last_number:
+            raise Waiting("Deleting", f"Secret {name} has gone meanwhile.", retry_after=1)
         labels = {
             names.PROJECT_LABEL: "kamaji",
             names.NAME_LABEL: tenant,
@@ -72,8 +91,29 @@ class Keyrings:
             await self._hub.create(SECRET, SECRET.new(name, metadata, data=data))
         )
 
-    async def erase(self, key: str) -> None:
-        """Once the data is gone."""
+    async def claim(self, key: str, datastore: str, schema: str) -> None:
+        """For a tenant that has that data."""
+        if self._kept_for(key) == f"{datastore}/{schema}":
+            await self._mark(key, None)
+
+    async def release(self, tenant: Object) -> None:
+        """Once its data is gone, or is kept."""
+        key, storage = key_of(tenant), dig(tenant, "status.storage", {})
+        if self._kept_for(key):
+            return
+        if not names.keeps_data(tenant):
+            await self._erase(key)
+        elif self._secrets.get(f"{key}-{sidecars.SECRET}") and "setup" in storage:
+            await self._mark(key, f"{storage['dataStoreName']}/{storage['setup']['schema']}")
+
+    def _kept_for(self, key: str) -> str | None:
+        return annotations_of(self._secrets.get(f"{key}-{sidecars.SECRET}")).get(_KEPT_FOR)
+
+    async def _mark(self, key: str, place: str | None) -> None:
+        changes = {"metadata": {"annotations": {_KEPT_FOR: place}}}
+        self._secrets.remember(await self._hub.patch(SECRET, f"{key}-{sidecars.SECRET}", changes))
+
+    async def _erase(self, key: str) -> None:
         if encryption := self._encryptions.get(key):
             await self._hub.delete(names.ENCRYPTION, key, encryption["metadata"]["uid"])
         if self._secrets.get(name := f"{key}-{sidecars.SECRET}"):

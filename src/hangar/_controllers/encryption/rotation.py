@@ -29,6 +29,8 @@ _DOING = {
 @dataclass
 class Memory:
     objects: Counter[str] | None = None
+    absent: frozenset[str] = frozenset()
+    """The resources of which nothing is stored."""
     counted_at: float = -math.inf
     fewest_stale: float = math.inf
     fruitless: int = 0
@@ -72,11 +74,15 @@ class Rotation:
         """And change the keyring as the count demands. No restore or backup runs meanwhile."""
         context = self._context
         async with context.data_turns[self._key]:
-            if names.is_migrating(tenant := context.tenants.get(self._key) or self._tenant):
+            if names.is_between_datastores(
+                tenant := context.tenants.get(self._key) or self._tenant
+            ):
                 raise Waiting("TenantBusy", "Waiting for the tenant.", retry_after=0.5)
             async with context.keyspace(tenant) as (keyspace, _):
                 found = await census.take(keyspace, ring)
             self._memory.objects, self._memory.counted_at = found.objects, time.monotonic()
+            covered = frozenset(resource for key in ring.keys for resource in key.resources)
+            self._memory.absent = covered - found.resources
             if any(key.name in found.objects for key in ring.retired) or (
                 found.stale and ring.phase in ("Retiring", "Complete")
             ):

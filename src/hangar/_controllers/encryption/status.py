@@ -4,7 +4,7 @@ import hashlib
 
 from hangar._api import names
 from hangar._controllers.context import Context
-from hangar._kube.objects import Object, dig, key_of
+from hangar._kube.objects import Object, dig, key_of, pruned
 from hangar._plan import conditions
 from hangar._plan.conditions import Finding
 
@@ -32,7 +32,9 @@ class StatusClient:
         uid = encryption["metadata"]["uid"]
         written = self._written.setdefault(uid, {})
         if written.pop(writer, None) != status:
-            wanted = names.ENCRYPTION.new(key_of(encryption), {"uid": uid}, status=status)
+            wanted = names.ENCRYPTION.new(
+                key_of(encryption), {"uid": uid}, **pruned({"status": status})
+            )
             self._context.encryptions.remember(
                 await self._context.hub.apply(names.ENCRYPTION, wanted, "/status", writer)
             )

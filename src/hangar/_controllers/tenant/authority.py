@@ -9,16 +9,27 @@ from hangar._api import names
 from hangar._controllers.tenant.owned import Owned
 from hangar._kube import objects
 from hangar._kube.client import Client
-from hangar._kube.objects import Kind, Object, annotations_of, dig, key_of, pruned, secret_data
+from hangar._kube.objects import (
+    Kind,
+    Object,
+    annotations_of,
+    dig,
+    key_of,
+    labels_of,
+    pruned,
+    secret_data,
+)
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._pki import lineage, trust
 from hangar._plan import ca_rotation
 from hangar._plan.credentials import CA, SERVICE_ACCOUNT_KEY
+from hangar._plan.nodes import NUMBER_LABEL
 from hangar._plan.tenant import Tenant
 from hangar._support import clock
 from hangar._support.errors import Waiting
 
 _MAX_LISTED = 50
+_TOKENS_LAST = timedelta(hours=1)
 _SIGNING_REQUEST = Kind(
     "certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests", False
 )
@@ -96,9 +107,10 @@ class CaRotation:
 
     async def _wait(self, connect: Callable[[], Awaitable[Client]] | None) -> float:
         dependents = None
-        if connect:
+        waited = clock.now() - datetime.fromisoformat(lineage.Record.of(self._ca).since)
+        if connect and self._wish != "force":
             async with await connect() as client:
-                dependents = await self._nodes(client) + await self._tokens(client)
+                dependents = await self._nodes(client, waited) + await self._tokens(client)
             self._status["caRotation"].update(
                 dependents=dependents[:_MAX_LISTED], dependentCount=len(dependents)
             )
@@ -112,10 +124,9 @@ class CaRotation:
                 if dependents
                 else "It is stopped, so what depends on the old keys is unknown."
             )
-        waited = clock.now() - datetime.fromisoformat(lineage.Record.of(self._ca).since)
         return 1 if waited < timedelta(minutes=1) and dependents else 60
 
-    async def _nodes(self, client: Client) -> list[str]:
+    async def _nodes(self, client: Client, waited: timedelta) -> list[str]:
         """A Node does not show its certificate, and its request for one is kept for an hour."""
         record, renewed, others = lineage.Record.of(self._ca), set(), []
         kubelets = "spec.signerName=kubernetes.io/kube-apiserver-client-kubelet"
@@ -125,12 +136,14 @@ class CaRotation:
                 renewed.add(trust.common_name(issued))
         async for node in _every(client, objects.NODE):
             if annotations_of(node).get(names.CA_ANNOTATION) == record.current:
+                # A local node's kubelet has restarted, and so has fetched them again.
+                if waited < _TOKENS_LAST and NUMBER_LABEL not in labels_of(node):
+                    others.append(f"The tokens of pods on {key_of(node)}, for up to an hour")
                 continue
             if f"system:node:{key_of(node)}" in renewed:
                 seen = {"metadata": {"annotations": {names.CA_ANNOTATION: record.current}}}
                 await client.patch(objects.NODE, key_of(node), seen)
-            else:
-                others.append(f"Node {key_of(node)}")
+            others.append(f"Node {key_of(node)}")
         return others
 
     async def _tokens(self, client: Client) -> list[str]:

@@ -137,6 +137,8 @@ class TenantController:
                 await self._converge(run)
         except NotReady as error:
             obstacle = error
+        if obstacle and is_true(resource, names.READY):
+            self._storage.forget(key)  # The cause may be that its data is gone.
         if not run.waits_to_roll:
             self.rollouts.withdraw(key)
             over = obstacle is None or obstacle.reason == names.STOPPED
@@ -213,6 +215,8 @@ class TenantController:
             egress = control_plane.egress_configuration(tenant)
             status.egress(await owned.ensure_config_map(EGRESS_CONFIG_MAP, egress), egress)
 
+        schema = placement.account.schema
+        await context.keyrings.claim(run.key, context.datastore_of(resource), schema)
         ring = context.keyrings.of(run.key)
         if not (ring and context.keyrings.is_served(run.key, ring)):
             context.keyrings.note(run.key, None)
@@ -316,8 +320,7 @@ class TenantController:
                 raise Stalled("NodesRemain", stalled["message"], retry_after=1)
             raise Waiting("Deleting", "Waiting for the nodes to go.", retry_after=1)
         await self._storage.release(run.resource)
-        if not names.keeps_data(run.resource):
-            await self._context.keyrings.erase(run.key)
+        await self._context.keyrings.release(run.resource)
         await Owned(self._context, run.resource).delete_all()
         resource = run.resource
         for finalizer in (_KAMAJIS_FINALIZER, names.TENANT_FINALIZER):

@@ -19,7 +19,8 @@ from hangar._controllers.tenant.move import Move
 from hangar._controllers.tenant.shards import Shards
 from hangar._controllers.tenant.storage import TenantStorage
 from hangar._datastores.base import Driver
-from hangar._kube.objects import Object, annotations_of, dig, key_of
+from hangar._datastores.names import is_random
+from hangar._kube.objects import Object, annotations_of, dig, is_deleting, key_of
 from hangar._plan import shards
 from hangar._plan.status import StatusDraft
 from hangar._support import clock
@@ -149,7 +150,16 @@ class Migrations:
                 "DataElsewhere",
                 "What spec.dataStoreOverrides keeps elsewhere would not move. Remove them first.",
             )
+        setup = tenant["status"]["storage"]["setup"]
+        if not is_random(setup["user"]):
+            await self._storage.check_siblings(driver, owner_of(tenant), setup["user"])
         # The copy begins by erasing the account's keys.
+        if await driver.is_kept(setup["schema"]):
+            raise Stalled(
+                "DataKept",
+                f"DataStore {target} keeps a deleted tenant's data in the schema "
+                f"{setup['schema']}. Choose another.",
+            )
         if await driver.account_of(owner_of(tenant)):
             raise Stalled(
                 "AccountExists",
@@ -248,9 +258,20 @@ class Migrations:
         await step.enter("Failed")
 
     async def _release(self, step: "_Step", name: str) -> None:
-        if name != self._context.datastore_of(step.tenant) and self._context.datastores.get(name):
-            async with self._context.data_turns[step.key]:
-                await (await self._driver(name)).release(owner_of(step.tenant), keep_data=False)
+        context, owner = self._context, owner_of(step.tenant)
+        staying, leaving = context.datastore_of(step.tenant), context.datastores.get(name)
+        # First, as this also lifts a fence. A hub that was restored may be behind the times.
+        if not await (await self._driver(staying)).verify(owner, in_use=True):
+            raise Stalled(
+                "DataMissing",
+                f"DataStore {staying} has no record of it, so its copy in {name} is left alone. "
+                "Restore a backup.",
+                retry_after=5,
+            )
+        given_up = leaving and is_deleting(leaving) and self._storage.trouble_with(name)
+        if name != staying and leaving and not given_up:
+            async with context.data_turns[step.key]:
+                await (await self._driver(name)).release(owner, keep_data=False)
 
 
 class _NextPhase(Exception):

@@ -8,9 +8,10 @@ from contextlib import suppress
 from hangar._api import names
 from hangar._controllers.context import Context, owner_of
 from hangar._controllers.tenant.placement import OVERRIDES, Placement, override_entry
-from hangar._datastores.base import Account, Driver, Settings
+from hangar._datastores.base import Account, Driver, Owner, Settings
 from hangar._kube.objects import (
     Object,
+    annotations_of,
     condition_of,
     dig,
     is_true,
@@ -20,6 +21,8 @@ from hangar._kube.objects import (
 from hangar._plan import credentials, kine, shards
 from hangar._plan.tenant import Tenant, invalid
 from hangar._support.errors import NotReady, Stalled, Waiting
+
+_RESTORE = "/restore"
 
 
 def _pending(name: str) -> Waiting:
@@ -103,6 +106,10 @@ class TenantStorage:
             raise trouble
         driver = await self._context.connections.driver(datastore)
         verified, owner = self._verified[tenant.key], owner_of(tenant.resource)
+        restore = annotations_of(tenant.resource).get(names.RESTORE_ANNOTATION)
+        if restore != verified.get(_RESTORE):  # It may have to make the account again.
+            verified.clear()
+            verified[_RESTORE] = restore
         if dry_run:
             await self._adopt(tenant, driver, account, dry_run=True)
         elif restored := self._restored_account(tenant, driver):
@@ -185,14 +192,18 @@ class TenantStorage:
                     siblings.append(other)
         return siblings
 
+    async def check_siblings(self, driver: Driver, owner: Owner, user: str) -> None:
+        """That this datastore's certificate for the user opens nobody else's data in another."""
+        for sibling in await self._siblings(driver):
+            if sibling.settings.endpoints != driver.settings.endpoints:
+                await sibling.check_user(owner, user)
+
     async def _claim(self, tenant: Tenant, driver: Driver) -> Account:
         owner, spec = owner_of(tenant.resource), tenant.spec
         if not spec.data_store_username:
             return await driver.claim(owner, spec.data_store_schema, None)
         async with self._choosing:
-            for sibling in await self._siblings(driver):
-                if sibling.settings.endpoints != driver.settings.endpoints:
-                    await sibling.check_user(owner, spec.data_store_username)
+            await self.check_siblings(driver, owner, spec.data_store_username)
             return await driver.claim(owner, spec.data_store_schema, spec.data_store_username)
 
     async def _adopt(

@@ -56,6 +56,10 @@ class EtcdDriver:
         with self._explained():
             await self._ledger.check_user(owner, user)
 
+    async def is_kept(self, schema: str) -> bool:
+        with self._explained():
+            return await self._ledger.is_kept(schema)
+
     async def share(self, owner: Owner, account: Account) -> Account:
         with self._explained():
             await self._ledger.share(owner, account := account._replace(prefix=""))

@@ -75,6 +75,10 @@ class Ledger:
                     continue
                 await self._claim_chosen(owner, account, chose=account[:2], shared=True)
 
+    async def is_kept(self, schema: str) -> bool:
+        entry = await self._etcd.get(_key("schemas", schema))
+        return entry is not None and "uid" not in json.loads(entry)
+
     async def adopt(self, owner: Owner, account: Account, *, dry_run: bool) -> None:
         keys = [_key("schemas", account.schema), _key("users", account.user)]
         async with self._turn:

@@ -61,6 +61,9 @@ class KineDriver:
     async def share(self, owner: Owner, account: Account) -> Account:
         return await self._open(owner, account, [])
 
+    async def is_kept(self, schema: str) -> bool:
+        return any(e.schema == schema and not e.uid for e in await self._ledger.entries())
+
     async def check_user(self, owner: Owner, user: str) -> None:
         await self._ledger.check_user(owner, user)
 

@@ -1,5 +1,7 @@
 """A database and a role for each tenant."""
 
+import secrets
+import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -7,10 +9,12 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from hangar._datastores.base import Account
+from hangar._datastores.base import Account, Settings
 from hangar._datastores.kine.server import CONNECT_SECONDS, LEDGER, refusing, unreachable
 from hangar._datastores.kine.sql import KINES_INDEXES, Cursor, SqlServer, rows
 from hangar._datastores.kine.table import COLUMNS, Table
+from hangar._pki.certificates import Identity, KeyPair
+from hangar._support.digest import digest
 from hangar._support.errors import Stalled
 from hangar._support.files import memory_file
 
@@ -37,23 +41,52 @@ def _make_database(cursor: Cursor, name: str) -> None:
     _do(cursor, "ALTER DATABASE {} ALLOW_CONNECTIONS true", name)
 
 
+def _set_password(cursor: Cursor, role: str, password: str) -> None:
+    # Hashed here, so that the server's log cannot have it.
+    hashed = cursor.connection.pgconn.encrypt_password(password.encode(), role.encode())
+    statement = sql.SQL("ALTER ROLE {} PASSWORD {}")
+    cursor.execute(statement.format(sql.Identifier(role), hashed.decode()))
+
+
+def _copier(account: Account) -> str:
+    """It has the form of a random name, which no tenant may choose."""
+    return f"hg_c0de{digest(account.user)}"
+
+
 class PostgreSQL(SqlServer):
     errors = psycopg.Error
     home = "postgres"
 
-    def connect(self, database: str, user: str, password: str) -> Any:
-        settings = self.settings
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._authority = settings.checked_authority()
+        self._logging_in = threading.Lock()
+
+    def connect_for_data(self, account: Account) -> Any:
+        """With no more rights than the tenant: kine must own its table, so a tenant can attach
+        code to that, which runs as whoever uses it."""
+        role, password = _copier(account), secrets.token_hex()
+        with self._logging_in, self.session() as cursor:
+            if not rows(cursor, _HAS_ROLE, role):
+                _do(cursor, "CREATE ROLE {} LOGIN", role)
+            _do(cursor, "GRANT {} TO {}", account.user, role)
+            _set_password(cursor, role, password)
+            pair = self._authority.issue(Identity(role)) if self._authority else None
+            return self.connect(account.schema, role, password, pair)
+
+    def connect(self, database: str, user: str, password: str, pair: KeyPair | None = None) -> Any:
+        settings, pair = self.settings, pair or self.settings.client
         host, _, port = settings.endpoints[0].rpartition(":")
         files = {
             "sslrootcert": settings.ca.certificate,
-            "sslcert": settings.client.certificate,
-            "sslkey": settings.client.key,
+            "sslcert": pair.certificate,
+            "sslkey": pair.key,
         }
         with ExitStack() as stack:
             tls: Any = {
                 n: stack.enter_context(memory_file(pem)) for n, pem in files.items() if pem
             }
-            return psycopg.connect(
+            connection = psycopg.connect(
                 host=host.strip("[]"),
                 port=port,
                 dbname=database,
@@ -68,6 +101,9 @@ class PostgreSQL(SqlServer):
                 prepare_threshold=None,
                 **tls,
             )
+        # A database's owner could otherwise put its own functions before the system's.
+        connection.execute("SET search_path = public")
+        return connection
 
     def explain(self, error: Any) -> Stalled:
         cause = (
@@ -134,12 +170,7 @@ class PostgreSQL(SqlServer):
     async def set_password(self, account: Account, password: str) -> None:
         def work() -> None:
             with self.session() as cursor:
-                # Hashed here, so that the server's log cannot have it.
-                hashed = cursor.connection.pgconn.encrypt_password(
-                    password.encode(), account.user.encode()
-                )
-                statement = sql.SQL("ALTER ROLE {} PASSWORD {}")
-                cursor.execute(statement.format(sql.Identifier(account.user), hashed.decode()))
+                _set_password(cursor, account.user, password)
 
         await self.run(work)
 
@@ -149,6 +180,7 @@ class PostgreSQL(SqlServer):
             with self.session() as cursor:
                 if not keep_data:
                     _do(cursor, "DROP DATABASE IF EXISTS {} WITH (FORCE)", schema)
+                _do(cursor, "DROP ROLE IF EXISTS {}", _copier(account))
                 if rows(cursor, _HAS_ROLE, user):
                     with self.session(
                         schema if rows(cursor, _HAS_DATABASE, schema) else ""

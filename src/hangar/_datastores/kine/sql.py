@@ -58,6 +58,9 @@ class SqlServer(ABC):
     @abstractmethod
     def table(self, cursor: Cursor, account: Account) -> Table: ...
 
+    def connect_for_data(self, account: Account) -> Any:
+        return self.connect(account.schema, self.admin, self.settings.password)
+
     @contextmanager
     def session(self, database: str = "") -> Iterator[Cursor]:
         login = self.admin, self.settings.password
@@ -117,9 +120,7 @@ class SqlServer(ABC):
 
     @asynccontextmanager
     async def keyspace(self, account: Account) -> AsyncIterator[Keyspace]:
-        connection = await self.run(
-            self.connect, account.schema, self.admin, self.settings.password
-        )
+        connection = await self.run(self.connect_for_data, account)
         table = self.table(connection.cursor(), account)
         try:
             yield table

@@ -47,6 +47,11 @@ class Remote(_Stored, frozen=True):
     credentials: dict[str, bytes] = {}
     config_hash: str = ""
 
+    @property
+    def settings(self) -> list[dict[str, Any]]:
+        """What the plugin runs with, wherever its credentials come from."""
+        return [{**own, "secretRef": kind} for kind, own in self.provider.items()]
+
 
 class Key(_Stored, frozen=True):
     number: int
@@ -100,7 +105,7 @@ class Keyring(_Stored, frozen=True):
     @property
     def stamp(self) -> str:
         """Changes whenever replicas must be replaced. A new one takes a new seed from its KMS."""
-        keys = [(key.name, key.remote and key.remote.provider) for key in self.keys]
+        keys = [(key.name, key.remote and key.remote.settings) for key in self.keys]
         return digest([keys, self.writer, self.remote_id])
 
     def as_spec(self, encryption: Mapping[str, Any]) -> dict[str, Any]:
