@@ -24,7 +24,7 @@ class Census:
 
 
 async def take(keyspace: Keyspace, ring: Keyring) -> Census:
-    census, writer = Census(), ring.key(ring.writer)
+    census, writer, target = Census(), ring.key(ring.writer), ring.key(ring.target)
     covered = Directories(resource for key in ring.keys for resource in key.resources)
     async for page in keyspace.pages(await keyspace.revision()):
         for key, value, _ in page:
@@ -37,7 +37,8 @@ async def take(keyspace: Keyspace, ring: Keyring) -> Census:
             )
             encrypts = writer and resource in writer.resources
             census.resources.add(resource)
-            census.objects[sealed.key if sealed else PLAIN_TEXT] += 1
+            if sealed or not target or resource in target.resources:
+                census.objects[sealed.key if sealed else PLAIN_TEXT] += 1
             if found != ((writer.name, ring.remote_id) if writer and encrypts else None):
                 census.stale += 1
                 if census.stale <= _MAX_LISTED:
