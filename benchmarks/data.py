@@ -146,7 +146,9 @@ def measure_size(hangar: Hangar, count: int, floor: float) -> None:
     print(f"| {count}: the manager's peak memory so far | | {int(peak) // 1024} MiB | | |")
     if count == SIZES[0]:
         for before, store in zip(
-            ("etcd", "PostgreSQL", "MariaDB"), ("postgres", "maria", "other"), strict=True
+            ("etcd", "PostgreSQL", "MariaDB", "NATS"),
+            ("postgres", "maria", "nats", "other"),
+            strict=True,
         ):
             row(
                 f"{count}: writes paused, {before} to {store}",

@@ -17,6 +17,7 @@ from hangar._datastores.keyspace import Page, Record
 from hangar._embedded import lifecycle, pki
 from hangar._embedded import manifest as manifests
 from hangar._kube.objects import dig
+from hangar._supervisor import records
 from hangar._support import clock
 from hangar._support.errors import BadInput
 from hangar._support.files import write_private
@@ -79,16 +80,16 @@ def _salt_of(secret: bytes | None) -> bytes | None:
 
 async def _keep_keys(keyspace: EtcdKeyspace, before: AsyncIterator[Page]) -> None:
     """Tenants' data does not go back in time with the hub, so its keys must not either."""
-    records = {r.key: r async for page in before for r in page if _FOR_ENCRYPTION.match(r.key)}
-    for key, ring in records.items():
+    live = {r.key: r async for page in before for r in page if _FOR_ENCRYPTION.match(r.key)}
+    for key, ring in live.items():
         if not (key.endswith(_KEYS) and (salt := _salt_of(ring.value))):
             continue
         (restored,) = await keyspace.values([key])
         if _salt_of(restored) in (None, salt):
             tenant = key.removeprefix(b"secrets/").removesuffix(_KEYS)
             resource = b"kubehangar.io/encryptions/" + tenant
-            logins = [r for r in records.values() if r.key.startswith(b"secrets/%b-kms-" % tenant)]
-            await keyspace.write([ring, records.get(resource, Record(resource, None)), *logins])
+            logins = [r for r in live.values() if r.key.startswith(b"secrets/%b-kms-" % tenant)]
+            await keyspace.write([ring, live.get(resource, Record(resource, None)), *logins])
 
 
 def restore(
@@ -110,7 +111,10 @@ def restore(
 
     if home.manifest.exists():
         lifecycle.stop(home, deadline, purge=False)
-    # Half a hub must not start: its garbage collector would delete what has no owner yet.
+    # Half a hub must not start: its garbage collector would delete what has no owner yet. Nor
+    # may it resume for a moment: a new etcd that is stopped at once never elects itself.
+    for name in ("hub", "manager"):
+        records.discard(home.workloads / system_workload(name))
     lifecycle.start(home, cache, deadline, only_hub_etcd=True)
     lifecycle.wait_for(home, [system_workload("hub")], deadline, lambda _: None)
     asyncio.run(work())
