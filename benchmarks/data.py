@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import pairwise
 from pathlib import Path
 
 from aetcd import rpc
@@ -144,18 +145,16 @@ def measure_size(hangar: Hangar, count: int, floor: float) -> None:
     (pid,) = (pids[0] for role, pids in hangar.processes().items() if "system.manager" in role)
     peak = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
     print(f"| {count}: the manager's peak memory so far | | {int(peak) // 1024} MiB | | |")
-    if count == SIZES[0]:
-        for before, store in zip(
-            ("etcd", "PostgreSQL", "MariaDB", "NATS"),
-            ("postgres", "maria", "nats", "other"),
-            strict=True,
-        ):
-            row(
-                f"{count}: writes paused, {before} to {store}",
-                pause_of(hangar, "big", store),
-                floor,
-                " F",
-            )
+    hangar("delete", "big")
+
+
+def measure_pairs(hangar: Hangar, floor: float) -> None:
+    hangar("create", "big")
+    fill(hangar, Bare(hangar), SIZES[0])
+    hangar("start", "big")
+    for before, store in pairwise(("default", "postgres", "maria", "nats", "other")):
+        paused = pause_of(hangar, "big", store)
+        row(f"{SIZES[0]}: writes paused, {before} to {store}", paused, floor, " F")
     hangar("delete", "big")
 
 
@@ -200,6 +199,7 @@ def main() -> None:
         row("F", floor, floor, " F")
         for count in SIZES:
             measure_size(hangar, count, floor)
+        measure_pairs(hangar, floor)
         print("\n| | write, ms | list of 200, ms |\n|---|---|---|")
         for store in ("default", *servers):
             measure_api(hangar, store)
