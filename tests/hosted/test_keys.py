@@ -33,7 +33,9 @@ def test_a_tenant_is_encrypted_by_vault_cloned_and_given_a_new_ca(host, tmp_path
         assert kms.read_secrets(hangar.client("twin")) == {"early", *user.written}
         hangar("delete", "twin")
         hangar("decrypt", "t")
-    assert not [d for d in hangar.hub.list(DEPLOYMENT)["items"] if "kms." in key_of(d)]
+    eventually(
+        lambda: not [d for d in hangar.hub.list(DEPLOYMENT)["items"] if "kms." in key_of(d)]
+    )
 
     old = hangar.client("t")
     hangar("rotate", "t", "ca")

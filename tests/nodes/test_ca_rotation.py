@@ -29,7 +29,8 @@ def test_nodes_and_pods_work_on_through_a_ca_rotation(hangar):
         )
     # For this the kubelet, kube-proxy and CoreDNS must all hear from the API server.
     cluster.apply(
-        deployment("late", "socat TCP-LISTEN:80,fork SYSTEM:'echo hello'"), service("late", 80)
+        deployment("late", "socat TCP-LISTEN:80,fork SYSTEM:'echo hello'"),
+        service("late", {"port": 80}),
     )
     eventually(
         lambda: cluster.shell("early", "socat -u TCP:late:80,connect-timeout=2 -") == "hello", 120

@@ -168,5 +168,9 @@ def plan_trial_pod(tenant: Tenant, name: str, plugin: Sidecars) -> OnCluster:
         selector=selector,
         metadata=pods.metadata | {"labels": pods.metadata["labels"] | selector},
         pod_metadata=pods.pod_metadata | {"labels": pods.pod_metadata["labels"] | selector},
-        pod=pruned(pods.pod | free) | {"terminationGracePeriodSeconds": 1},
+        pod=pruned(pods.pod | free) | {"terminationGracePeriodSeconds": 2},
+        containers={
+            name: own | {"lifecycle": {"preStop": {"sleep": {"seconds": 1}}}}
+            for name, own in pods.containers.items()
+        },
     )
