@@ -5,6 +5,7 @@ import http.client
 import itertools
 import json
 import os
+import ssl
 import subprocess
 import sys
 import threading
@@ -208,7 +209,7 @@ def send(connection, method, path, body):
             status, answer = response.status, response.read()
         except (OSError, http.client.HTTPException) as error:
             connection.close()
-            if not (was_idle and isinstance(error, http.client.RemoteDisconnected)):
+            if not (was_idle and isinstance(error, ConnectionError | ssl.SSLEOFError)):
                 return None, repr(error)
         else:
             if status != 429:

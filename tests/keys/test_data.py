@@ -2,9 +2,10 @@
 
 import pytest
 
+from hangar._api.names import ENCRYPTION
 from hangar._kube.objects import SECRET, SERVICE_ACCOUNT
 
-from harness import kms, tenant_manifest
+from harness import eventually, kms, tenant_manifest
 from harness.databases import PostgreSQL
 from harness.etcd import ExternalEtcd
 from harness.home import temporary_home
@@ -29,6 +30,7 @@ def test_a_tenant_is_cloned_migrated_and_restored_on_an_empty_hub(
     assert kms.read_secrets(hangar.client("b")) == {"early"}
     assert kms.forms(hangar, "b") == {form: 1}, "all but the source's token"
     assert kms.stored(hangar, "b")[0].split(b"_")[0] != kms.stored(hangar, "a")[0].split(b"_")[0]
+    eventually(lambda: kms.encryption(hangar, "b")["status"]["keys"][0]["objects"] == 1)
     hangar("delete", "b")
 
     with PostgreSQL() as postgres:
@@ -65,7 +67,7 @@ def test_a_restore_needs_the_remote_key_and_writes_no_plain_text(hangar, vault, 
     assert not kms.stored(hangar, "b", "")
 
     hangar("encrypt", "b", *flags)
-    hangar("encrypt", "b", "--provider=local")
+    hangar.apply(ENCRYPTION.new("default/b", spec={"provider": {"local": {}}}))
     hangar(*restore)
     hangar("start", "b")
     assert kms.read_secrets(hangar.client("b")) == {"early"}

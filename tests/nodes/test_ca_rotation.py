@@ -4,7 +4,7 @@ from hangar._kube.objects import NODE, is_true
 from hangar._kube.verbs import ApiError
 
 from harness import eventually
-from harness.cluster import Cluster, deployment, service
+from harness.cluster import Cluster, deployment, service, serving
 
 ASK = """d=/var/run/secrets/kubernetes.io/serviceaccount
 curl -sf --cacert {ca} -H "Authorization: Bearer $(cat $d/token)" https://kubernetes.default/api"""
@@ -28,13 +28,9 @@ def test_nodes_and_pods_work_on_through_a_ca_rotation(hangar):
             lambda ca=ca: "APIVersions" in (cluster.shell("early", ASK.format(ca=ca)) or "")
         )
     # For this the kubelet, kube-proxy and CoreDNS must all hear from the API server.
-    cluster.apply(
-        deployment("late", "socat TCP-LISTEN:80,fork SYSTEM:'echo hello'"),
-        service("late", {"port": 80}),
-    )
-    eventually(
-        lambda: cluster.shell("early", "socat -u TCP:late:80,connect-timeout=2 -") == "hello", 120
-    )
+    cluster.apply(deployment("late", serving("hello")), service("late", {"port": 80}))
+    get = "curl -sf -m 2 http://late.default.svc.cluster.local"
+    eventually(lambda: cluster.shell("early", get) == "hello", 180)
     assert all(is_true(node, "Ready") for node in cluster.nodes().values())
     assert cluster.boots() == boots
     assert (

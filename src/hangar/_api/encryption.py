@@ -67,7 +67,10 @@ class ThirdParty(Remote):
 class Provider(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            (f"{_KINDS}.exists_one(given, given)", "give one of local, vault, pkcs11, plugin")
+            (
+                f"{_KINDS}.exists_one(given, given)",
+                "give one of local, vault, pkcs11, plugin, and remove any earlier one",
+            )
         )
     )
 

@@ -64,6 +64,11 @@ def _send(session: Session, kind: Kind, resource: Object, *, dry_run: bool) -> N
     if kind in _AWAITED:
         current = session.hub.get(kind, key_of(resource))
         resource = merge.patch_for(current, resource)
+        if kind == names.ENCRYPTION and (chosen := dig(resource, "spec.provider")):
+            # It takes the place of one that a command has set.
+            resource["spec"]["provider"] = (
+                dict.fromkeys(dig(current, "spec.provider", {})) | chosen
+            )
         if current:
             session.hub.patch(kind, key_of(current), resource, dry_run=dry_run)
             return

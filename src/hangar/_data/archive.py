@@ -141,7 +141,10 @@ class Reader:
             )
         if head[3]:
             if not self._passphrase:
-                raise BadInput(f"{self._label} is encrypted. Give its passphrase.")
+                raise BadInput(
+                    f"{self._label} is encrypted. Give its passphrase, with --passphrase-file or "
+                    "passphraseSecretRef."
+                )
             self._cipher = await _cipher(self._passphrase, bytes.fromhex(head[3].decode()))
         return await self._part(Manifest)
 

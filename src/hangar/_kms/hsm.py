@@ -90,14 +90,17 @@ class Token:
         try:
             self._library = self._library or pkcs11.lib(settings.module)
         except (pkcs11.PKCS11Error, RuntimeError) as error:
-            cause = str(error) or type(error).__name__
+            cause = str(error).rpartition(f"{settings.module}: ")[2] or type(error).__name__
             raise KmsError(f"{settings.module} does not load: {cause}. Check the path.") from None
         if pin != self._refused_pin:
             try:
                 return self._library.get_token(token_label=settings.token).open(user_pin=pin)
             except pkcs11.NoSuchToken:
                 self._reset()
-                raise KmsError(f"There is no token {settings.token}. Check its label.") from None
+                raise KmsError(
+                    f"There is no token {settings.token}. Check its label, and give the plugin any "
+                    "variables that the module needs, with --env."
+                ) from None
             except _BAD_PIN:
                 self._refused_pin = pin
         raise KmsError(f"{LOGIN_REFUSED} by the token {settings.token}. Check the PIN.")

@@ -39,7 +39,7 @@ class ApiError(HangarError):
         """The message, without what the server says about its own validation machinery."""
         causes = []
         for cause in self.details.get("causes", []):
-            message = re.sub(r'^Invalid value: ("(object|string)": )?', "", cause["message"])
+            message = re.sub(r'^Invalid value: ("(array|object|string)": )?', "", cause["message"])
             if "some validation rules were not checked" not in message:
                 field = cause.get("field", "<nil>")
                 causes.append(message if field == "<nil>" else f"{field}: {message}")

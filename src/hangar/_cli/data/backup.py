@@ -31,7 +31,7 @@ def require_hub(session: Session, key: str) -> None:
 @click.option("--system", is_flag=True, help="NAME is hub: the embedded hub's own resources.")
 @options.waiting
 def backup(key: str, to: str, allow_unencrypted: bool, system: bool, **given: Any) -> None:
-    """Save a running tenant's data, spec and CAs in one archive."""
+    """Save a tenant's data, spec and CAs in one archive."""
     session, place = Session.of(), Place.of(to, **given)
     if place.s3 and not (place.passphrase or allow_unencrypted):
         raise BadInput(

@@ -21,19 +21,19 @@ def _place_of(tenant: Object) -> str:
 def migrate(key: str, to: str, accept_lower_revision: bool) -> None:
     """Move a running tenant to another DataStore."""
     session, name = Session.of(), options.short(key)
-    source = _place_of(session.tenant(key))
+    source = _place_of(before := session.tenant(key))
+    named = dig(before, "spec.dataStore")
     create.check_datastore(session, to)
     accepted = {names.LOWER_REVISION_ANNOTATION: "true" if accept_lower_revision else None}
-    session.hub.patch(
-        names.TENANT, key, {"metadata": {"annotations": accepted}, "spec": {"dataStore": to}}
-    )
+    spec = {} if to == source and not named else {"dataStore": to}
+    session.hub.patch(names.TENANT, key, {"metadata": {"annotations": accepted}, "spec": spec})
     if not session.waits:
         return
     try:
         tenant = waiting.until_settled(session, names.TENANT, key)
     except HangarError as error:
         if source and not isinstance(error, TimedOut) and _place_of(session.tenant(key)) == source:
-            session.hub.patch(names.TENANT, key, {"spec": {"dataStore": source}})
+            session.hub.patch(names.TENANT, key, {"spec": {"dataStore": named and source}})
         raise
     paused = source != to and dig(tenant, "status.migration.pausedMilliseconds")
     output.say(

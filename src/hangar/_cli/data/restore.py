@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from hangar._api import names
-from hangar._cli import create, options, output, waiting
+from hangar._cli import contexts, create, options, output, waiting
 from hangar._cli.data import places
 from hangar._cli.data.backup import new_key, require_hub
 from hangar._cli.data.places import Place, place_options
@@ -16,6 +16,7 @@ from hangar._cli.keys import encrypt, providers
 from hangar._cli.session import Session
 from hangar._kube.objects import (
     NAMESPACE,
+    SECRET,
     Object,
     annotations_of,
     conditions_of,
@@ -23,6 +24,7 @@ from hangar._kube.objects import (
     is_deleting,
     key_of,
     pruned,
+    secret_data,
 )
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import BadInput, HangarError, TimedOut
@@ -202,6 +204,8 @@ def _carry_out(
     tenant = waiting.until_settled(session, names.TENANT, key)
     state = "ready" if waiting.wanted_replicas(tenant) else "stopped"
     output.say(f"Tenant {options.short(key)} is {state}, with {keys} keys.")
+    if not new:
+        return contexts.refresh(tenant, session.admin_access(tenant), session.hub.server)
     return output.say(f"`hangar create {options.short(key)}` puts it in your kubeconfig.")
 
 
@@ -256,6 +260,12 @@ def restore(
         if credentials:
             raise BadInput(
                 f"Tenant {name} exists, so leave out --credential. `hangar encrypt` takes it."
+            )
+        held = secret_data(session.hub.get(SECRET, f"{key}-ca")).get("ca.crt")
+        if held != manifest.secrets.get("ca", {}).get("ca.crt"):
+            output.say(
+                "Warning: the archive has another CA. Credentials from its time will work "
+                "again, and the present ones will not."
             )
         if not accept_data_loss:
             raise BadInput(
@@ -323,7 +333,7 @@ def _restore_hub(session: Session, place: Place, accepted: bool) -> None:
 )
 @options.waiting
 def clone(source: str, key: str, datastore: str | None) -> None:
-    """Copy a running tenant into a new one, with CAs of its own and without the nodes."""
+    """Copy a tenant, running or not, into a new one, with CAs of its own and without the nodes."""
     session = Session.of()
     original = session.tenant(options.tenant_key(source))
     namespace, _, source_name = key_of(original).partition("/")

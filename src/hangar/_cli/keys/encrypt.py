@@ -26,7 +26,7 @@ from hangar._kube.objects import (
     secret_data,
 )
 from hangar._kube.verbs import ApiError
-from hangar._support.errors import BadInput
+from hangar._support.errors import BadInput, HangarError
 
 
 def provider_in(spec: Object) -> tuple[str, Object]:
@@ -106,13 +106,19 @@ def finish(session: Session, key: str, request: str) -> None:
         return bool(dig(encryption, "status.observedRequest") == request)
 
     waiting.until(session, names.ENCRYPTION, key, answered)
-    encryption = waiting.until(
-        session, names.ENCRYPTION, key, lambda e: is_true(e, names.READY), heed_stalls=True
-    )
+    try:
+        encryption = waiting.until(
+            session, names.ENCRYPTION, key, lambda e: is_true(e, names.READY), heed_stalls=True
+        )
+    except HangarError:
+        if dig(session.hub.get(names.ENCRYPTION, key), "status.phase") == "Preflight":
+            output.say("These settings stay, and are tried again, until you give others.")
+        raise
     writer = next(one for one in encryption["status"]["keys"] if one["role"] == "Write")
+    count = writer.get("objects", 0)
     output.say(conditions_of(encryption)[names.ENCRYPTED]["message"])
     return output.say(
-        f"Tenant {name} has {writer.get('objects', 0)} objects under key "
+        f"Tenant {name} has {count} object{'s' * (count != 1)} under key "
         f"{writer['keyID']} ({writer['provider']})."
     )
 
@@ -154,8 +160,6 @@ def encrypt(
     With --provider plugin, COMMAND is any KMS v2 plugin. In it, {socket} stands for the socket's
     path, and {files} for the directory of the credentials.
     """
-    settings = providers.settings_of(provider, given)
-    settings |= pruned({"command": list(command), "env": given["env"], "image": given["image"]})
     if bool(command) != (provider == "plugin"):
         raise click.UsageError("--provider plugin and `-- COMMAND` go together.")
     session = Session.of()
@@ -163,10 +167,14 @@ def encrypt(
     current = session.hub.get(names.ENCRYPTION, key)
     spec = current.get("spec", {})
     kind, held = provider_in(spec)
-    if provider:
-        # A credential goes to another server only if it is given again.
-        same = provider == kind and held.get("address") == settings.get("address")
-        kind, held = provider, pruned({"secretRef": held.get("secretRef") if same else None})
+    held = dict(held)
+    settings = providers.settings_of(provider or kind, given, whole=bool(provider))
+    settings |= pruned({"command": list(command), "env": given["env"], "image": given["image"]})
+    # A credential goes to another server only if it is given again.
+    same = provider in (None, kind) and settings.get("address") in (None, held.get("address"))
+    login = pruned({"secretRef": held.pop("secretRef", None) if same else None})
+    held.pop("secretRef", None)
+    kind, held = provider or kind, ({} if provider else held) | login
     if kind == "local" and (settings or credentials):
         raise click.UsageError("A local key takes no --credential, --env or --image.")
     secrets = providers.read(credentials)

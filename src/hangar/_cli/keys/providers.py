@@ -65,13 +65,13 @@ def provider_options(command: Command) -> Command:
     return command
 
 
-def settings_of(provider: str | None, given: dict[str, Any]) -> Object:
+def settings_of(provider: str | None, given: dict[str, Any], whole: bool = True) -> Object:
     """As the spec has them."""
     flags = pruned({flag: given[_parameter(flag)] for flag in _FLAGS})
     if stray := [flag for flag in flags if flag not in _TAKES.get(provider or "", ())]:
         fitting = " or ".join(name for name, takes in _TAKES.items() if stray[0] in takes)
         raise click.UsageError(f"--{stray[0]} goes with --provider {fitting}.")
-    if missing := [flag for flag in _NEEDS.get(provider or "", ()) if flag not in flags]:
+    if whole and (missing := [f for f in _NEEDS.get(provider or "", ()) if f not in flags]):
         raise click.UsageError(f"--provider {provider} needs --{' and --'.join(missing)}.")
     return {re.sub("-(.)", lambda m: m[1].upper(), flag): value for flag, value in flags.items()}
 

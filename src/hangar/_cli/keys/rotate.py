@@ -116,4 +116,6 @@ def rotate(key: str, what: str, finish: bool, force: bool) -> None:
         name = options.short(key)
         raise BadInput(f"No rotation is under way. Start one with `hangar rotate {name} ca`.")
     else:
+        if not finish and dig(tenant, "status.caRotation.phase") == "Waiting":
+            output.say("A rotation is under way already.")
         _ca(session, key, "force" if force else "finish" if finish else "start")

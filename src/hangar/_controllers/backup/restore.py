@@ -164,7 +164,8 @@ class _Run:
             raise Stalled(
                 "NotEncrypted",
                 f"The data is encrypted at rest, and in tenant {name} it would not be. "
-                f"Run `hangar encrypt {name}{flags[:500]}` first.",
+                f"Run `hangar encrypt {name}{flags[:500]}` first, "
+                "with any KMS that the data is under.",
                 retry_after=0.5,
             )
         cause = condition_of(encryption, names.READY).get("message", "")

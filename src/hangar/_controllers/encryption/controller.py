@@ -88,6 +88,8 @@ class EncryptionController:
         key = key_of(before or after)
         context = self._context
         has_keys = context.encryptions.get(key) or context.secrets.get(f"{key}-{sidecars.SECRET}")
+        if key in self._memories and names.is_being_restored(before):
+            self._memories[key].counted_at = -math.inf
         if has_keys and _bearing(before) != _bearing(after):
             self.queue.add(key)
 

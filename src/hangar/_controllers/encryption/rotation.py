@@ -107,7 +107,7 @@ class Rotation:
             r.updated and r.address for r in self._context.runtime.status(workload).replicas
         ):
             stopped = dig(self._tenant, "spec.controlPlane.deployment.replicas") == 0
-            message = f"{found.stale} objects wait to be rewritten until the tenant runs."
+            message = f"The change stands, and rewriting ({found.stale} left) needs the tenant."
             if stopped:
                 raise Stalled("TenantStopped", f"{message} Start it.")
             raise Waiting("Rewriting", message, retry_after=2)
@@ -116,7 +116,7 @@ class Rotation:
         in_vain = memory.fruitless >= _FRUITLESS_ROUNDS
         if not (quietly or memory.fruitless):
             verb = "Decrypting" if ring.writer == PLAIN else "Rewriting"
-            await self._report(Waiting("Rewriting", f"{verb} {found.stale} objects."))
+            await self._report(Waiting("Rewriting", f"{verb} objects: {found.stale} left."))
         secret = secret_data(self._context.secrets.get(f"{self._key}-{credentials.CA}"))
         try:
             ca = credentials.ROOTS[credentials.CA].complete(secret)
