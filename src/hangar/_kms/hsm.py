@@ -98,8 +98,8 @@ class Token:
             except pkcs11.NoSuchToken:
                 self._reset()
                 raise KmsError(
-                    f"There is no token {settings.token}. Check its label, and give the plugin any "
-                    "variables that the module needs, with --env."
+                    f"There is no token {settings.token}. Check its label, and give the plugin "
+                    "any variables that the module needs, with --env."
                 ) from None
             except _BAD_PIN:
                 self._refused_pin = pin

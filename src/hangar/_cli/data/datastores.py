@@ -33,7 +33,7 @@ def migrate(key: str, to: str, accept_lower_revision: bool) -> None:
         tenant = waiting.until_settled(session, names.TENANT, key)
     except HangarError as error:
         if source and not isinstance(error, TimedOut) and _place_of(session.tenant(key)) == source:
-            session.hub.patch(names.TENANT, key, {"spec": {"dataStore": named and source}})
+            session.hub.patch(names.TENANT, key, {"spec": {"dataStore": source}})
         raise
     paused = source != to and dig(tenant, "status.migration.pausedMilliseconds")
     output.say(

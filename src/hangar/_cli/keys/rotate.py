@@ -69,6 +69,8 @@ def _ca(session: Session, key: str, wish: str) -> None:
     session.hub.patch(names.TENANT, key, asked)
     if not session.waits:
         return output.say(f"`hangar describe {name}` shows how far it is.")
+    if wish == "finish" and session.node_set(key):
+        output.say("Pods first get 80 s from the switch to read their new tokens.")
     tenant = _until(session, key, lambda t: dig(t, "status.caRotation.observedRequest") == request)
     if refusal := dig(tenant, "status.caRotation.refusal"):
         show_dependents(tenant)

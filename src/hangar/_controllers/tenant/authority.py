@@ -29,6 +29,8 @@ from hangar._support import clock
 from hangar._support.errors import Waiting
 
 _MAX_LISTED = 50
+# A client reads its token's file once a minute.
+_TOKENS_READ = timedelta(seconds=80)
 _TOKENS_LAST = timedelta(hours=1)
 _SIGNING_REQUEST = Kind(
     "certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests", False
@@ -111,9 +113,12 @@ class CaRotation:
         if connect and self._wish != "force":
             async with await connect() as client:
                 dependents = await self._nodes(client, waited) + await self._tokens(client)
+                has_nodes = (await client.list(objects.NODE, limit=1))["items"]
             self._status["caRotation"].update(
                 dependents=dependents[:_MAX_LISTED], dependentCount=len(dependents)
             )
+            if self._wish == "finish" and not dependents and has_nodes and waited < _TOKENS_READ:
+                return 1
         if self._wish == "force" or (self._wish == "finish" and dependents == []):
             await self._enter(ca_rotation.finishing(self._ca))
             self._answer()
