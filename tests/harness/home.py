@@ -1,10 +1,11 @@
 """A Hangar home, driven through the real command."""
 
+import http.client
 import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from hangar._api.names import DATASTORE, TENANT
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import SECRET, condition_of, secret_data
+from hangar._support import tls
 
 from harness import eventually
 from harness.web import serving
@@ -165,3 +167,12 @@ def temporary_home(directory, **settings):
         finally:
             hangar("down", "--purge")
         assert not hangar.processes()
+
+
+def manager(hangar, path):
+    port = json.loads((hangar.home / "home.json").read_text())["ports"]["manager"]
+    access = kubeconfig.load(hangar.home / "pki/hub.kubeconfig")
+    context = tls.client_context(access.ca, access.certificate, access.key)
+    with closing(http.client.HTTPSConnection("127.0.0.1", port, context=context)) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().read().decode()

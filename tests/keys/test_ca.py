@@ -2,6 +2,9 @@ import json
 from base64 import b64decode
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding
 
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
@@ -11,12 +14,14 @@ from hangar._kube.objects import (
     NODE,
     SECRET,
     SERVICE_ACCOUNT,
+    Kind,
     dig,
     encode_data,
     secret_data,
 )
 from hangar._kube.verbs import ApiError
-from hangar._pki.certificates import Authority
+from hangar._pki import keys
+from hangar._pki.certificates import Authority, Identity
 
 from harness import eventually, tenant_manifest
 from harness.killing import killing
@@ -115,3 +120,30 @@ def test_what_cannot_be_rotated_is_refused(hangar, words, status, cause):
     assert hangar.secret("a-ca")["ca.crt"] == pair.certificate
     hangar.drop("a")
     hangar.hub.delete(SECRET, "default/a-ca")
+
+
+def test_a_node_stops_depending_on_the_old_ca_when_it_is_issued_a_certificate(hangar):
+    def dependents():
+        hangar("rotate", "a", "ca", "--finish", status=1)
+        return hangar.tenant("a")["status"]["caRotation"]["dependents"]
+
+    hangar("create", "a")
+    (client := hangar.client("a")).create(NODE, NODE.new("far"))
+    hangar("rotate", "a", "ca")
+    assert dependents() == ["Node far"]
+    request = (
+        x509.CertificateSigningRequestBuilder()
+        .subject_name(Identity("system:node:far", ("system:nodes",)).subject)
+        .sign(keys.generate(), SHA256())
+    )
+    spec = encode_data({"request": request.public_bytes(Encoding.PEM)}) | {
+        "signerName": "kubernetes.io/kube-apiserver-client-kubelet",
+        "usages": ["digital signature", "client auth"],
+    }
+    kind = Kind(
+        "certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests", False
+    )
+    client.create(kind, kind.new("far", spec=spec))
+    hangar("kubectl", "a", "--", "certificate", "approve", "far")
+    eventually(lambda: dependents() == ["The tokens of pods on far, for up to an hour"])
+    hangar("rotate", "a", "ca", "--finish", "--force")

@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import stat
 import sys
@@ -13,6 +14,7 @@ from hangar._pki.certificates import Authority
 from hangar._support import ports, tls
 
 from harness import eventually, kms, tenant_manifest
+from harness.home import manager
 from harness.killing import killing
 
 STRANGER = Path(kms.__file__).with_name("kms_plugin.py")
@@ -126,6 +128,8 @@ def test_a_kms_that_goes_down_degrades_the_status_and_restarts_nothing(hangar, v
         )
         eventually(lambda: hangar("kubectl", "a", "--", "get", "--raw=/livez") and unready(hangar))
         assert kms.read_secrets(client) == {"early"}
+        healthy = r'hangar_kms_plugin_healthy{key="1",replica="a-\d",tenant="default/a"} (.)'
+        assert re.findall(healthy, manager(hangar, "/metrics")) == ["0"]
     finally:
         vault.start()
     kms.until_reason(hangar, "a", "AsExpected", "KMSPluginsDegraded")

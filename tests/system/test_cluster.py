@@ -6,22 +6,21 @@ import json
 import ssl
 import stat
 import subprocess
-from contextlib import closing
 
 import psutil
 import pytest
 import yaml
 
 from hangar._api.names import DATASTORE, TENANT
-from hangar._kube import kubeconfig, objects
+from hangar._kube import objects
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import CONFIG_MAP, LEASE, NAMESPACE, SECRET, dig
 from hangar._kube.verbs import ApiError, Request
 from hangar._pki.certificates import Authority, Identity
 from hangar._plan import credentials
-from hangar._support import tls
 
 from harness import eventually, tenant_manifest
+from harness.home import manager
 from harness.writer import Writer
 
 SECRET_KEYS = {
@@ -210,15 +209,6 @@ def test_files_are_private_and_keys_stay_out_of_logs_and_arguments(hangar):
         pem = hangar.secret(key[0])[key[1]]
         for needle in (pem.decode().splitlines()[1], base64.b64encode(pem).decode()[60:100]):
             assert not any(needle in text for text in public)
-
-
-def manager(hangar, path):
-    port = json.loads((hangar.home / "home.json").read_text())["ports"]["manager"]
-    access = kubeconfig.load(hangar.home / "pki/hub.kubeconfig")
-    context = tls.client_context(access.ca, access.certificate, access.key)
-    with closing(http.client.HTTPSConnection("127.0.0.1", port, context=context)) as connection:
-        connection.request("GET", path)
-        return connection.getresponse().read().decode()
 
 
 def test_the_manager_has_health_metrics_and_structured_logs(hangar):

@@ -6,9 +6,8 @@ from contextlib import suppress
 
 from hangar._api import names
 from hangar._controllers.context import Context
-from hangar._controllers.encryption import status
+from hangar._controllers.encryption import status, summary
 from hangar._controllers.encryption.aim import REPLACED, Aim
-from hangar._controllers.encryption.census import PLAIN_TEXT
 from hangar._controllers.encryption.health import HealthController
 from hangar._controllers.encryption.preflight import Preflights
 from hangar._controllers.encryption.rotation import Memory, Rotation
@@ -26,50 +25,13 @@ from hangar._kube.queue import WorkQueue
 from hangar._plan import conditions, flags
 from hangar._plan.conditions import Finding
 from hangar._plan.encryption import health, sidecars
-from hangar._plan.encryption.keyring import PLAIN, Keyring
+from hangar._plan.encryption.keyring import Keyring
 from hangar._support.errors import NotReady, Stalled, Waiting
 
 
 def _bearing(tenant: Object) -> object:
     ready = conditions_of(tenant).get(names.READY, {})
     return [dig(tenant, "metadata.generation"), ready.get("reason"), names.is_stalled(tenant)]
-
-
-def _keys(ring: Keyring, memory: Memory) -> list[Object]:
-    counts = memory.objects
-    listed = [(key.number, key.name, key.provider, key.created_at) for key in ring.keys]
-    if ring.writer == PLAIN or (counts and counts[PLAIN_TEXT]):
-        listed.insert(0, (PLAIN, PLAIN_TEXT, "none", ""))
-    return [
-        pruned(
-            {
-                "keyID": str(number),
-                "provider": provider,
-                "role": "Write" if number == ring.writer else "Read",
-                "objects": None if counts is None else counts[name],
-                "createdAt": created_at,
-            }
-        )
-        for number, name, provider, created_at in listed
-    ]
-
-
-def _encrypted(ring: Keyring, memory: Memory, before: Object) -> Finding:
-    if ring.target == PLAIN:
-        if ring.keys:
-            return Finding(False, "DecryptionInProgress", "The data is being decrypted.")
-        return Finding(False, "EncryptionDisabled", "No key is in use.")
-    writer, target = ring.key(ring.writer), ring.key(ring.target)
-    assert target
-    proven = ring.phase in ("Retiring", "Complete")
-    still = before.get("status") == "True" and all(
-        key.resources == target.resources for key in ring.keys
-    )
-    if writer and (proven or still) and not (memory.objects and memory.objects[PLAIN_TEXT]):
-        # That also shows a mistyped name.
-        listed = [r + " (none stored)" * (r in memory.absent) for r in writer.resources]
-        return Finding(True, "EncryptionCompleted", f"Encrypted: {', '.join(listed)}.")
-    return Finding(False, "EncryptionInProgress", "Some of the data may still be plain text.")
 
 
 class EncryptionController:
@@ -175,8 +137,11 @@ class EncryptionController:
             ring = context.keyrings.of(key)
         if ring:
             trying = obstacle and obstacle.reason.startswith("Preflight")
-            own = {"phase": "Preflight" if trying else ring.phase, "keys": _keys(ring, memory)}
-            encrypted = _encrypted(ring, memory, kept or {})
+            own = {
+                "phase": "Preflight" if trying else ring.phase,
+                "keys": summary.keys(ring, memory),
+            }
+            encrypted = summary.encrypted(ring, memory, kept or {})
         findings = conditions.readiness(obstacle, "Every object is under the write key.")
         listed = status.own_conditions(
             current | {"metadata": asked["metadata"]},

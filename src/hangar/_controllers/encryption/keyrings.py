@@ -103,6 +103,11 @@ class Keyrings:
             return
         if not names.keeps_data(tenant):
             await self._erase(key)
+            # A tenant of the same name must not find them.
+            if self._encryptions.get(key) or self._secrets.get(f"{key}-{sidecars.SECRET}"):
+                raise Waiting(
+                    "Deleting", "Waiting for its encryption keys to go.", retry_after=0.1
+                )
         elif self._secrets.get(f"{key}-{sidecars.SECRET}") and "setup" in storage:
             await self._mark(key, f"{storage['dataStoreName']}/{storage['setup']['schema']}")
 
