@@ -11,7 +11,7 @@ import psutil
 import pytest
 import yaml
 
-from hangar._api.names import DATASTORE, TENANT
+from hangar._api.names import TENANT
 from hangar._kube import objects
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import CONFIG_MAP, LEASE, NAMESPACE, SECRET, dig
@@ -223,9 +223,11 @@ def test_the_manager_has_health_metrics_and_structured_logs(hangar):
 
 def test_a_killed_manager_comes_back_and_rewrites_nothing(hangar):
     def versions():
-        kinds = (TENANT, DATASTORE, SECRET, CONFIG_MAP)
+        kinds = (TENANT, SECRET, CONFIG_MAP)
         items = [item for kind in kinds for item in hangar.hub.list(kind)["items"]]
-        return {objects.key_of(i): dig(i, "metadata.resourceVersion") for i in items}
+        # A DataStore's size and latency are measured anew.
+        conditions = {"default": hangar.datastore()["status"]["conditions"]}
+        return conditions | {objects.key_of(i): dig(i, "metadata.resourceVersion") for i in items}
 
     eventually(lambda: hangar.datastore()["status"]["usedBy"] == ["default/demo"])
     client = hangar.client("demo")
