@@ -111,11 +111,17 @@ def test_a_changed_password_reaches_the_server_and_kine(hangar):
     assert server.opens(schema, user, "another-one") and not server.opens(schema, user, old)
 
 
-def test_a_ca_key_gives_each_tenant_its_own_certificate(hangar):
+def test_a_ca_key_that_is_added_gives_each_tenant_its_own_certificate(hangar, tmp_path):
     server = hangar.servers["postgres"]
-    hangar.apply(server.manifest("signing", signs=True))
+    hangar.apply(server.manifest("signing"))
     hangar("create", "t", "--datastore=signing")
-    assert hangar.secret("t-datastore-certificate")["server.key"] != server.client.key
+    assert hangar.secret("t-datastore-certificate")["server.key"] == server.client.key
+    before = hangar.processes()
+    hangar.apply(server.manifest("signing", signs=True))
+    eventually(lambda: hangar.secret("t-datastore-certificate")["server.key"] != server.client.key)
+    eventually(lambda: hangar.processes().keys() != before.keys())
+    hangar("start", "t")
+    hangar("backup", "t", "--to", tmp_path / "t.hangar")
     hangar("delete", "t")
     hangar.hub.delete(DATASTORE, "signing")
 

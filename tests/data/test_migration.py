@@ -131,7 +131,7 @@ def test_another_name_for_the_same_database_is_no_target(hangar):
     hangar.hub.delete(DATASTORE, "alias")
 
 
-def test_a_gap_in_revisions_that_etcd_cannot_close_is_told_first(hangar):
+def test_a_gap_in_revisions_that_etcd_cannot_close_is_told_first(hangar, tmp_path):
     hangar.put(tenant_manifest("t", dataStore="postgres"))
     leap = "INSERT INTO kine (id, name, deleted) VALUES (5000000000, 'gap-5000000000', 1)"
     hangar.servers["postgres"].sql(leap, hangar.schema("t"))
@@ -139,8 +139,14 @@ def test_a_gap_in_revisions_that_etcd_cannot_close_is_told_first(hangar):
     hangar("start", "t")
     assert int(hangar.client("t").list(CONFIG_MAP)["metadata"]["resourceVersion"]) > 5 * 10**9
     assert "--accept-lower-revision" in hangar("migrate", "t", "--to=other", status=1).stderr
+    hangar("backup", "t", "--to", file := tmp_path / "t.hangar")
     hangar("migrate", "t", "--to=other", "--accept-lower-revision")
     assert place_of(hangar) == "other"
+
+    hangar("migrate", "t", "--to=other")  # This takes the acceptance back.
+    restore = "restore", "t", "--from", file, "--accept-data-loss"
+    assert "--accept-lower-revision" in hangar(*restore, status=1).stderr
+    hangar(*restore, "--accept-lower-revision")
 
 
 def as_kamaji_leaves_it(hangar, name, store):

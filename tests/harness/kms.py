@@ -5,7 +5,6 @@ import http.client
 import itertools
 import json
 import os
-import ssl
 import subprocess
 import sys
 import threading
@@ -23,6 +22,7 @@ from hangar._toolbox.cache import Cache
 
 from harness import eventually, require
 from harness.home import full
+from harness.writer import send
 
 SOFTHSM = Path("/usr/lib/softhsm/libsofthsm2.so")
 PIN = "open-sesame-1234"
@@ -197,23 +197,6 @@ def read_secrets(client):
     items = client.list(SECRET, "default")["items"]
     assert all(secret_data(s) == {"is": s["metadata"]["name"].encode()} for s in items)
     return {secret["metadata"]["name"] for secret in items}
-
-
-def send(connection, method, path, body):
-    """Like client-go, it asks again on 429, and if the server has closed an idle connection."""
-    while True:
-        was_idle = bool(connection.sock)
-        try:
-            connection.request(method, path, body, {"Content-Type": "application/json"})
-            response = connection.getresponse()
-            status, answer = response.status, response.read()
-        except (OSError, http.client.HTTPException) as error:
-            connection.close()
-            if not (was_idle and isinstance(error, ConnectionError | ssl.SSLEOFError)):
-                return None, repr(error)
-        else:
-            if status != 429:
-                return status, answer
 
 
 class SecretUser:

@@ -1,6 +1,7 @@
 import http.client
 import itertools
 import json
+import ssl
 import threading
 from urllib.parse import urlsplit
 
@@ -10,8 +11,26 @@ from hangar._support import tls
 from harness import eventually
 
 
+def send(connection, method, path, body):
+    """Asks again on 429, and if the server has closed the connection between two requests, as
+    HTTP/1.1 allows. Had a creation been carried out all the same, the answer would be 409."""
+    while True:
+        was_idle = bool(connection.sock)
+        try:
+            connection.request(method, path, body, {"Content-Type": "application/json"})
+            response = connection.getresponse()
+            status, answer = response.status, response.read()
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            if not (was_idle and isinstance(error, ConnectionError | ssl.SSLEOFError)):
+                return None, repr(error)
+        else:
+            if status != 429:
+                return status, answer
+
+
 class Writer:
-    """Keeps creating ConfigMaps, on one kept-alive connection. It retries only on 429."""
+    """Keeps creating ConfigMaps, on one kept-alive connection."""
 
     _numbers = itertools.count()
 
@@ -46,22 +65,11 @@ class Writer:
     def _write(self):
         while not self._done.is_set():
             name = f"write-{next(self._numbers)}"
-            try:
-                while (answer := self._post(name))[0] == 429:
-                    pass
-            except (OSError, http.client.HTTPException) as error:
-                answer = (None, repr(error))
-                self._connection.close()
+            body = json.dumps({"metadata": {"name": name}})
+            answer = send(self._connection, "POST", CONFIG_MAP.path("default/"), body)
             if answer[0] == 201:
                 self.acknowledged.append(name)
                 self._done.wait(self._pause)
             else:
                 self.errors.append(answer)
                 self._done.wait(0.05)
-
-    def _post(self, name):
-        body = json.dumps({"metadata": {"name": name}})
-        headers = {"Content-Type": "application/json"}
-        self._connection.request("POST", CONFIG_MAP.path("default/"), body, headers)
-        response = self._connection.getresponse()
-        return response.status, response.read()
