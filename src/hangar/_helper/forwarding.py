@@ -44,6 +44,8 @@ def _turn(interfaces: list[str], position: str) -> None:
 def update() -> None:
     """Call with `among_homes`."""
     record = RUN / f"forwarding-{_NETWORK.stat().st_ino}.json"
+    for draft in RUN.glob(f".{record.name}.*"):  # Of a helper that was killed.
+        draft.unlink()
     opened: list[str] = json.loads(record.read_bytes()) if record.exists() else []
     present = {name for _, name in socket.if_nameindex()}
     bridges = {name for name in present if name.startswith(rules.BRIDGE_PREFIX)}
