@@ -18,8 +18,9 @@ def host(with_etcd_images, host):
 def test_the_chart_brings_its_own_isolated_datastore(host):
     host.install(**{"etcd.datastore.enabled": "true", "defaultDatastore": "built-in"})
     etcd = HostedEtcd(host.hangar, f"{SYSTEM}/datastore")
-    host.hangar("create", "on-built-in", "--replicas=1", "--timeout=3m")
     etcd.until("Ready")
+    eventually(lambda: host.hangar.datastore("built-in"))
+    host.hangar("create", "on-built-in", "--replicas=1", "--timeout=3m")
     assert host.hangar.schema("on-built-in") in etcd.ctl("get", "/", "--prefix", "--keys-only")
     assert is_true(host.hangar.datastore("built-in"), "Isolated") and len(etcd.members) == 3
     host.hangar("delete", "on-built-in")
