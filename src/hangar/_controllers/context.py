@@ -22,9 +22,9 @@ from hangar._kube.informer import Informer
 from hangar._kube.merge import with_removals
 from hangar._kube.objects import Object, condition_of, key_of
 from hangar._kube.verbs import ApiError, Unreachable
-from hangar._plan import events, kine
+from hangar._plan import credentials, events, kine
 from hangar._runtimes.base import Runtime
-from hangar._support.errors import Stalled
+from hangar._support.errors import Stalled, Waiting
 
 log = structlog.get_logger()
 
@@ -132,6 +132,13 @@ class Context:
             *(o.get("dataStore") for o in overrides),
         ]
         return {self.datastore_of(tenant), *filter(None, others)}
+
+    def ca_of(self, key: str) -> credentials.Data:
+        try:
+            held = objects.secret_data(self.secrets.get(f"{key}-{credentials.CA}"))
+            return credentials.ROOTS[credentials.CA].complete(held)
+        except ValueError as error:
+            raise Waiting("Starting", "Waiting for the tenant to have a usable CA.") from error
 
     async def driver_of(self, tenant: Object) -> Driver:
         if not (datastore := self.datastores.get(name := self.datastore_of(tenant))):

@@ -168,12 +168,7 @@ class KubeconfigGeneratorController:
             Identity(_text(spec.user, resource), tuple(groups)),
             self._server(spec, tenant),
         )
-        try:
-            ca = credentials.ROOTS[credentials.CA].complete(
-                secret_data(secrets.get(f"{tenant.key}-{credentials.CA}"))
-            )
-        except ValueError as error:
-            raise Waiting("Starting", "Waiting for the tenant to have a usable CA.") from error
+        ca = self._context.ca_of(tenant.key)
         await asyncio.to_thread(leaves.kubeconfigs, key, {_KEY: server}, ca, identity)
         # Without the label of the tenant's name, which would make it one of the tenant's own.
         labels = {

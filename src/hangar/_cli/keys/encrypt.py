@@ -167,14 +167,12 @@ def encrypt(
     current = session.hub.get(names.ENCRYPTION, key)
     spec = current.get("spec", {})
     kind, held = provider_in(spec)
-    held = dict(held)
     settings = providers.settings_of(provider or kind, given, whole=bool(provider))
     settings |= pruned({"command": list(command), "env": given["env"], "image": given["image"]})
     # A credential goes to another server only if it is given again.
     same = provider in (None, kind) and settings.get("address") in (None, held.get("address"))
-    login = pruned({"secretRef": held.pop("secretRef", None) if same else None})
-    held.pop("secretRef", None)
-    kind, held = provider or kind, ({} if provider else held) | login
+    kept = {n: v for n, v in held.items() if (same if n == "secretRef" else not provider)}
+    kind, held = provider or kind, kept
     if kind == "local" and (settings or credentials):
         raise click.UsageError("A local key takes no --credential, --env or --image.")
     secrets = providers.read(credentials)

@@ -14,7 +14,6 @@ from hangar._controllers.encryption.rotation import Memory, Rotation
 from hangar._controllers.encryption.status import StatusClient
 from hangar._kube.objects import (
     Object,
-    annotations_of,
     conditions_of,
     dig,
     is_deleting,
@@ -97,7 +96,7 @@ class EncryptionController:
             await context.keyrings.save(key, ring := Keyring.new())
         _check_compatible(tenant, ring, is_deleting(encryption))
         memory = self._memories[key]
-        if _request(encryption) != dig(encryption, "status.observedRequest", ""):
+        if status.is_unanswered(encryption):
             memory.counted_at = -math.inf
 
         async def report(progress: Waiting) -> None:
@@ -147,7 +146,7 @@ class EncryptionController:
             current | {"metadata": asked["metadata"]},
             findings | {names.ENCRYPTED: encrypted or None},
         )
-        own |= {"conditions": listed, "observedRequest": _request(asked)}
+        own |= {"conditions": listed, "observedRequest": status.request_of(asked)}
         await self._client.apply(asked, status.ROTATION, pruned(own))
         ready = findings[names.READY]
         if ready and ready.reason != dig(before, "Ready.reason"):
@@ -174,10 +173,6 @@ class EncryptionController:
         return await self._context.set_finalizer(
             self._context.encryptions, encryption, names.KEYS_FINALIZER, present=present
         )
-
-
-def _request(encryption: Object) -> str:
-    return annotations_of(encryption).get(names.REQUEST_ANNOTATION, "")
 
 
 def _check_compatible(tenant: Object, ring: Keyring, leaving: bool) -> None:

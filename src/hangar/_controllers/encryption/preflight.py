@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from prometheus_client import Counter
 
-from hangar._api import names
 from hangar._controllers.context import Context
 from hangar._controllers.encryption import status
 from hangar._controllers.encryption.status import StatusClient
 from hangar._controllers.encryption.trials import opens, sample_of
 from hangar._kms import preflight
 from hangar._kms.protocol import KmsError
-from hangar._kube.objects import Object, annotations_of, dig, key_of
+from hangar._kube.objects import Object, dig, key_of
 from hangar._plan.encryption.keyring import Keyring, Remote
 from hangar._support.errors import Stalled
 
@@ -45,7 +44,7 @@ class Preflights:
     def is_repeat(self, encryption: Object, config_hash: str) -> bool:
         """Whether this has failed, and nobody has asked again. Raises while it must rest."""
         result = dig(encryption, "status.encryptionStatus.preflight.result", {})
-        asked = _request(encryption) != dig(encryption, "status.observedRequest", "")
+        asked = status.is_unanswered(encryption)
         if asked or (result.get("configHash"), result.get("status")) != (config_hash, "Failed"):
             return False
         failure = self._failures.get(key_of(encryption))
@@ -84,7 +83,7 @@ class Preflights:
 
     def _back_off(self, encryption: Object, config_hash: str) -> float:
         attempt, before = (
-            (config_hash, _request(encryption)),
+            (config_hash, status.request_of(encryption)),
             self._failures.get(key_of(encryption)),
         )
         pause = (
@@ -102,10 +101,6 @@ class Preflights:
             RESULTS.labels(result["status"]).inc()
         written = {"encryptionStatus": {"preflight": record}}
         await self._client.apply(encryption, status.PREFLIGHT, written)
-
-
-def _request(encryption: Object) -> str:
-    return annotations_of(encryption).get(names.REQUEST_ANNOTATION, "")
 
 
 def _stall(reason: str, rest: float) -> Stalled:

@@ -4,7 +4,7 @@ import hashlib
 
 from hangar._api import names
 from hangar._controllers.context import Context
-from hangar._kube.objects import Object, dig, key_of, pruned
+from hangar._kube.objects import Object, annotations_of, dig, key_of, pruned
 from hangar._plan import conditions
 from hangar._plan.conditions import Finding
 
@@ -15,6 +15,14 @@ HEALTH = "kms-health"
 
 def reporter(replica: str) -> str:
     return f"kms-health-reporter-{hashlib.sha256(replica.encode()).hexdigest()}"
+
+
+def request_of(encryption: Object) -> str:
+    return annotations_of(encryption).get(names.REQUEST_ANNOTATION, "")
+
+
+def is_unanswered(encryption: Object) -> bool:
+    return bool(request_of(encryption) != dig(encryption, "status.observedRequest", ""))
 
 
 def own_conditions(encryption: Object, findings: dict[str, Finding | None]) -> list[Object]:

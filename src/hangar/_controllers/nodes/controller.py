@@ -164,11 +164,7 @@ class NodeSetController:
                 name: value.decode(errors="replace").strip()
                 for name, value in secret_data(secret).items()
             }
-        ca = secret_data(self._context.secrets.get(f"{tenant.key}-{credentials.CA}"))
-        try:
-            ca = credentials.ROOTS[credentials.CA].complete(ca)
-        except ValueError as error:
-            raise Waiting("Starting", "Waiting for the tenant to have a usable CA.") from error
+        ca = self._context.ca_of(tenant.key)
         planner = NodePlanner(
             tenant, spec, Subnet(subnet), endpoint, public_key_hash(ca["ca.crt"]), proxies, ca
         )
