@@ -1,9 +1,12 @@
+import asyncio
 import json
 
 import psutil
 import pytest
 
 from hangar._api.names import DATASTORE
+from hangar._datastores.base import Account, Settings
+from hangar._datastores.kine import postgresql
 from hangar._kube.objects import CONFIG_MAP, SECRET, dig, encode_data, is_true
 
 from harness import eventually, tenant_manifest
@@ -47,6 +50,22 @@ def test_a_tenants_credentials_open_no_other_database(hangar, store):
     server, (own, *credentials) = hangar.servers[store], login(hangar, "a")
     assert server.opens(own, *credentials)
     assert not server.opens("xy1", *credentials) and not server.opens("kubehangar", *credentials)
+
+
+def test_postgresql_takes_one_change_from_several_managers_at_once(hangar):
+    server, account = hangar.servers["postgres"], Account("contested", "contestant")
+    endpoints, login = [f"{server.host}:{server.port}"], (server.user, server.password)
+    settings = Settings("s", endpoints, server.ca.pair, server.client, "PostgreSQL", *login)
+    managers = [postgresql.PostgreSQL(settings) for _ in range(3)]
+
+    async def contest():
+        for _ in range(10):
+            await asyncio.gather(*(manager.set_up(account) for manager in managers))
+            await asyncio.gather(*(manager.set_password(account, "word") for manager in managers))
+        assert await managers[0].owns(account)
+        await managers[0].tear_down(account, keep_data=False)
+
+    asyncio.run(contest())
 
 
 @pytest.mark.parametrize("store", SQL)

@@ -1,17 +1,19 @@
 """A database and a role for each tenant."""
 
+import random
 import secrets
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 import psycopg
-from psycopg import sql
+from psycopg import errors, sql
 
 from hangar._datastores.base import Account, Settings
 from hangar._datastores.kine.server import CONNECT_SECONDS, LEDGER, refusing, unreachable
-from hangar._datastores.kine.sql import KINES_INDEXES, Cursor, SqlServer, rows
+from hangar._datastores.kine.sql import KINES_INDEXES, Cursor, Result, SqlServer, rows
 from hangar._datastores.kine.table import COLUMNS, Table
 from hangar._pki.certificates import Identity, KeyPair
 from hangar._support.digest import digest
@@ -27,6 +29,22 @@ _TABLE = (
     "CREATE UNIQUE INDEX kine_name_prev_revision_uindex ON kine (name, prev_revision);"
     "CREATE INDEX kine_list_query_index ON kine (name, id DESC, deleted);"
 ) + "".join(f"CREATE INDEX {name} ON kine ({columns});" for name, columns in KINES_INDEXES.items())
+_COLLISIONS = (
+    *(errors.InternalError_, errors.DeadlockDetected, errors.UniqueViolation),
+    *(errors.DuplicateDatabase, errors.DuplicateObject, errors.DuplicateTable),
+)
+"""The first is "tuple concurrently updated"."""
+
+
+def _despite_collisions(work: Callable[[], Result]) -> Result:
+    """Of two changes to one catalog row, PostgreSQL fails the second. The other may be a
+    cancelled pass's, or a dead manager's, which the server carries on with."""
+    for attempt in range(1, 10):
+        try:
+            return work()
+        except _COLLISIONS:
+            time.sleep(random.uniform(0, 0.05 * attempt))
+    return work()
 
 
 def _do(cursor: Cursor, statement: Any, *names: str) -> None:
@@ -66,11 +84,16 @@ class PostgreSQL(SqlServer):
         """With no more rights than the tenant: kine must own its table, so a tenant can attach
         code to that, which runs as whoever uses it."""
         role, password = _copier(account), secrets.token_hex()
-        with self._logging_in, self.session() as cursor:
-            if not rows(cursor, _HAS_ROLE, role):
-                _do(cursor, "CREATE ROLE {} LOGIN", role)
-            _do(cursor, "GRANT {} TO {}", account.user, role)
-            _set_password(cursor, role, password)
+
+        def make_role() -> None:
+            with self.session() as cursor:
+                if not rows(cursor, _HAS_ROLE, role):
+                    _do(cursor, "CREATE ROLE {} LOGIN", role)
+                _do(cursor, "GRANT {} TO {}", account.user, role)
+                _set_password(cursor, role, password)
+
+        with self._logging_in:
+            _despite_collisions(make_role)
             pair = self._authority.issue(Identity(role)) if self._authority else None
             return self.connect(account.schema, role, password, pair)
 
@@ -165,14 +188,14 @@ class PostgreSQL(SqlServer):
                     _do(cursor, "ALTER TABLE kine OWNER TO {}", user)
                 _do(cursor, "GRANT INSERT ON kine TO {}", user)
 
-        await self.run(work)
+        await self.run(_despite_collisions, work)
 
     async def set_password(self, account: Account, password: str) -> None:
         def work() -> None:
             with self.session() as cursor:
                 _set_password(cursor, account.user, password)
 
-        await self.run(work)
+        await self.run(_despite_collisions, work)
 
     async def tear_down(self, account: Account, *, keep_data: bool) -> None:
         def work() -> None:
@@ -192,7 +215,7 @@ class PostgreSQL(SqlServer):
                         )
                     _do(cursor, "DROP ROLE {}", user)
 
-        await self.run(work)
+        await self.run(_despite_collisions, work)
 
 
 class _Table(Table):
