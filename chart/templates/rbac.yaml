@@ -13,6 +13,9 @@ rules:
     resources: [tenantcontrolplanes, datastores, kubeconfiggenerators]
     verbs: [get, list, watch, patch]
   - apiGroups: [kamaji.clastix.io]
+    resources: [tenantcontrolplanes]
+    verbs: [create, delete]
+  - apiGroups: [kamaji.clastix.io]
     resources: [tenantcontrolplanes/status, datastores/status, kubeconfiggenerators/status]
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
@@ -23,10 +26,10 @@ rules:
       - kubeconfiggenerators.kamaji.clastix.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [kubehangar.io]
-    resources: [backups, backupschedules, restores, encryptions]
+    resources: [backups, backupschedules, restores, encryptions, pools]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [kubehangar.io]
-    resources: [backups/status, backupschedules/status, restores/status, encryptions/status]
+    resources: [backups/status, backupschedules/status, restores/status, encryptions/status, pools/status]
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -35,6 +38,7 @@ rules:
       - backupschedules.kubehangar.io
       - restores.kubehangar.io
       - encryptions.kubehangar.io
+      - pools.kubehangar.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [""]
     resources: [configmaps]

@@ -1,7 +1,30 @@
 """Hangar hosts Kubernetes control planes.
 
-The public interface is the `hangar` command and the resources in the hub. Every module whose
-name starts with an underscore is private.
+The public interface is the names below, the pytest plugin's fixtures and options, the `hangar`
+command and the resources in the hub. Every module whose name starts with an underscore is private.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from hangar._library.cluster import Cluster
+    from hangar._library.hub import Hub
+    from hangar._library.tenant import Tenant
+    from hangar._support.errors import BadInput, HangarError, TimedOut
+
+__all__ = ["BadInput", "Cluster", "HangarError", "Hub", "Tenant", "TimedOut"]
 __version__ = "0.1.0"
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """On first use, as every process of Hangar's imports this package."""
+        if name not in __all__:
+            raise AttributeError(f"module 'hangar' has no attribute {name!r}")
+        is_error = name not in ("Cluster", "Hub", "Tenant")
+        module = "_support.errors" if is_error else f"_library.{name.lower()}"
+        return getattr(importlib.import_module(f"hangar.{module}"), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

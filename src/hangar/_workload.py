@@ -174,6 +174,8 @@ class Workload(_Value, frozen=True):
     """Another address of this machine for the endpoint's port. It may come and go."""
     stop_order: int = 0
     """When everything stops, lower numbers stop first."""
+    yields: bool = False
+    """Whether nobody is waiting for it, so that its start may take second place."""
     on_cluster: OnCluster | None = None
     cluster_options: tuple[str, ...] = ()
     """The paths, in the owner's spec, of the settings that mean something only on a cluster."""

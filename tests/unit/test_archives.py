@@ -4,7 +4,7 @@ import tarfile
 
 import pytest
 
-from hangar._cli import archives
+from hangar._client import archives
 from hangar._support.errors import BadInput
 
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
-from hangar._cli import contexts
+from hangar._client import contexts
 from hangar._kube.kubeconfig import Access
 from hangar._support.errors import BadInput
 

@@ -5,9 +5,9 @@ import pytest
 
 from hangar._api.node_set import NodeSetSpec
 from hangar._api.tenant import TenantSpec
-from hangar._cli.blueprint import Blueprint
 from hangar._cli.create import create
 from hangar._cli.kind.translation import Translation
+from hangar._client.blueprint import Blueprint
 from hangar._kube.objects import dig
 from hangar._support.errors import BadInput
 

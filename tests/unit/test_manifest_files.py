@@ -1,6 +1,6 @@
 import pytest
 
-from hangar._cli import manifest_files, output
+from hangar._client import manifest_files, output
 from hangar._support import yamltext
 from hangar._support.errors import BadInput
 

@@ -13,6 +13,7 @@ from hangar._api.etcd.member import EtcdMember
 from hangar._api.etcd.snapshot import EtcdSnapshot
 from hangar._api.kubeconfig_generator import KubeconfigGenerator
 from hangar._api.node_set import NodeSet
+from hangar._api.pool import Pool
 from hangar._api.schema import Model, openapi
 from hangar._api.tenant import TenantControlPlane
 from hangar._kube import objects
@@ -107,6 +108,15 @@ def tenant_crds() -> list[Object]:
         _crd(names.BACKUP_SCHEDULE, BackupSchedule, columns=of_tenant | {"Status": _REASON}),
         _crd(names.RESTORE, Restore, columns=of_tenant | phase),
         _crd(names.ENCRYPTION, Encryption, columns=phase | {"Status": _REASON}),
+        _crd(
+            names.POOL,
+            Pool,
+            columns={
+                "Size": ("integer", ".spec.size"),
+                "Warm": ("integer", ".status.warm"),
+                "Status": _REASON,
+            },
+        ),
     ]
 
 
@@ -153,12 +163,13 @@ def rbac() -> list[Object]:
 
     kinds = [names.TENANT.plural, names.DATASTORE.plural, names.KUBECONFIG_GENERATOR.plural]
     etcd_kinds = [kind.plural for kind in names.ETCD_KINDS]
-    own_kinds = [kind.plural for kind in (*names.BACKUP_KINDS, names.ENCRYPTION)]
+    own_kinds = [kind.plural for kind in (*names.BACKUP_KINDS, names.ENCRYPTION, names.POOL)]
     read = ("get", "list", "watch")
     keep = (*read, "create", "update", "delete")
     edit = (*read, "create", "patch", "delete")
     rules = [
         rule(names.KAMAJI, kinds, *read, "patch"),
+        rule(names.KAMAJI, [names.TENANT.plural], "create", "delete"),
         rule(names.KAMAJI, [f"{kind}/status" for kind in kinds], "patch"),
         rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
         | {"resourceNames": [f"{kind}.{names.KAMAJI}" for kind in kinds]},

@@ -1,6 +1,9 @@
 """Names that users and other programs rely on. Importing this costs nothing."""
 
-from hangar._kube.objects import Kind, Object, annotations_of, dig, is_true
+import re
+
+from hangar._kube.objects import Kind, Object, annotations_of, dig, is_true, labels_of
+from hangar._support.errors import BadInput
 
 KAMAJI = "kamaji.clastix.io"
 TENANT = Kind(f"{KAMAJI}/v1alpha1", "TenantControlPlane", "tenantcontrolplanes")
@@ -16,6 +19,7 @@ BACKUP, BACKUP_SCHEDULE, RESTORE = BACKUP_KINDS = tuple(
     for name in ("Backup", "BackupSchedule", "Restore")
 )
 ENCRYPTION = Kind(f"{HANGAR}/v1alpha1", "Encryption", "encryptions")
+POOL = Kind(f"{HANGAR}/v1alpha1", "Pool", "pools")
 TRIAL_PREFIX = "kms."
 """Of a plugin that runs for a moment. No tenant has a dot in its name."""
 RELAY_PORT = 8082
@@ -37,6 +41,7 @@ SYSTEM_NAMESPACE = "hangar-system"
 WRITE_POLICY = f"write-permissions.{HANGAR}"
 DEFAULT_DATASTORE = "default"
 DEFAULT_DATASTORE_SECRET = "datastore-default"
+NAMESPACE_NAME = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 TENANT_NAME = "[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 
 PROJECT_LABEL = f"{KAMAJI}/project"
@@ -66,6 +71,8 @@ DRAIN_ANNOTATION = f"{HANGAR}/drain"
 LOWER_REVISION_ANNOTATION = f"{HANGAR}/accept-lower-revision"
 RESTORE_ANNOTATION = f"{HANGAR}/restore"
 """Keeps a tenant stopped until the Restore that it names is complete."""
+MADE_FOR_ANNOTATION = f"{HANGAR}/etcd-cluster"
+"""On a DataStore: the EtcdCluster that has made it."""
 PROTECTED_ANNOTATION = f"{HANGAR}/protected"
 EXPIRED_ANNOTATION = f"{HANGAR}/expired"
 ROTATE_KEY_ANNOTATION = f"{HANGAR}/rotate-key"
@@ -75,6 +82,13 @@ CA_ANNOTATION = f"{HANGAR}/ca"
 REQUEST_ANNOTATION = f"{HANGAR}/request"
 """A new value has an Encryption count its objects, and try again what has failed."""
 SCHEDULED_FOR_LABEL = f"{HANGAR}/scheduled-for"
+POOL_LABEL = f"{HANGAR}/pool"
+POOL_STATE_LABEL = f"{HANGAR}/pool-state"
+STARTING, WARM, CLAIMED = "starting", "warm", "claimed"
+# Labels and not annotations, as a change to those starts a pass over the tenant.
+TEMPORARY_LABEL = f"{HANGAR}/temporary"
+EXPIRES_AFTER_LABEL = f"{HANGAR}/expires-after-seconds"
+RENEWED_LABEL = f"{HANGAR}/renewed-at"
 
 READY = "Ready"
 STALLED = "Stalled"
@@ -88,6 +102,21 @@ MIGRATING = "Migrating"
 RESTORING = "Restoring"
 ENCRYPTED = "Encrypted"
 KMS_DEGRADED = "KMSPluginsDegraded"
+
+
+def tenant_key(text: str) -> str:
+    """`namespace/name`, from what the user typed."""
+    key = text if "/" in text else f"default/{text}"
+    if not re.fullmatch(f"{NAMESPACE_NAME}/{TENANT_NAME}", key):
+        raise BadInput(
+            f"{text[:140]!r} cannot name a tenant. Write `name` or `namespace/name`, each at most "
+            "63 lower-case letters, digits and inner dashes; the name starts with a letter."
+        )
+    return key
+
+
+def short(key: str) -> str:
+    return key.removeprefix("default/")
 
 
 def is_adopted(tenant: Object) -> bool:
@@ -116,6 +145,10 @@ def keeps_data(tenant: Object) -> bool:
 
 def is_stalled(resource: Object) -> bool:
     return is_true(resource, STALLED)
+
+
+def pool_state(tenant: Object) -> str | None:
+    return labels_of(tenant).get(POOL_STATE_LABEL)
 
 
 def is_migrating(tenant: Object) -> bool:

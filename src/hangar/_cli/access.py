@@ -10,13 +10,15 @@ from datetime import timedelta
 
 import click
 
-from hangar._cli import contexts, options, output, reach, waiting
-from hangar._cli.session import FIELD_MANAGER, Session
+from hangar._api import names
+from hangar._cli import options
+from hangar._client import contexts, output, reach, targets
+from hangar._client.session import FIELD_MANAGER, Session
 from hangar._kube import bootstrap_token
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import CONFIG_MAP, SECRET, Object, dig
 from hangar._support import yamltext
-from hangar._support.errors import HangarError, TimedOut
+from hangar._support.errors import TimedOut
 from hangar._support.files import memory_file
 
 
@@ -24,19 +26,12 @@ def _kubeconfig_text(session: Session, tenant: Object) -> str:
     return yamltext.dump(contexts.tenant_config(tenant, session.admin_access(tenant)))
 
 
-def _running_tenant(session: Session, key: str) -> Object:
-    tenant, name = session.tenant(key), options.short(key)
-    if not waiting.wanted_replicas(tenant):
-        raise HangarError(f"Tenant {name} is stopped. Run `hangar start {name}`.")
-    return tenant
-
-
 @click.command()
 @options.tenant(required=False)
 @options.hub
 def kubeconfig(key: str | None) -> None:
     """Print a tenant's admin kubeconfig or, without a name, the hub's."""
-    session = Session.of()
+    session = options.session()
     if key:
         click.echo(_kubeconfig_text(session, session.tenant(key)), nl=False)
     else:
@@ -49,8 +44,8 @@ def kubeconfig(key: str | None) -> None:
 @options.hub
 def kubectl(key: str, arguments: tuple[str, ...]) -> None:
     """Run the kubectl of a tenant's version against that tenant."""
-    session = Session.of()
-    tenant = _running_tenant(session, key)
+    session = options.session()
+    tenant = targets.running_tenant(session, key)
     asked = dig(tenant, "spec.kubernetes.version")
     version = dig(tenant, "status.kubernetesResources.version.version", asked).removeprefix("v")
     session.fetch([("kubectl", version)])
@@ -98,11 +93,11 @@ def join_command(key: str, ttl: float) -> None:
 
     if not 10 <= ttl <= 10 * 365 * 86400:
         raise click.BadParameter("Choose from 10s to 87600h.", param_hint="--ttl")
-    session = Session.of()
-    tenant = _running_tenant(session, key)
+    session = options.session()
+    tenant = targets.running_tenant(session, key)
     token, description = (
         bootstrap_token.generate(),
-        f"Made by `hangar join-command {options.short(key)}`.",
+        f"Made by `hangar join-command {names.short(key)}`.",
     )
     with reach.access(session, tenant) as access:
         client = BlockingClient(access, FIELD_MANAGER)

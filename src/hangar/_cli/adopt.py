@@ -6,8 +6,9 @@ import time
 import click
 
 from hangar._api import names
-from hangar._cli import options, output, reach, waiting
-from hangar._cli.session import FIELD_MANAGER, Session
+from hangar._cli import options
+from hangar._client import output, reach, waiting
+from hangar._client.session import FIELD_MANAGER, Session
 from hangar._kube import objects
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import Object, annotations_of, condition_of, dig
@@ -31,9 +32,7 @@ def _check(session: Session, key: str) -> list[str]:
                 if text := annotations_of(tenant).get(names.ADOPTION_CHECK_ANNOTATION):
                     if "obstacle" in (answer := json.loads(text)):
                         cause = answer["obstacle"]
-                        raise HangarError(
-                            f"Tenant {options.short(key)} cannot be adopted. {cause}"
-                        )
+                        raise HangarError(f"Tenant {names.short(key)} cannot be adopted. {cause}")
                     return list(answer["effects"])
     finally:
         _annotate(session, key, names.ADOPTION_CHECK_ANNOTATION, None)
@@ -78,7 +77,7 @@ def _hand_back(session: Session, key: str) -> None:
 @options.waiting
 def adopt(key: str, dry_run: bool, undo: bool) -> None:
     """Take over a tenant from Kamaji, with its CA, data and endpoint."""
-    session, name = Session.of(), options.short(key)
+    session, name = options.session(), names.short(key)
     if not session.external_hub or (dry_run and undo):
         raise BadInput("Give the cluster with --hub, and at most one of --dry-run and --undo.")
     tenant = session.tenant(key)

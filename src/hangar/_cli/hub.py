@@ -6,8 +6,9 @@ from contextlib import contextmanager
 import click
 
 from hangar._api import names
-from hangar._cli import contexts, nodes, options, output, waiting
-from hangar._cli.session import Session
+from hangar._cli import options
+from hangar._client import contexts, nodes, output, waiting
+from hangar._client.session import Session
 from hangar._embedded import lifecycle, manifest
 from hangar._helper import launch as helper
 from hangar._kube.objects import is_deleting, key_of
@@ -49,7 +50,7 @@ def _move_etcd(session: Session, asked: str) -> None:
 @options.no_wait
 def up(etcd_version: str | None) -> None:
     """Start the hub, and every tenant that was running."""
-    session = Session.of()
+    session = options.session()
     session.require_embedded("up")
     session.prepare(force=True)
     if etcd_version:
@@ -84,7 +85,7 @@ def up(etcd_version: str | None) -> None:
 @options.timeout
 def down(purge: bool) -> None:
     """Stop the hub and all tenants. `hangar up` brings them back."""
-    session = Session.of()
+    session = options.session()
     session.require_embedded("down")
     stored = manifest.read(session.home)
     if stored is None:

@@ -5,9 +5,9 @@ from contextlib import suppress
 import click
 
 from hangar._api import names
-from hangar._cli import nodes, options, output, waiting
+from hangar._cli import options
 from hangar._cli.keys.overview import show_ca_rotation, show_encryption
-from hangar._cli.session import Session
+from hangar._client import nodes, output, waiting
 from hangar._kube.objects import EVENT, Object, condition_of, dig, is_deleting, is_true, key_of
 from hangar._kube.verbs import ApiError
 
@@ -29,7 +29,7 @@ def _state(tenant: Object, node_set: Object) -> str:
 def _overview(tenant: Object, node_set: Object) -> dict[str, str]:
     ready = dig(tenant, f"{_OBSERVED}.deployment.readyReplicas", 0)
     return {
-        "Name": options.short(key_of(tenant)),
+        "Name": names.short(key_of(tenant)),
         "Version": dig(tenant, "spec.kubernetes.version", "-"),
         "Status": _state(tenant, node_set),
         "Replicas": f"{ready}/{waiting.wanted_replicas(tenant)}",
@@ -52,7 +52,7 @@ def _for_printing(resource: Object) -> Object:
 @options.hub
 def list_tenants(form: str | None) -> None:
     """List the tenants."""
-    session = Session.of()
+    session = options.session()
     tenants = session.tenants()
     if form:
         items = [_for_printing(tenant) for tenant in tenants]
@@ -86,7 +86,7 @@ def _show_nodes(node_set: Object) -> None:
 @options.hub
 def describe(key: str, form: str | None) -> None:
     """Show a tenant's state, conditions and recent events."""
-    session = Session.of()
+    session = options.session()
     tenant = session.tenant(key)
     if form:
         output.show_data(_for_printing(tenant), form)

@@ -10,8 +10,9 @@ from typing import TypeVar
 import click
 
 from hangar._api import names
-from hangar._cli import options, output
-from hangar._cli.session import Session
+from hangar._cli import options
+from hangar._client import output
+from hangar._client.session import Session
 from hangar._kube.objects import POD, dig, key_of
 from hangar._kube.verbs import target
 from hangar._support.errors import BadInput, HangarError
@@ -41,7 +42,7 @@ def _log_files(directory: Path, label: str, component: str | None) -> list[Path]
 def _pods_of(session: Session, name: str, system: bool) -> tuple[str, str]:
     """A namespace and a selector."""
     if not system:
-        metadata = session.tenant(options.tenant_key(name))["metadata"]
+        metadata = session.tenant(names.tenant_key(name))["metadata"]
         return metadata["namespace"], f"{names.NAME_LABEL}={metadata['name']}"
     if name != "manager":
         raise BadInput(f"On a cluster, Hangar has no part {name!r}. Choose manager.")
@@ -92,12 +93,12 @@ def show_pods(
 @options.hub
 def logs(name: str, component: str | None, system: bool, tail: int | None, follow: bool) -> None:
     """Print the logs of a tenant's components. Local ones need no hub for it."""
-    session = Session.of()
+    session = options.session()
     if session.external_hub:
         return show_pods(session, *_pods_of(session, name, system), name, component, tail, follow)
     if system and name not in _SYSTEM:
         raise BadInput(f"Hangar has no part {name!r}. Choose from {', '.join(_SYSTEM)}.")
-    workload = system_workload(name) if system else names.tenant_workload(options.tenant_key(name))
+    workload = system_workload(name) if system else names.tenant_workload(names.tenant_key(name))
     return show_files(session.home.logs / workload, name, component, tail, follow)
 
 

@@ -18,17 +18,20 @@ from hangar._cli import (
     logs,
     manager,
     options,
-    output,
     task,
     tools,
 )
 from hangar._cli.data.backup import backup
 from hangar._cli.data.datastores import datastore, migrate
 from hangar._cli.data.restore import clone, restore
+from hangar._cli.diagnose import diagnose
 from hangar._cli.etcd.group import etcd, plugin
 from hangar._cli.keys.encrypt import decrypt, encrypt
 from hangar._cli.keys.plugin import kms_plugin
 from hangar._cli.keys.rotate import rotate
+from hangar._cli.run import run
+from hangar._cli.wait import wait
+from hangar._client import output
 from hangar._support.errors import HangarError
 
 
@@ -67,6 +70,9 @@ for _single in (
     decrypt,
     rotate,
     kms_plugin,
+    run,
+    wait,
+    diagnose,
 ):
     hangar.add_command(_single)
 for _module in (

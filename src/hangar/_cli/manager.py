@@ -12,9 +12,9 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._cli import options, output
+from hangar._cli import options
 from hangar._cli.options import Command
-from hangar._cli.session import Session
+from hangar._client import output
 from hangar._embedded import manifest
 from hangar._kube import kubeconfig
 from hangar._support.address import Address
@@ -187,7 +187,7 @@ def manager(**given: Any) -> None:
     With --hub or in a pod, they run tenants on that cluster. For the embedded hub, `hangar up`
     runs this command.
     """
-    session = Session.of()
+    session = options.session()
     stored = None if session.external_hub else manifest.read(session.home)
     access = kubeconfig.load(session.external_hub) if session.external_hub else None
     if not (stored or (access := access or kubeconfig.in_pod())):

@@ -8,38 +8,28 @@ from typing import Any, TypeVar
 import click
 
 from hangar._api import names
+from hangar._client.blueprint import controllers_flag
+from hangar._client.session import Session
 from hangar._kube.objects import key_of
-from hangar._support.errors import BadInput, HangarError
+from hangar._support.errors import HangarError
+from hangar._toolbox import catalog
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_NAMESPACE = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
-def tenant_key(text: str) -> str:
-    """`namespace/name`, from what the user typed."""
-    key = text if "/" in text else f"default/{text}"
-    if not re.fullmatch(f"{_NAMESPACE}/{names.TENANT_NAME}", key):
-        raise BadInput(
-            f"{text[:140]!r} cannot name a tenant. Write `name` or `namespace/name`, each at most "
-            "63 lower-case letters, digits and inner dashes; the name starts with a letter."
-        )
-    return key
-
-
-def short(key: str) -> str:
-    return key.removeprefix("default/")
+def session(context: click.Context | None = None) -> Session:
+    meta = (context or click.get_current_context()).meta
+    return Session(meta.get("hub"), meta.get("timeout", 60), waits=not meta.get("no_wait"))
 
 
 def complete_tenants(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from hangar._cli.session import Session
-
     try:
-        tenants = Session.of(context).hub.list(names.TENANT)["items"]
+        tenants = session(context).hub.list(names.TENANT)["items"]
     except (HangarError, OSError):
         return []
-    return [name for tenant in tenants if (name := short(key_of(tenant))).startswith(start)]
+    return [name for tenant in tenants if (name := names.short(key_of(tenant))).startswith(start)]
 
 
 def tenant(required: bool = True) -> Callable[[Command], Command]:
@@ -47,8 +37,34 @@ def tenant(required: bool = True) -> Callable[[Command], Command]:
         "key",
         metavar="NAME" if required else "[NAME]",
         required=required,
-        callback=lambda _context, _parameter, text: text if text is None else tenant_key(text),
+        callback=lambda _context, _parameter, text: (
+            text if text is None else names.tenant_key(text)
+        ),
         shell_complete=complete_tenants,
+    )
+
+
+def inside_tenant(command: Command) -> Command:
+    return click.option(
+        "--tenant",
+        metavar="NAME",
+        callback=lambda _context, _parameter, text: (
+            None if text is None else names.tenant_key(text)
+        ),
+        shell_complete=complete_tenants,
+        help="In that tenant, not in the hub.",
+    )(command)
+
+
+def manifests(required: bool) -> Callable[[Command], Command]:
+    return click.option(
+        "-f",
+        "--filename",
+        "files",
+        multiple=True,
+        required=required,
+        type=click.Path(allow_dash=True),
+        help="A file, a directory of them, or - for standard input.",
     )
 
 
@@ -112,6 +128,24 @@ def no_wait(command: Command) -> Command:
 
 def waiting(command: Command) -> Command:
     return hub(timeout(no_wait(command)))
+
+
+def kubernetes_version(command: Command) -> Command:
+    return click.option(
+        "--kubernetes-version",
+        metavar="V",
+        help=f"Such as 1.33 or 1.33.4. The default is {catalog.KUBERNETES.default_version}.",
+    )(command)
+
+
+def controllers(command: Command) -> Command:
+    return click.option(
+        "--controllers",
+        multiple=True,
+        metavar="NAME,..",
+        callback=lambda _context, _parameter, given: controllers_flag(given) if given else None,
+        help="Run only these, all but -NAME, or none.",
+    )(command)
 
 
 def output(command: Command) -> Command:

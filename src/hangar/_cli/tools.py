@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from hangar._cli import options, output
-from hangar._cli.session import Session
+from hangar._cli import options
+from hangar._client import output
 from hangar._support.errors import BadInput
 from hangar._toolbox import catalog
 
@@ -26,7 +26,7 @@ def list_tools(version: str | None, form: str | None) -> None:
     """List the versions that are cached or on conda-forge."""
     from hangar._toolbox.fetch import available
 
-    cache = Session.of().cache
+    cache = options.session().cache
     start = catalog.parse_version(version, catalog.KUBERNETES) + "." if version else ""
     entries = [
         {
@@ -56,7 +56,7 @@ def list_tools(version: str | None, form: str | None) -> None:
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
 def fetch(wanted: tuple[str, ...], version: str | None, quiet: bool) -> None:
     """Download tools or, without a name, what `hangar create` needs."""
-    session = Session.of()
+    session = options.session()
     if len({catalog.TOOLS[tool].project for tool in wanted}) > 1 and version:
         raise BadInput("These tools do not share their versions. Fetch them separately.")
     needed = [
@@ -76,7 +76,7 @@ def fetch(wanted: tuple[str, ...], version: str | None, quiet: bool) -> None:
 @_version
 def path(tool: str, version: str | None) -> None:
     """Print the path of a tool, and download it first if need be."""
-    session = Session.of()
+    session = options.session()
     version = session.resolve(tool, version)
     session.fetch([(tool, version)])
     output.show(str(session.cache.path(tool, version)))
@@ -89,7 +89,7 @@ def add(paths: tuple[Path, ...], version: str | None) -> None:
     """Use your own binaries: files named after a tool, or directories of them."""
     from hangar._toolbox.fetch import version_of
 
-    cache = Session.of().cache
+    cache = options.session().cache
     if version and catalog.is_minor(version := catalog.parse_version(version, catalog.KUBERNETES)):
         raise BadInput(f"--version {version} lacks the patch number. Write {version}.0, say.")
     for given in paths:

@@ -142,7 +142,9 @@ def stop(home: Home, deadline: float, *, purge: bool) -> None:
                     return
             except BlockingIOError:
                 with suppress(OSError):
-                    sockets.call(home.supervisor_socket, "shutdown", timeout=2)
+                    sockets.call(
+                        home.supervisor_socket, "abort" if purge else "shutdown", timeout=2
+                    )
                 if time.monotonic() > deadline:
                     raise TimedOut(
                         f"The supervisor (process {home.supervisor_lock.read_text()}) has not "

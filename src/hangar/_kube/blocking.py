@@ -2,11 +2,11 @@
 
 import http.client
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
 
-from hangar._kube.objects import Kind, Object
+from hangar._kube.objects import Kind, Object, key_of
 from hangar._kube.verbs import (
     REQUEST_SECONDS,
     ApiError,
@@ -25,7 +25,10 @@ class BlockingClient(Verbs[Object]):
     ) -> Iterator[http.client.HTTPResponse]:
         if self._login.is_due:
             self._login.renew()
-        headers = self._login.headers | {"Content-Type": request.content_type}
+        headers = self._login.headers | {
+            "Content-Type": request.content_type,
+            "Accept": request.accept,
+        }
         try:
             url = urlsplit(self.server)
             connection = http.client.HTTPSConnection(url.netloc, context=self._login.tls)
@@ -50,30 +53,47 @@ class BlockingClient(Verbs[Object]):
         with self._open(request) as response:
             return request.interpret(response.status, response.read())
 
-    def lines(self, path: str) -> Iterator[str]:
+    def lines(self, path: str, patience: float | None = None) -> Iterator[str]:
         """Of an answer that may never end."""
-        with self._open(Request("GET", path), patience=None) as response:
+        with self._open(Request("GET", path), patience) as response:
             if response.status != 200:
                 raise ApiError(response.status, response.read())
             for line in response:
                 yield line.decode(errors="replace").rstrip("\n")
 
-    def follow(self, kind: Kind, key: str, seconds: int = 1) -> Iterator[Object]:
-        """The object as it is, then after each change for a while. Empty when it is absent."""
+    def items(self, kind: Kind, namespace: str = "", **query: object) -> Iterator[Object]:
+        """All of them, a page at a time."""
+        query["limit"] = 500
+        while query.get("continue") != "":
+            page = self.list(kind, namespace, **query)
+            query["continue"] = page["metadata"].get("continue", "")
+            yield from map(kind.typed, page["items"])
+
+    def follow(self, kind: Kind, key: str) -> Iterator[Object]:
+        """The object as it is, then after each change for a second. Empty when it is absent."""
         namespace, _, name = key.rpartition("/")
-        selector = f"metadata.name={name}"
-        listing = self.list(kind, namespace, fieldSelector=selector)
-        yield listing["items"][0] if listing["items"] else {}
+        for found in self.follow_all(kind, namespace, fieldSelector=f"metadata.name={name}"):
+            yield found[0] if found else {}
+
+    def follow_all(
+        self, kind: Kind, namespace: str, **selectors: str
+    ) -> Iterator[Sequence[Object]]:
+        listing = self.list(kind, namespace, **selectors)
+        found = {key_of(item): kind.typed(item) for item in listing["items"]}
+        yield [*found.values()]
         path = target(
             kind.path(namespace and namespace + "/"),
             watch="true",
-            fieldSelector=selector,
             resourceVersion=listing["metadata"]["resourceVersion"],
-            timeoutSeconds=seconds,
+            timeoutSeconds=1,
+            **selectors,
         )
         with self._open(Request("GET", path)) as response:
             if response.status != 200:
                 raise ApiError(response.status, response.read())
             for line in response:
                 change, resource = watch_event(line)
-                yield {} if change == "DELETED" else resource
+                found[key_of(resource)] = resource
+                if change == "DELETED":
+                    del found[key_of(resource)]
+                yield [*found.values()]

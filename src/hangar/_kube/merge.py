@@ -5,6 +5,7 @@ field is removed.
 """
 
 import json
+from collections.abc import Sequence
 
 from hangar._kube.objects import Object, annotations_of
 
@@ -18,6 +19,14 @@ def merged(base: Object, patch: Object) -> Object:
         else value
         for name, value in patch.items()
     }
+
+
+def without(fields: Object, paths: Sequence[str]) -> Object:
+    def rest(name: str, value: object) -> object:
+        inner = [path.removeprefix(f"{name}.") for path in paths if path.startswith(f"{name}.")]
+        return without(value, inner) if inner and isinstance(value, dict) else value
+
+    return {name: rest(name, value) for name, value in fields.items() if name not in paths}
 
 
 def _with_annotations(resource: Object, annotations: dict[str, str]) -> Object:

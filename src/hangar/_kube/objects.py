@@ -21,6 +21,10 @@ class Kind(NamedTuple):
         parts += [self.plural, name] if name else [self.plural]
         return "/".join([group_path(self.api_version), *(quote(part, "") for part in parts)])
 
+    def typed(self, item: Object) -> Object:
+        """The items of a built-in kind's list do not say what they are."""
+        return {"apiVersion": self.api_version, "kind": self.name} | item
+
     def new(self, key: str, metadata: Object | None = None, **fields: object) -> Object:
         namespace, _, name = key.rpartition("/")
         names = {"name": name, "namespace": namespace} if namespace else {"name": name}
@@ -70,15 +74,18 @@ ENDPOINTS = Kind("v1", "Endpoints", "endpoints")
 ENDPOINT_SLICE = Kind("discovery.k8s.io/v1", "EndpointSlice", "endpointslices")
 EVENT = Kind("v1", "Event", "events")
 INGRESS = Kind("networking.k8s.io/v1", "Ingress", "ingresses")
+JOB = Kind("batch/v1", "Job", "jobs")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
 NODE = Kind("v1", "Node", "nodes", namespaced=False)
 POD = Kind("v1", "Pod", "pods")
+REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
 ROLE = Kind(_RBAC, "Role", "roles")
 ROLE_BINDING = Kind(_RBAC, "RoleBinding", "rolebindings")
 SECRET = Kind("v1", "Secret", "secrets")
 SERVICE = Kind("v1", "Service", "services")
 SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+STATEFUL_SET = Kind("apps/v1", "StatefulSet", "statefulsets")
 STORAGE_CLASS = Kind("storage.k8s.io/v1", "StorageClass", "storageclasses", namespaced=False)
 TLS_ROUTE = Kind("gateway.networking.k8s.io/v1", "TLSRoute", "tlsroutes")
 VOLUME = Kind("v1", "PersistentVolume", "persistentvolumes", namespaced=False)
@@ -115,6 +122,13 @@ def owners_of(resource: Object) -> list[Object]:
 def pruned(fields: Object) -> Object:
     """Without those that say nothing. False and 0 do."""
     return {name: value for name, value in fields.items() if value not in (None, "", {}, [])}
+
+
+def owner_reference(resource: Object) -> Object:
+    named = {field: resource["metadata"][field] for field in ("name", "uid")}
+    return (
+        named | {field: resource[field] for field in ("apiVersion", "kind")} | {"controller": True}
+    )
 
 
 def controller_of(resource: Object) -> Object:

@@ -56,6 +56,8 @@ class Request(NamedTuple):
     body: bytes | None = None
     content_type: str = "application/json"
     missing_ok: bool = False
+    accept: str = "application/json"
+    """Only the blocking client heeds it."""
 
     def interpret(self, code: int, body: bytes) -> Object:
         if code == 404 and self.missing_ok:

@@ -19,7 +19,9 @@ from hangar._controllers.etcd.context import EtcdContext
 from hangar._controllers.etcd.controller import EtcdClusterController
 from hangar._controllers.etcd.defrag import EtcdDefragController
 from hangar._controllers.etcd.snapshot import EtcdSnapshotController
+from hangar._controllers.expiry import ExpiryController
 from hangar._controllers.kubeconfig_generator import KubeconfigGeneratorController
+from hangar._controllers.pool import PoolController
 from hangar._controllers.tenant.controller import TenantController
 from hangar._kube.informer import Informer
 from hangar._kube.queue import WorkQueue
@@ -58,6 +60,13 @@ class Controllers(AsyncExitStack):
             made(backups).queue
             for made in (BackupController, BackupScheduleController, RestoreController)
         ]
+        if not context.policy.beside_kamaji:
+            pools = PoolController(context, backups.restores)
+            self.informers.append(pools.pools)
+            self.queues.append(pools.queue)
+            self.queues += [
+                ExpiryController(context, of).queue for of in (context.tenants, pools.pools)
+            ]
 
     def add_etcd(self, context: EtcdContext) -> None:
         clusters = EtcdClusterController(context)

@@ -340,6 +340,7 @@ def plan_control_plane(
         ),
         replicas=tenant.replicas,
         also_at=None if for_nodes == advertised else for_nodes.host,
+        yields=names.pool_state(tenant.resource) == names.STARTING,
         on_cluster=plan_pods(tenant, components, storage.kine_image or "", encryption),
         cluster_options=_cluster_options(tenant),
     )

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from hangar._supervisor import logs
+from hangar._supervisor import logs, priority
 from hangar._supervisor.probe import Prober, Result
 from hangar._supervisor.process import Process
 from hangar._workload import ComponentStatus
@@ -19,6 +19,8 @@ UNREADY_AFTER_FAILURES = 3
 # Long, because a busy machine is far more common than a frozen process.
 KILL_AFTER_SECONDS = 90
 KILL_STARTING_AFTER_SECONDS = 600
+# An API server that gets no CPU for half a minute gives up.
+YIELD_SECONDS = 15
 
 
 def back_off(exits: int) -> float:
@@ -44,6 +46,7 @@ class ComponentRunner:
         self.process: Process | None = None
         self.ready = asyncio.Event()
         self.answering = asyncio.Event()
+        self._yields = False
         self._launch = launch
         self._readiness = readiness
         self._liveness = liveness
@@ -75,6 +78,15 @@ class ComponentRunner:
     def start(self) -> None:
         self._task = self._task or asyncio.create_task(self._keep_running())
 
+    def let_yield(self, yields: bool) -> None:
+        self._yields = yields
+        self._pace()
+
+    def _pace(self) -> None:
+        if process := self.process:
+            is_young = time.time() - process.started_at < YIELD_SECONDS
+            priority.set_yielding(process.pid, self._yields and is_young)
+
     def forgive(self) -> None:
         """Try again at once: somebody may have removed the cause of the failures."""
         self._exits = self._failures = 0
@@ -88,6 +100,7 @@ class ComponentRunner:
 
     async def stop(self) -> None:
         self.stop_restarting()
+        self.let_yield(False)
         if self.process:
             await self.process.stop()
         self.process = None
@@ -135,6 +148,7 @@ class ComponentRunner:
     async def _watch_health(self, process: Process) -> None:
         began = last_alive = time.monotonic()
         while not self.ready.is_set():
+            self._pace()
             result = await (self._startup.check() if self._startup else self._check_readiness())
             self._report(result)
             if result.answered:
@@ -144,6 +158,7 @@ class ComponentRunner:
         misses, began = 0, time.monotonic()
         while True:
             await asyncio.sleep(PROBE_SECONDS if not misses else PROBE_SECONDS / 4)
+            self._pace()
             result = await self._check_readiness()
             misses = 0 if result.passed else misses + 1
             if result.passed or misses >= UNREADY_AFTER_FAILURES:

@@ -1,6 +1,5 @@
 """Starting the supervisor. If one is running already, the new one leaves at once."""
 
-import os
 import subprocess
 import sys
 
@@ -13,8 +12,7 @@ PYTHON_MODULE = ("-P", "-m")
 
 
 def launch(home: Home) -> subprocess.Popen[bytes]:
-    environment = os.environ | {"HANGAR_HOME": str(home.root)}
-    environment.pop(marker.VARIABLE, None)
+    environment = marker.unmarked_environment() | {"HANGAR_HOME": str(home.root)}
     make_private_directory(home.supervisor_log.parent)
     with home.supervisor_log.open("ab") as log:
         return subprocess.Popen(

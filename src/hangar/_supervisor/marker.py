@@ -9,6 +9,13 @@ import os
 from hangar._support.home import Home
 
 VARIABLE = "HANGAR_PROCESS"
+OWNER_VARIABLE = "HANGAR_OWNER"
+"""Marks users' processes that are to die with a `hangar run` or a test run."""
+
+
+def unmarked_environment() -> dict[str, str]:
+    """For a process that must outlive this one."""
+    return {n: value for n, value in os.environ.items() if n not in (VARIABLE, OWNER_VARIABLE)}
 
 
 def value(home: Home, role: str) -> str:

@@ -50,6 +50,7 @@ class Supervisor:
             "watch": self.watch,
             "summary": self.summary,
             "shutdown": self.shutdown,
+            "abort": self.abort,
         }
         await rpc.serve(self._home.supervisor_socket, methods)
         chores = [
@@ -123,6 +124,13 @@ class Supervisor:
     async def shutdown(self) -> None:
         self._stopping.set()
 
+    async def abort(self) -> None:
+        """For a home whose data is not wanted."""
+        for component in self._components():
+            if component.process:
+                component.process.send(signal.SIGKILL)
+        os._exit(0)
+
     def _status(self, name: str) -> Any:
         """With a time, as an answer and the watch can overtake each other."""
         runner = self._runners.get(name)
@@ -187,11 +195,7 @@ class Supervisor:
                 with suppress(OSError):  # A full disk must not end the supervisor.
                     logs.rotate(log)
             await asyncio.sleep(2)
-        # With the home gone nothing could stop these later, and they have no data to save.
-        for component in self._components():
-            if component.process:
-                component.process.send(signal.SIGKILL)
-        os._exit(0)
+        await self.abort()  # With the home gone, nothing could stop its processes later.
 
     def _components(self) -> list[ComponentRunner]:
         return [

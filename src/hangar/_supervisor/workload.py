@@ -232,6 +232,8 @@ class WorkloadRunner:
                 self.notify()
         leaving = [r for r in self.replicas.values() if r.record.retiring]
         for replica in self.replicas.values():
+            for runner in replica.runners.values():
+                runner.let_yield(bool(workload and workload.yields and workload.replicas))
             if not replica.record.retiring:
                 replica.start()
             if replica.address and not replica.record.has_served:

@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._cli import options, output, waiting
+from hangar._cli import options
 from hangar._cli.data.places import Place, place_options
-from hangar._cli.session import Session
+from hangar._client import output, waiting
+from hangar._client.session import Session
 from hangar._support import clock
 from hangar._support.errors import BadInput, HangarError, TimedOut
 
@@ -32,7 +33,7 @@ def require_hub(session: Session, key: str) -> None:
 @options.waiting
 def backup(key: str, to: str, allow_unencrypted: bool, system: bool, **given: Any) -> None:
     """Save a tenant's data, spec and CAs in one archive."""
-    session, place = Session.of(), Place.of(to, **given)
+    session, place = options.session(), Place.of(to, **given)
     if place.s3 and not (place.passphrase or allow_unencrypted):
         raise BadInput(
             "An archive holds CA keys. For S3, give --passphrase-file or --allow-unencrypted."
@@ -50,7 +51,7 @@ def backup(key: str, to: str, allow_unencrypted: bool, system: bool, **given: An
     spec = {"tenant": key.partition("/")[2], "allowUnencrypted": allow_unencrypted}
     made = place.submit(session, names.BACKUP, backup_key := new_key(key), "destination", spec)
     if not (session.waits or place.is_relayed(session)):
-        return output.say(f"Backup {options.short(backup_key)} is on its way.")
+        return output.say(f"Backup {names.short(backup_key)} is on its way.")
     try:
         if place.is_relayed(session):
             from hangar._cli.data import relayed
@@ -63,7 +64,7 @@ def backup(key: str, to: str, allow_unencrypted: bool, system: bool, **given: An
         raise
     session.hub.delete(names.BACKUP, backup_key)  # And with it, the Secret.
     return output.say(
-        f"Saved {status['keys']} keys of tenant {options.short(key)} in {to}: "
+        f"Saved {status['keys']} keys of tenant {names.short(key)} in {to}: "
         f"{status['sizeBytes']} bytes, "
         f"{'encrypted' if place.passphrase else 'not encrypted, with its CA keys'}."
     )

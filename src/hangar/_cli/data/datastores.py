@@ -3,8 +3,9 @@
 import click
 
 from hangar._api import names
-from hangar._cli import create, options, output, waiting
-from hangar._cli.session import Session
+from hangar._cli import options
+from hangar._client import creation, output, waiting
+from hangar._client.session import Session
 from hangar._kube.objects import Object, condition_of, dig, key_of, labels_of
 from hangar._support.errors import BadInput, HangarError, TimedOut
 
@@ -20,10 +21,10 @@ def _place_of(tenant: Object) -> str:
 @options.waiting
 def migrate(key: str, to: str, accept_lower_revision: bool) -> None:
     """Move a running tenant to another DataStore."""
-    session, name = Session.of(), options.short(key)
+    session, name = options.session(), names.short(key)
     source = _place_of(before := session.tenant(key))
     named = dig(before, "spec.dataStore")
-    create.check_datastore(session, to)
+    creation.check_datastore(session, to)
     accepted = {names.LOWER_REVISION_ANNOTATION: "true" if accept_lower_revision else None}
     spec = {} if to == source and not named else {"dataStore": to}
     session.hub.patch(names.TENANT, key, {"metadata": {"annotations": accepted}, "spec": spec})
@@ -60,7 +61,7 @@ def _state(found: Object) -> str:
 @options.hub
 def list_datastores(form: str | None) -> None:
     """List the DataStores, with their load."""
-    stores = Session.of().hub.list(names.DATASTORE)["items"]
+    stores = options.session().hub.list(names.DATASTORE)["items"]
     if form:
         return output.show_data({"apiVersion": "v1", "kind": "List", "items": stores}, form)
     rows = [
@@ -94,7 +95,7 @@ def _mark(session: Session, name: str, *, cordoned: bool, drain: bool) -> None:
 @options.hub
 def cordon(name: str) -> None:
     """Have a DataStore take no more tenants, and keep those that it has."""
-    _mark(Session.of(), name, cordoned=True, drain=False)
+    _mark(options.session(), name, cordoned=True, drain=False)
     output.say(f"DataStore {name} takes no more tenants.")
 
 
@@ -103,7 +104,7 @@ def cordon(name: str) -> None:
 @options.hub
 def uncordon(name: str) -> None:
     """Have a DataStore take tenants again."""
-    _mark(Session.of(), name, cordoned=False, drain=False)
+    _mark(options.session(), name, cordoned=False, drain=False)
     output.say(f"DataStore {name} takes tenants.")
 
 
@@ -112,18 +113,18 @@ def uncordon(name: str) -> None:
 @options.waiting
 def drain(name: str) -> None:
     """Cordon a DataStore, and migrate the tenants that do not name it."""
-    session = Session.of()
+    session = options.session()
     _mark(session, name, cordoned=True, drain=True)
     tenants = [tenant for tenant in session.tenants() if _place_of(tenant) == name]
-    pinned = [options.short(key_of(t)) for t in tenants if dig(t, "spec.dataStore") == name]
+    pinned = [names.short(key_of(t)) for t in tenants if dig(t, "spec.dataStore") == name]
 
     def has_left(tenant: Object) -> bool:
         return _place_of(tenant) != name and not names.is_migrating(tenant)
 
     for key in map(key_of, tenants if session.waits else []):
-        if options.short(key) not in pinned:
+        if names.short(key) not in pinned:
             moved = waiting.until(session, names.TENANT, key, has_left, heed_stalls=True)
-            output.say(f"Tenant {options.short(key)} is on DataStore {_place_of(moved)}.")
+            output.say(f"Tenant {names.short(key)} is on DataStore {_place_of(moved)}.")
     if pinned:
         raise HangarError(
             f"These name DataStore {name} in their spec, and stay: {', '.join(pinned)}. Move them "

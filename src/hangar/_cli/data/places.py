@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 from hangar._cli.options import Command
-from hangar._cli.session import Session
-from hangar._kube.objects import SECRET, Kind, Object, encode_data, key_of, pruned
+from hangar._client.session import Session
+from hangar._kube.objects import SECRET, Kind, Object, encode_data, key_of, owner_reference, pruned
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import BadInput
 
@@ -107,15 +107,8 @@ class Place:
         spec = spec | {field: place} | ({"passphraseSecretRef": secret} if self.passphrase else {})
         made = create(session, kind, key, spec)
         if data:
-            owner = (
-                {f: made[f] for f in ("apiVersion", "kind")}
-                | secret
-                | {"uid": made["metadata"]["uid"]}
-            )
-            session.hub.create(
-                SECRET,
-                SECRET.new(key_of(made), {"ownerReferences": [owner]}, data=encode_data(data)),
-            )
+            owned = {"ownerReferences": [owner_reference(made)]}
+            session.hub.create(SECRET, SECRET.new(key_of(made), owned, data=encode_data(data)))
         return made
 
 

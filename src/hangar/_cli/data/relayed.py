@@ -8,8 +8,8 @@ from pathlib import Path
 import aiohttp
 
 from hangar._api import names
-from hangar._cli import waiting
-from hangar._cli.session import Session
+from hangar._client import waiting
+from hangar._client.session import Session
 from hangar._data import archive
 from hangar._data.stores import Directory
 from hangar._kube import kubeconfig

@@ -1,24 +1,25 @@
 """hangar restore and clone."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from hangar._api import names
-from hangar._cli import contexts, create, options, output, waiting
+from hangar._cli import options
 from hangar._cli.data import places
 from hangar._cli.data.backup import new_key, require_hub
 from hangar._cli.data.places import Place, place_options
 from hangar._cli.keys import encrypt, providers
-from hangar._cli.session import Session
+from hangar._client import contexts, creation, output, waiting
+from hangar._client.session import Session
+from hangar._kube.merge import without
 from hangar._kube.objects import (
     NAMESPACE,
     SECRET,
     Object,
-    annotations_of,
     conditions_of,
     dig,
     is_deleting,
@@ -27,17 +28,13 @@ from hangar._kube.objects import (
     secret_data,
 )
 from hangar._kube.verbs import ApiError
+from hangar._plan import copies
 from hangar._support.errors import BadInput, HangarError, TimedOut
 from hangar._toolbox import catalog
 
 if TYPE_CHECKING:
     from hangar._data.archive import Manifest
 
-_NOT_INHERITED = (
-    *("dataStore", "dataStoreSchema", "dataStoreUsername", "dataStoreOverrides"),
-    *(f"networkProfile.{f}" for f in ("address", "advertiseAddress", "allowAddressAsExternalIP")),
-    *("controlPlane.ingress", "controlPlane.gateway"),
-)
 _WHAT_RUNS = (
     *(
         f"controlPlane.deployment.{field}"
@@ -78,24 +75,16 @@ def _verified(place: Place) -> "Manifest":
     return asyncio.run(read())
 
 
-def _without(fields: Object, paths: Sequence[str]) -> Object:
-    def rest(name: str, value: object) -> object:
-        inner = [path.removeprefix(f"{name}.") for path in paths if path.startswith(f"{name}.")]
-        return _without(value, inner) if inner and isinstance(value, dict) else value
-
-    return {name: rest(name, value) for name, value in fields.items() if name not in paths}
-
-
 def _new_tenant(
     session: Session, key: str, spec: Object, annotations: Object, datastore: str | None
 ) -> Object:
     """As the hub would have it. It has no address or datastore of its original's."""
     if datastore:
-        create.check_datastore(session, datastore)
+        creation.check_datastore(session, datastore)
     tenant = names.TENANT.new(
         key,
         {"annotations": annotations},
-        spec=_without(spec, _NOT_INHERITED) | pruned({"dataStore": datastore}),
+        spec=copies.portable(spec) | pruned({"dataStore": datastore}),
     )
     namespace = key.partition("/")[0]
     if not session.external_hub and not session.hub.get(NAMESPACE, namespace):
@@ -156,7 +145,7 @@ def _encryption_in(manifest: "Manifest", files: dict[str, Path]) -> _Encrypted:
     if kind == "local":
         return _Encrypted(manifest.encryption, {})
     # The archive must not choose which of this hub's Secrets go to its KMS.
-    provider = {kind: _without(settings, ["secretRef"])}
+    provider = {kind: without(settings, ["secretRef"])}
     output.say(f"Its data is under a KMS: {json.dumps(provider)}")
     providers.check_login(kind, files)
     return _Encrypted(manifest.encryption | {"provider": provider}, providers.read(files))
@@ -185,7 +174,7 @@ def _carry_out(
         if upload:
             upload(restore)
         if not session.waits:
-            return output.say(f"Restore {options.short(restore_key)} is on its way.")
+            return output.say(f"Restore {names.short(restore_key)} is on its way.")
         keys = waiting.until_settled(session, names.RESTORE, restore_key)["status"]["keys"]
     except HangarError as error:
         begun = dig(session.hub.get(names.RESTORE, restore_key), "status.phase") == "Writing"
@@ -203,10 +192,10 @@ def _carry_out(
     session.hub.delete(names.RESTORE, restore_key)  # And with it, the Secret.
     tenant = waiting.until_settled(session, names.TENANT, key)
     state = "ready" if waiting.wanted_replicas(tenant) else "stopped"
-    output.say(f"Tenant {options.short(key)} is {state}, with {keys} keys.")
+    output.say(f"Tenant {names.short(key)} is {state}, with {keys} keys.")
     if not new:
         return contexts.refresh(tenant, session.admin_access(tenant), session.hub.server)
-    return output.say(f"`hangar create {options.short(key)}` puts it in your kubeconfig.")
+    return output.say(f"`hangar create {names.short(key)}` puts it in your kubeconfig.")
 
 
 @click.command()
@@ -238,7 +227,7 @@ def restore(
     **given: Any,
 ) -> None:
     """Put an archive into a tenant, which is created if it does not exist."""
-    session, place, name = Session.of(), Place.of(source, **given), options.short(key)
+    session, place, name = options.session(), Place.of(source, **given), names.short(key)
     manifest = _verified(place)
     if (manifest.kind == "hub") != system:
         raise BadInput(
@@ -334,15 +323,14 @@ def _restore_hub(session: Session, place: Place, accepted: bool) -> None:
 @options.waiting
 def clone(source: str, key: str, datastore: str | None) -> None:
     """Copy a tenant, running or not, into a new one, with CAs of its own and without the nodes."""
-    session = Session.of()
-    original = session.tenant(options.tenant_key(source))
+    session = options.session()
+    original = session.tenant(names.tenant_key(source))
     namespace, _, source_name = key_of(original).partition("/")
     if not key.startswith(f"{namespace}/"):
         raise BadInput(f"A clone is in its source's namespace. Name it {namespace}/NAME.")
     if session.hub.get(names.TENANT, key):
-        raise BadInput(f"Tenant {options.short(key)} exists. Choose another name, or delete it.")
-    inherited = (*names.BACKED_UP_ANNOTATIONS, names.SELECTOR_ANNOTATION)
-    annotations = {n: v for n, v in annotations_of(original).items() if n in inherited}
+        raise BadInput(f"Tenant {names.short(key)} exists. Choose another name, or delete it.")
+    annotations = copies.inherited_annotations(original)
     new = _new_tenant(
         session, key, original["spec"], annotations, datastore or dig(original, "spec.dataStore")
     )

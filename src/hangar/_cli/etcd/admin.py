@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from hangar._api import names
-from hangar._cli import options, output, waiting
+from hangar._cli import options
 from hangar._cli.etcd import scope
 from hangar._cli.options import Command
+from hangar._client import output, waiting
 from hangar._kube.objects import Object, dig, key_of
 from hangar._support.errors import BadInput, HangarError
 

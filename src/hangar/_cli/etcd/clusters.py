@@ -7,10 +7,11 @@ import click
 
 from hangar._api import names
 from hangar._cli import logs as log_files
-from hangar._cli import options, output, waiting
+from hangar._cli import options
 from hangar._cli.etcd import scope
 from hangar._cli.options import Command
-from hangar._cli.session import Session
+from hangar._client import output, waiting
+from hangar._client.session import Session
 from hangar._kube.objects import (
     Object,
     condition_of,
@@ -33,7 +34,7 @@ def _refused(key: str, error: ApiError) -> HangarError:
     if error.code == 404:
         return BadInput(f"There is no namespace {key.partition('/')[0]}. Create it first.")
     return (
-        BadInput(f"EtcdCluster {options.short(key)} is refused: {error.causes}.")
+        BadInput(f"EtcdCluster {names.short(key)} is refused: {error.causes}.")
         if error.is_refusal
         else error
     )
@@ -91,7 +92,7 @@ def list_clusters(form: str | None) -> None:
         return output.say("There is no EtcdCluster. Make one with `hangar etcd create NAME`.")
     rows = [
         (
-            options.short(key_of(cluster)),
+            names.short(key_of(cluster)),
             dig(cluster, "status.version", "-"),
             f"{dig(cluster, 'status.readyMembers', 0)}/{cluster['spec']['replicas']}",
             condition_of(cluster, names.READY).get("reason", "Pending"),
@@ -104,7 +105,7 @@ def list_clusters(form: str | None) -> None:
     for cluster in clusters:
         for found in (condition_of(cluster, names.READY), condition_of(cluster, "BackedUp")):
             if found.get("status") == "False" and found["reason"] != names.STOPPED:
-                output.say(f"{options.short(key_of(cluster))}: {found['message']}")
+                output.say(f"{names.short(key_of(cluster))}: {found['message']}")
     return None
 
 
@@ -152,10 +153,10 @@ def _rebuild(session: Session, cluster: Object, origin: Object, loss: str, accep
 
     record = waiting.until(session, names.ETCD_CLUSTER, key, is_over)["status"]["recovery"]
     if record["phase"] == "Failed":
-        raise HangarError(f"EtcdCluster {options.short(key)}: {record['message']}")
+        raise HangarError(f"EtcdCluster {names.short(key)}: {record['message']}")
     if not is_deleting(cluster):
         waiting.until_settled(session, names.ETCD_CLUSTER, key)
-    output.say(f"EtcdCluster {options.short(key)}: {record['message']}")
+    output.say(f"EtcdCluster {names.short(key)}: {record['message']}")
 
 
 _accepting = click.option(
@@ -208,7 +209,7 @@ def restore(name: str, snapshot: str, accepted: bool) -> None:
     key = scope.key(session, f"{cluster['metadata']['namespace']}/{snapshot}")
     found = session.hub.get(names.ETCD_SNAPSHOT, key)
     if dig(found, "status.phase") != "Complete":
-        raise BadInput(f"There is no complete EtcdSnapshot {options.short(key)}. Check the name.")
+        raise BadInput(f"There is no complete EtcdSnapshot {names.short(key)}. Check the name.")
     ((kind, place),) = found["spec"]["destination"].items()
     artifact = found["status"]["artifact"]
     file = {"key" if kind == "s3" else "subPath": artifact["uri"].split("/", 3)[3]}

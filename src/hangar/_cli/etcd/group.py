@@ -1,8 +1,8 @@
 import click
 
 from hangar import __version__
-from hangar._cli import contexts
 from hangar._cli.etcd import admin, clusters, scope
+from hangar._client import contexts
 
 _COMMANDS: list[click.Command] = [*admin.COMMANDS, *clusters.COMMANDS]
 

@@ -10,7 +10,7 @@ from typing import TypeVar
 from hangar._api import names
 from hangar._cli.etcd import scope
 from hangar._cli.etcd.pods import Wiring, wiring_of
-from hangar._cli.session import Session
+from hangar._client.session import Session
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
 from hangar._kube.objects import POD, SECRET, Object, condition_of, dig, labels_of, secret_data

@@ -9,7 +9,7 @@ import click
 from hangar._api import names
 from hangar._cli import options
 from hangar._cli.options import Command
-from hangar._cli.session import Session
+from hangar._client.session import Session
 from hangar._kube import kubeconfig
 from hangar._kube.objects import Object
 from hangar._kube.verbs import ApiError
@@ -51,7 +51,7 @@ def given(name: str) -> Any:
 
 
 def session() -> Session:
-    found = Session.of()
+    found = options.session()
     found.external_hub = given("kubeconfig") or found.external_hub or given("usual_kubeconfig")
     return found
 

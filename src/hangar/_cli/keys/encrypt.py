@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._cli import options, output, waiting
+from hangar._cli import options
 from hangar._cli.keys import providers
-from hangar._cli.session import Session
+from hangar._client import output, waiting
+from hangar._client.session import Session
 from hangar._kube.merge import with_removals
 from hangar._kube.objects import (
     SECRET,
@@ -21,6 +22,7 @@ from hangar._kube.objects import (
     is_deleting,
     is_true,
     key_of,
+    owner_reference,
     owners_of,
     pruned,
     secret_data,
@@ -57,7 +59,7 @@ def submit(
     current, secret_key = hub.get(names.ENCRYPTION, key), f"{key}-kms-{request}"
     if current and is_deleting(current):
         raise BadInput(
-            f"Tenant {options.short(key)} is being decrypted. `hangar decrypt` waits for that."
+            f"Tenant {names.short(key)} is being decrypted. `hangar decrypt` waits for that."
         )
     if credentials:
         # A new Secret, so that no provider is ever tried with another's credentials.
@@ -89,16 +91,14 @@ def submit(
         hub.create(SECRET, SECRET.new(secret_key, data=encode_data(credentials)))
     made = send(dry_run=False)
     if credentials:
-        owner = {f: made[f] for f in ("apiVersion", "kind")}
-        owner |= {f: made["metadata"][f] for f in ("name", "uid")}
-        hub.patch(SECRET, secret_key, {"metadata": {"ownerReferences": [owner]}})
+        hub.patch(SECRET, secret_key, {"metadata": {"ownerReferences": [owner_reference(made)]}})
     if former and former["metadata"]["name"] != dig(provider_in(spec)[1], "secretRef.name"):
         hub.delete(SECRET, key_of(former))
     return request
 
 
 def finish(session: Session, key: str, request: str) -> None:
-    name = options.short(key)
+    name = names.short(key)
     if not session.waits:
         return output.say(f"`hangar describe {name}` shows how far it is.")
 
@@ -162,7 +162,7 @@ def encrypt(
     """
     if bool(command) != (provider == "plugin"):
         raise click.UsageError("--provider plugin and `-- COMMAND` go together.")
-    session = Session.of()
+    session = options.session()
     session.tenant(key)
     current = session.hub.get(names.ENCRYPTION, key)
     spec = current.get("spec", {})
@@ -185,9 +185,7 @@ def encrypt(
         providers.check_login(kind, secrets)
     wanted = dict.fromkeys([*spec.get("resources", ["secrets"]), *given["resource"]])
     if not (resources := [name for name in wanted if name not in given["drop_resource"]]):
-        raise BadInput(
-            f"That leaves nothing to encrypt. Use `hangar decrypt {options.short(key)}`."
-        )
+        raise BadInput(f"That leaves nothing to encrypt. Use `hangar decrypt {names.short(key)}`.")
     spec = spec | {"provider": {kind: held | settings}, "resources": resources}
     if given["schedule"] is not None:
         spec = pruned(spec | {"rotationSchedule": given["schedule"]})
@@ -214,7 +212,7 @@ def _check_locally(spec: Object) -> None:
 @options.waiting
 def decrypt(key: str) -> None:
     """Rewrite a tenant's data as plain text, and stop encrypting it."""
-    session, name = Session.of(), options.short(key)
+    session, name = options.session(), names.short(key)
     session.tenant(key)
     if not (encryption := session.hub.get(names.ENCRYPTION, key)):
         return output.say(f"Tenant {name} is not encrypted.")

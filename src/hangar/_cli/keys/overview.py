@@ -1,7 +1,7 @@
 """What `hangar describe` says of a tenant's keys."""
 
 from hangar._api import names
-from hangar._cli import options, output
+from hangar._client import output
 from hangar._kube.objects import Object, conditions_of, dig, key_of
 from hangar._plan.encryption import health
 
@@ -43,7 +43,7 @@ def show_dependents(tenant: Object) -> None:
 
 def show_ca_rotation(tenant: Object) -> None:
     if (phase := dig(tenant, "status.caRotation.phase", "Complete")) != "Complete":
-        name = options.short(key_of(tenant))
+        name = names.short(key_of(tenant))
         waits = f" for `hangar rotate {name} ca --finish`" * (phase == "Waiting")
         output.show(f"\nCA rotation: {phase}{waits}.")
         show_dependents(tenant)

@@ -6,10 +6,11 @@ from collections.abc import Callable
 import click
 
 from hangar._api import names
-from hangar._cli import contexts, options, output, waiting
+from hangar._cli import options
 from hangar._cli.keys import encrypt
 from hangar._cli.keys.overview import show_dependents
-from hangar._cli.session import Session
+from hangar._client import contexts, output, waiting
+from hangar._client.session import Session
 from hangar._kube.objects import SECRET, Object, annotations_of, dig, is_true, key_of, secret_data
 from hangar._support.errors import BadInput, HangarError
 
@@ -18,7 +19,7 @@ _LEAVES = f"{names.LIFECYCLE_LABEL},{names.NAME_LABEL}"
 
 def _encryption_key(session: Session, key: str) -> None:
     if not (current := session.hub.get(names.ENCRYPTION, key)):
-        name = options.short(key)
+        name = names.short(key)
         raise BadInput(f"Tenant {name} is not encrypted. Run `hangar encrypt {name}`.")
     asked = {names.ROTATE_KEY_ANNOTATION: os.urandom(4).hex()}
     encrypt.finish(session, key, encrypt.submit(session, key, current["spec"], annotations=asked))
@@ -58,13 +59,13 @@ def _certificates(session: Session, tenant: Object) -> None:
     )
     _settle(session, key)
     output.say(
-        f"Tenant {options.short(key)} has new certificates. The old ones stay valid until they "
+        f"Tenant {names.short(key)} has new certificates. The old ones stay valid until they "
         "expire, or the CA is rotated."
     )
 
 
 def _ca(session: Session, key: str, wish: str) -> None:
-    name, request = options.short(key), f"{wish}-{os.urandom(4).hex()}"
+    name, request = names.short(key), f"{wish}-{os.urandom(4).hex()}"
     asked = {"metadata": {"annotations": {names.ROTATE_CA_ANNOTATION: request}}}
     session.hub.patch(names.TENANT, key, asked)
     if not session.waits:
@@ -108,14 +109,14 @@ def rotate(key: str, what: str, finish: bool, force: bool) -> None:
     """Replace a tenant's encryption key, its certificates, or its CA and ServiceAccount key."""
     if (finish and what != "ca") or (force and not finish):
         raise click.UsageError("--finish goes with ca, and --force with --finish.")
-    session = Session.of()
+    session = options.session()
     tenant = session.tenant(key)
     if what == "encryption-key":
         _encryption_key(session, key)
     elif what == "certificates":
         _certificates(session, tenant)
     elif finish and dig(tenant, "status.caRotation.phase", "Complete") == "Complete":
-        name = options.short(key)
+        name = names.short(key)
         raise BadInput(f"No rotation is under way. Start one with `hangar rotate {name} ca`.")
     else:
         if not finish and dig(tenant, "status.caRotation.phase") == "Waiting":

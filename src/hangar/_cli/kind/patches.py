@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from hangar._cli import manifest_files
 from hangar._cli.kind.schema import Patched, text_of
+from hangar._client import manifest_files
 from hangar._kube.merge import merged
 from hangar._kube.objects import Object, dig
 from hangar._support import yamltext

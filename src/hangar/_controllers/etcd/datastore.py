@@ -25,7 +25,7 @@ async def ensure(run: Run) -> None:
     if asked.ca_secret_ref:
         await context.read_secret(cluster, asked.ca_secret_ref.name, ["tls.crt", "tls.key"])
     current = await context.hub.get(names.DATASTORE, name)
-    if current and annotations_of(current).get(datastore.MADE_FOR) != cluster.key:
+    if current and annotations_of(current).get(names.MADE_FOR_ANNOTATION) != cluster.key:
         raise Stalled(
             "NameTaken",
             f"DataStore {name} exists, and is not this cluster's. "
@@ -59,7 +59,7 @@ async def withdraw(run: Run) -> None:
     asked = cluster.spec.data_store
     name = run.status.get("dataStoreName") or (asked and (asked.name or cluster.name))
     current = await hub.get(names.DATASTORE, name) if name else {}
-    if annotations_of(current).get(datastore.MADE_FOR) != cluster.key:
+    if annotations_of(current).get(names.MADE_FOR_ANNOTATION) != cluster.key:
         current = {}
     others = await _all_datastores(run) if is_deleting(cluster.resource) else []
     for found in [current, *(one for one in others if datastore.leads_to(one, cluster.resource))]:

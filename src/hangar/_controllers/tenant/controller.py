@@ -84,6 +84,8 @@ class TenantController:
             self.queue.add(key := key_of(before or after))
             if key in self._inside:
                 self._inside[key].repair_soon()
+        elif [names.pool_state(before), names.pool_state(after)].count(names.STARTING) == 1:
+            self.queue.add(key_of(after))
 
     def _on_node_set(self, before: Object, after: Object) -> None:
         bearings = [(bool(r), LocalNodes.of(r), _awaits_subnet(r)) for r in (before, after)]

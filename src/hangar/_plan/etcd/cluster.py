@@ -6,7 +6,7 @@ from typing import NamedTuple
 from hangar._api import names
 from hangar._api.etcd.cluster import EtcdClusterSpec, Observed
 from hangar._api.etcd.settings import AdditionalMetadata, Options
-from hangar._kube.objects import Object, key_of, pruned
+from hangar._kube.objects import Object, key_of, owner_reference, pruned
 
 SERVER, OPERATOR, PEER = "server", "operator-client", "peer"
 CLIENT_CA, PEER_CA = "ca", "peer-ca"
@@ -24,13 +24,6 @@ class Site(NamedTuple):
     """Those that any namespace may use. None stands for all."""
     datastore_namespaces: tuple[str, ...] | None = None
     """Where spec.dataStore counts. Likewise."""
-
-
-def owner_reference(resource: Object) -> Object:
-    named = {field: resource["metadata"][field] for field in ("name", "uid")}
-    return (
-        named | {field: resource[field] for field in ("apiVersion", "kind")} | {"controller": True}
-    )
 
 
 def claim_key(member_key: str) -> str:

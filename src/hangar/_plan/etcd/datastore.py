@@ -12,7 +12,6 @@ from hangar._plan.etcd import versions
 from hangar._plan.etcd.certificates import Material
 from hangar._plan.etcd.cluster import CLIENT_CA, OPERATOR, PEER, SERVER, Cluster
 
-MADE_FOR = f"{names.HANGAR}/etcd-cluster"
 HIDDEN_LEAKS = ("PlainPeers", "SharedPeerCA", "SharedIssuer")
 """Those that a DataStore cannot find by asking etcd."""
 
@@ -35,7 +34,9 @@ def resource(cluster: Cluster, name: str, endpoint: str) -> Object:
         "clientCertificate": pair(cluster.secret_name(OPERATOR)),
     }
     spec = {"driver": "etcd", "endpoints": [endpoint], "tlsConfig": tls}
-    return names.DATASTORE.new(name, {"annotations": {MADE_FOR: cluster.key}}, spec=spec)
+    return names.DATASTORE.new(
+        name, {"annotations": {names.MADE_FOR_ANNOTATION: cluster.key}}, spec=spec
+    )
 
 
 def leads_to(datastore: Object, cluster: Object) -> bool:

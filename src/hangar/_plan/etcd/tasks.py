@@ -8,10 +8,10 @@ from typing import NamedTuple
 from hangar._api import names
 from hangar._api.etcd.cluster import Recovery
 from hangar._api.etcd.location import Location
-from hangar._kube.objects import Object, key_of, pruned
+from hangar._kube.objects import Object, key_of, owner_reference, pruned
 from hangar._plan import flags
 from hangar._plan.etcd import pods
-from hangar._plan.etcd.cluster import Cluster, owner_reference
+from hangar._plan.etcd.cluster import Cluster
 from hangar._plan.etcd.member import Seat, data_volume
 from hangar._workload import (
     HANGAR,

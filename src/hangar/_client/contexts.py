@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from hangar._cli import options
+from hangar._api import names
 from hangar._kube import kubeconfig
 from hangar._kube.objects import Object, dig, key_of
 from hangar._support import yamltext
@@ -14,17 +14,35 @@ from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import make_private_directory, write_private
 
 _SECTIONS = ("clusters", "users", "contexts")
+_PATHS = {"certificate-authority", "client-certificate", "client-key", "tokenFile", "command"}
 _EXTENSION = "kubehangar.io"
 _LOCK_SECONDS = 10
 
 
 def context_name(key: str) -> str:
-    return "hangar-" + options.short(key).replace("/", ".")
+    return "hangar-" + names.short(key).replace("/", ".")
 
 
 def tenant_config(tenant: Object, access: kubeconfig.Access) -> Object:
     name = context_name(key_of(tenant))
     return kubeconfig.build(access, cluster=name, user=name, context=name)
+
+
+def combined(configs: Sequence[Object]) -> Object:
+    """The first one's context is current."""
+    return configs[0] | {s: [entry for c in configs for entry in c[s]] for s in _SECTIONS}
+
+
+def in_namespace(path: Path, namespace: str) -> Object:
+    """That kubeconfig, to be saved elsewhere."""
+    config = _read(path)
+    for entry in config["contexts"]:
+        entry["context"]["namespace"] = namespace
+    parts = [dig(entry, s[:-1], {}) for s in ("clusters", "users") for entry in config[s]]
+    for part in [*parts, *(p["exec"] for p in parts if "/" in dig(p, "exec.command", ""))]:
+        for field in part.keys() & _PATHS:
+            part[field] = str(path.absolute().parent / part[field])
+    return config
 
 
 def _chain() -> list[Path]:

@@ -4,8 +4,7 @@ import time
 from collections.abc import Callable
 
 from hangar._api import names
-from hangar._cli import options, output
-from hangar._cli.session import Session
+from hangar._client.session import Session
 from hangar._embedded import lifecycle
 from hangar._helper import launch
 from hangar._kube.objects import Kind, Object, condition_of, dig, is_true, key_of
@@ -21,7 +20,7 @@ def wanted_replicas(tenant: Object) -> int:
 
 
 def _label(kind: Kind, key: str) -> str:
-    return f"{'Tenant' if kind == names.TENANT else kind.name} {options.short(key)}"
+    return f"{'Tenant' if kind == names.TENANT else kind.name} {names.short(key)}"
 
 
 def _check_managed(label: str, tenant: Object) -> None:
@@ -41,7 +40,7 @@ def _watch(
 ) -> Object:
     label, stalled_since = _label(kind, key), None
     reason = "Waiting for the manager."
-    with output.progress() as progress:
+    with session.progress() as progress:
         while True:
             try:
                 for resource in session.hub.follow(kind, key):
@@ -121,14 +120,35 @@ def _until_nodes_follow(session: Session, tenant: Object) -> None:
         _watch(session, names.NODE_SET, key_of(tenant), settled)
 
 
-def _workloads_of(kind: Kind, resource: Object) -> list[str]:
-    if kind == names.TENANT:
+def workloads_of(resource: Object) -> list[str]:
+    if resource["kind"] == names.TENANT.name:
         return [names.tenant_workload(key_of(resource))]
-    roster = dig(resource, "status.members", []) if kind == names.ETCD_CLUSTER else []
+    roster = (
+        dig(resource, "status.members", []) if resource["kind"] == names.ETCD_CLUSTER.name else []
+    )
     return [
         names.workload("member", f"{resource['metadata']['namespace']}/{e['name']}")
         for e in roster
     ]
+
+
+def runs(session: Session, resource: Object) -> bool:
+    """Just after `up`, a status that says so can be from before `down`."""
+    if session.external_hub or not (workloads := workloads_of(resource)):
+        return True
+    states = lifecycle.summary(session.home, workloads)
+    return all(states.get(workload, {}).get("rolledOut") for workload in workloads)
+
+
+def is_hopeless(session: Session, resource: Object) -> bool:
+    """A tenant also stalls for a DataStore that an EtcdCluster is about to make."""
+    if not names.is_stalled(resource):
+        return False
+    from hangar._client.diagnosis.causes import Tracer
+    from hangar._client.diagnosis.survey import Survey
+
+    tracer = Tracer(Survey(session.hub, session.deadline + 5), into_children=False)
+    return not tracer.trace(resource)[-1].in_progress
 
 
 def until_settled(session: Session, kind: Kind, key: str) -> Object:
@@ -143,18 +163,12 @@ def until_settled(session: Session, kind: Kind, key: str) -> Object:
             raise HangarError(
                 f"{_label(kind, key)}: {condition_of(resource, names.READY)['message']}"
             )
-        if not is_true(resource, names.READY):
-            return False
-        if session.external_hub or not (workloads := _workloads_of(kind, resource)):
-            return True
-        # Just after `up`, the status can be from before `down`.
-        states = lifecycle.summary(session.home, workloads)
-        return all(states.get(workload, {}).get("rolledOut") for workload in workloads)
+        return is_true(resource, names.READY) and runs(session, resource)
 
     resource = _watch(session, kind, key, settled)
     applied = condition_of(resource, names.FULLY_APPLIED)
     if applied.get("status") == "False":
-        output.say(f"Warning: {_label(kind, key)}: {applied['message']}")
+        session.say(f"Warning: {_label(kind, key)}: {applied['message']}")
     if kind == names.TENANT:
         _until_nodes_follow(session, resource)
     return resource

@@ -49,10 +49,10 @@ def as_json(source: str, document: object) -> Any:
         ) from error
 
 
-def _objects(source: str, document: Any) -> Iterator[Document]:
+def objects_in(source: str, document: Any) -> Iterator[Document]:
     if str(dig(document, "kind")).endswith("List") and isinstance(document.get("items"), list):
         for number, item in enumerate(document["items"], 1):
-            yield from _objects(f"{source}, item {number}", item)
+            yield from objects_in(f"{source}, item {number}", item)
         return
     for field in ("apiVersion", "kind", "metadata.name"):
         if not (isinstance(value := dig(document, field), str) and value):
@@ -68,13 +68,17 @@ def _objects(source: str, document: Any) -> Iterator[Document]:
     yield Document(source, resource)
 
 
+def parse(source: str, content: bytes) -> Iterator[Document]:
+    for number, document in enumerate(yamltext.load_all(content, source), 1):
+        yield from objects_in(f"{source}, document {number}", document)
+
+
 def read(arguments: Sequence[str]) -> list[Document]:
     """Each argument is a file, a directory of them, or - for standard input."""
     documents: list[Document] = []
     for argument in arguments:
         for name, content in contents(argument):
-            for number, document in enumerate(yamltext.load_all(content, name), 1):
-                documents += _objects(f"{name}, document {number}", document)
+            documents += parse(name, content)
     if not documents:
         raise BadInput(f"There is no object in {', '.join(arguments)}. Check the file.")
     return documents

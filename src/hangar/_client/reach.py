@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from hangar._api import names
-from hangar._cli import options
-from hangar._cli.session import Session
+from hangar._client.session import Session
 from hangar._kube import kubeconfig
 from hangar._kube.objects import POD, SERVICE, Object, dig, is_deleting, key_of
 from hangar._support.errors import HangarError
@@ -33,7 +32,7 @@ def _tunnelled(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
     from hangar._kube.client import Client
     from hangar._kube.tunnel import Tunnel
 
-    metadata, name = tenant["metadata"], options.short(key_of(tenant))
+    metadata, name = tenant["metadata"], names.short(key_of(tenant))
     selector = f"{names.NAME_LABEL}={metadata['name']}"
     pods = session.hub.list(POD, metadata["namespace"], labelSelector=selector)["items"]
     if not (ready := list(filter(_serves, pods))):

@@ -1,16 +1,16 @@
 """What one command works with: a hub, a home, a cache and a deadline."""
 
+import copy
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack
+import warnings
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-import click
-
 from hangar._api import names
-from hangar._cli import options, output
+from hangar._client import output
 from hangar._embedded import lifecycle, manifest
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
@@ -33,17 +33,37 @@ class _EmbeddedHub(BlockingClient):
 
 
 class Session:
-    def __init__(self, external_hub: Path | None, timeout: float, waits: bool) -> None:
+    def __init__(
+        self,
+        external_hub: Path | None,
+        timeout: float,
+        *,
+        waits: bool = True,
+        quiet: bool = False,
+        home: Home | None = None,
+    ) -> None:
         self.external_hub = external_hub
         self.timeout = timeout
         self.waits = waits
+        self.quiet = quiet
         self.deadline = time.monotonic() + timeout
-        self.home = Home.from_environment()
+        self.home = home or Home.from_environment()
 
-    @classmethod
-    def of(cls, context: click.Context | None = None) -> Self:
-        meta = (context or click.get_current_context()).meta
-        return cls(meta.get("hub"), meta.get("timeout", 60), not meta.get("no_wait"))
+    def renewed(self, timeout: float | None = None) -> Self:
+        """The same hub, with a deadline of its own."""
+        other = copy.copy(self)  # With the client, if there is one by now.
+        other.timeout = self.timeout if timeout is None else timeout
+        other.deadline = time.monotonic() + other.timeout
+        return other
+
+    def say(self, message: str) -> None:
+        if not self.quiet:
+            output.say(message)
+        elif message.startswith("Warning: "):
+            warnings.warn(message.removeprefix("Warning: "), stacklevel=2)
+
+    def progress(self) -> AbstractContextManager[Callable[[str], None]]:
+        return nullcontext(lambda _: None) if self.quiet else output.progress()
 
     @cached_property
     def cache(self) -> Cache:
@@ -65,6 +85,16 @@ class Session:
         client = BlockingClient if self.external_hub else _EmbeddedHub
         return client(kubeconfig.load(self.hub_kubeconfig), FIELD_MANAGER)
 
+    @property
+    def hub_namespace(self) -> str:
+        return kubeconfig.load(self.hub_kubeconfig).namespace
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """What aims other `hangar` commands at this hub."""
+        hub = self.external_hub.absolute() if self.external_hub else ""
+        return {"HANGAR_HOME": str(self.home.root), "HANGAR_HUB": str(hub)}
+
     def require_embedded(self, command: str) -> None:
         if self.external_hub:
             raise BadInput(
@@ -77,7 +107,7 @@ class Session:
         if missing:
             from hangar._toolbox.fetch import fetch
 
-            began = time.monotonic()
+            began, quiet = time.monotonic(), quiet or self.quiet
             with ExitStack() as stack:
                 fetch(self.cache, missing, (lambda *_: None) if quiet else output.Downloads(stack))
             self.deadline += time.monotonic() - began
@@ -105,7 +135,7 @@ class Session:
             return
         self.fetch(dict.fromkeys(tools + lifecycle.required_tools(self.home)))
         lifecycle.start(self.home, self.cache, self.deadline)
-        with output.progress() as progress:
+        with self.progress() as progress:
             lifecycle.wait_for(self.home, lifecycle.ESSENTIAL, self.deadline, progress)
 
     def prepare_nodes(self, tenant: Object | None = None) -> None:
@@ -150,7 +180,7 @@ class Session:
         if tenant := self.hub.get(names.TENANT, key):
             return tenant
         self.check_installed()
-        raise BadInput(f"There is no tenant {options.short(key)}. `hangar list` shows them all.")
+        raise BadInput(f"There is no tenant {names.short(key)}. `hangar list` shows them all.")
 
     def admin_access(self, tenant: Object, *, for_nodes: bool = False) -> kubeconfig.Access:
         metadata = tenant["metadata"]

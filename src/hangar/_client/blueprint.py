@@ -1,23 +1,50 @@
 """The resources that `hangar create` makes of its options and of a kind file."""
 
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Iterable
+from typing import Protocol
 
 from hangar._api import names
-from hangar._cli import nodes
+from hangar._client import nodes
 from hangar._kube.merge import merged
-from hangar._kube.objects import Object, dig
-
-if TYPE_CHECKING:
-    from hangar._cli.kind.translation import Translation
+from hangar._kube.objects import Object, dig, pruned
+from hangar._support.errors import BadInput
 
 EXTRA_ARGS = "controlPlane.deployment.extraArgs"
 _LISTS = ("feature_gates", "runtime_config")
+_OPTIONS = (
+    *("kubernetes_version", "replicas", "datastore", "datastore_selector", "key_algorithm"),
+    *("controllers", "nodes", "ports", "registries", "labels", *_LISTS),
+)
+
+
+def controllers_flag(chosen: Iterable[str]) -> str:
+    """Only these or, if they all begin with a dash, all but these."""
+    listed = [name for text in chosen for name in text.replace(",", " ").split() if name != "none"]
+    for name in listed:
+        if not re.fullmatch(r"\*|-?[a-z][-a-z]*", name):
+            raise BadInput(
+                f"{name[:60]!r} is not a controller. Write names like namespace or -deployment."
+            )
+        if name.removesuffix("-controller") == "-serviceaccount":
+            raise BadInput(
+                "A tenant is Ready only with the serviceaccount controller. Leave it on."
+            )
+    every = "*" in listed or (listed and all(name.startswith("-") for name in listed))
+    always = ["*", "bootstrapsigner", "tokencleaner"] if every else ["serviceaccount"]
+    return ",".join(dict.fromkeys(listed + always))
+
+
+class KindFile(Protocol):
+    options: Object
+    tenant: Object
+    node_set: Object
 
 
 class Blueprint:
-    def __init__(self, given: Object, file: "Translation | None") -> None:
+    def __init__(self, given: Object, file: KindFile | None = None) -> None:
         """Options win over the file."""
-        self.given = dict(given)
+        self.given = dict.fromkeys(_OPTIONS) | given
         for name, value in file.options.items() if file else ():
             if name in _LISTS and value and given[name]:
                 pairs = f"{value},{given[name]}".split(",")
@@ -35,6 +62,8 @@ class Blueprint:
                 extra_args[component] = [f"--feature-gates={gates}"]
         if apis := given["runtime_config"]:
             extra_args.setdefault("apiServer", []).append(f"--runtime-config={apis}")
+        if (controllers := given["controllers"]) is not None:
+            extra_args.setdefault("controllerManager", []).append(f"--controllers={controllers}")
         for component, arguments in dig(self.tenant_settings, EXTRA_ARGS, {}).items():
             extra_args.setdefault(component, []).extend(arguments)
         deployment: Object = {"replicas": 1 if given["replicas"] is None else given["replicas"]}
@@ -52,11 +81,9 @@ class Blueprint:
             names.SELECTOR_ANNOTATION: "datastore_selector",
         }
         marks = {
-            name: given[option]
-            for name, option in options.items()
-            if given.get(option) is not None
+            name: given[option] for name, option in options.items() if given[option] is not None
         }
-        metadata = {"annotations": marks} if marks else {}
+        metadata = pruned({"annotations": marks, "labels": given["labels"]})
         return names.TENANT.new(key, metadata, spec=merged(settings, spec))
 
     def node_set_spec(self) -> Object:

@@ -1,0 +1,181 @@
+"""hangar run."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hangar._api import names
+from hangar._cli import options
+from hangar._cli.node_options import node_options
+from hangar._client import contexts, manifest_files, output, reach, waiting
+from hangar._client.session import Session
+from hangar._kube.objects import pruned
+from hangar._supervisor.marker import OWNER_VARIABLE
+from hangar._support.errors import BadInput, HangarError
+
+if TYPE_CHECKING:
+    from hangar._client.temporary.stack import Run, Wish
+    from hangar._client.temporary.workspace import Workspace
+
+_ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+def _on_endings(handler: Any) -> None:
+    for number in _ENDINGS:
+        if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, handler)
+
+
+def _leave(number: int, _: FrameType | None) -> None:
+    sys.exit(128 + number)
+
+
+def _in_foreground() -> bool:
+    with suppress(OSError), Path("/dev/tty").open("rb") as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    return False
+
+
+def _execute(command: Sequence[str], env: dict[str, str]) -> int:
+    try:
+        process = subprocess.Popen(command, env=env, close_fds=False)
+    except OSError as error:
+        output.say(f"Error: {command[0]}: {error.strerror}. Check that it can be run.")
+        return 126
+
+    def pass_on(number: int, _: FrameType | None) -> None:
+        if not (number == signal.SIGINT and _in_foreground()):  # The terminal has told it.
+            process.send_signal(number)
+
+    _on_endings(pass_on)
+    status = process.wait()
+    _on_endings(_leave)
+    return status if status >= 0 else 128 - status
+
+
+def _environment(session: Session, workspace: "Workspace", run: "Run") -> dict[str, str]:
+    running = [t for t in map(session.tenant, run.keys) if waiting.wanted_replicas(t)]
+    configs = [
+        contexts.tenant_config(tenant, run.enter_context(reach.access(session, tenant)))
+        for tenant in running
+    ]
+    path = session.hub_kubeconfig.absolute()
+    if configs:
+        path = workspace.kubeconfig("run", contexts.combined(configs))
+    env = os.environ | session.environment | {OWNER_VARIABLE: workspace.token}
+    env["HANGAR_TENANT"] = names.short(run.keys[0]) if run.keys else ""
+    if not shutil.which("kubectl") and not session.external_hub:
+        version = running[0]["spec"]["kubernetes"]["version"] if running else None
+        session.fetch([kubectl := ("kubectl", session.resolve("kubectl", version))])
+        env["PATH"] = os.pathsep.join(
+            [*os.get_exec_path(), str(session.cache.path(*kubectl).parent)]
+        )
+    return env | {"KUBECONFIG": str(path), "USE_EXISTING_CLUSTER": "true"}
+
+
+def _diagnose(session: Session, keys: Sequence[str], out: Path) -> None:
+    from hangar._client.diagnosis import bundle, report
+    from hangar._client.diagnosis.examination import Examination
+
+    try:
+        with Examination() as examination:
+            examination.hub(session, keys)
+            output.say(report.render(examination, fold=report.in_github_actions()))
+            bundle.write(examination, out)
+        output.say(f"The evidence is in {out}.")
+    except (HangarError, OSError) as error:
+        output.say(f"Warning: there are no diagnostics: {error}")
+
+
+def _check(wish: "Wish", command: Sequence[str]) -> None:
+    if not wish.key and (wish.fresh or wish.keep_running):
+        raise click.UsageError("--fresh and --keep-running go with --name.")
+    if wish.key and wish.pool:
+        raise click.UsageError("Give --name or --pool, not both.")
+    if pruned(wish.settings) and (wish.pool or wish.documents):
+        raise click.UsageError("With -f or --pool, the manifests say what the tenants are like.")
+    if command[0] != "kubectl" and not shutil.which(command[0]):
+        output.say(f"Error: there is no program {command[0]}. Check its name, and PATH.")
+        sys.exit(126 if Path(command[0]).exists() else 127)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, metavar="-- COMMAND")
+@options.manifests(required=False)
+@options.kubernetes_version
+@options.controllers
+@node_options
+@click.option("--pool", metavar="NAME", help="Claim the tenant from this Pool.")
+@click.option(
+    "--name", help="Stop this tenant of your own hub at the end, and resume it next time."
+)
+@click.option("--keep-running", is_flag=True, help="With --name, do not stop it.")
+@click.option("--fresh", is_flag=True, help="With --name, first delete it and its data.")
+@click.option(
+    "--out",
+    type=click.Path(path_type=Path),
+    default="hangar-diagnostics",
+    show_default=True,
+    metavar="DIR",
+    help="For the evidence, after a failure.",
+)
+@options.hub
+@options.timeout
+def run(
+    command: tuple[str, ...],
+    files: tuple[str, ...],
+    pool: str | None,
+    name: str | None,
+    keep_running: bool,
+    fresh: bool,
+    out: Path,
+    **settings: Any,
+) -> None:
+    """Bring up a cluster or a stack, run a command against it, and remove it.
+
+    The command gets KUBECONFIG and USE_EXISTING_CLUSTER=true, and its exit status is passed on.
+    """
+    from hangar._client.diagnosis import bundle
+    from hangar._client.temporary import closing
+    from hangar._client.temporary.layout import new_directory
+    from hangar._client.temporary.stack import Run, Wish
+    from hangar._client.temporary.workspace import Workspace
+
+    pool, key = (None if text is None else names.tenant_key(text) for text in (pool, name))
+    wish = Wish(
+        manifest_files.read(files) if files else [], settings, pool, key, fresh, keep_running
+    )
+    _check(wish, command)
+    bundle.check(out)
+    session, workspace = options.session(), Workspace(new_directory())
+    brings_pool = any(resource["kind"] == names.POOL.name for _, resource in wish.documents)
+    if is_private := not (session.external_hub or key or (pool and not brings_pool)):
+        session.home = workspace.home
+    _on_endings(_leave)
+    try:
+        with Run(session, workspace.open(os.getpid()), wish) as stack:
+            try:
+                stack.bring_up()
+                status = _execute(command, _environment(session, workspace, stack))
+            except BadInput:
+                raise
+            except HangarError as error:
+                output.say(f"Error: {error}")
+                status = error.exit_status
+            if status not in (0, _INTERRUPTED):
+                _diagnose(session, [] if is_private else stack.keys, out)
+    finally:
+        _on_endings(lambda *_: None)
+        for problem in closing.close(workspace):
+            output.say(f"Warning: {problem}")
+    sys.exit(status)

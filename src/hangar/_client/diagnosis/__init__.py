@@ -1,0 +1,1 @@
+"""Finding out why something is not ready, and collecting the evidence."""

@@ -1,0 +1,71 @@
+"""A diagnosis as text: the root causes first, and then what explains them."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from hangar._client.diagnosis.examination import HUB, MAX_FINDINGS, Examination, Finding
+from hangar._client.output import plain
+from hangar._kube.objects import Object, dig
+
+_TAIL_LINES = 15
+_EVENTS = 10
+_WIDTH = 600
+
+
+def in_github_actions() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def _moment(event: Object) -> str:
+    return str(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])
+
+
+class _Writer:
+    def __init__(self, examination: Examination, fold: bool) -> None:
+        self._redacted = examination.redactor.text
+        self._fold = fold
+
+    def line(self, text: str) -> str:
+        # A runner takes ##[ anywhere in a line for a command, and :: at the start.
+        line = plain(" ".join(self._redacted(text).split())).replace("##[", "## [")
+        return line if len(line) <= _WIDTH else line[:_WIDTH] + " ..."
+
+    def section(self, title: str, text: str, last: int) -> Iterator[str]:
+        lines = [line for line in self._redacted(text).splitlines() if line.strip()][-last:]
+        if lines:
+            yield f"::group::{self.line(title)}" if self._fold else f"  {self.line(title)}:"
+            yield from (f"  | {self.line(line)}" for line in lines)
+            yield from ["::endgroup::"] * self._fold
+
+    def finding(self, finding: Finding) -> Iterator[str]:
+        *waiters, root = finding.chain
+        where = "" if finding.place == HUB else f" in {finding.place}"
+        title = "Still under way" if root.in_progress else "Root cause"
+        headline = self.line(f"{title}{where}: {root.label}: {root.text}")
+        annotates = self._fold and not root.in_progress
+        yield f"::error::{headline.replace('%', '%25')}" if annotates else headline
+        for link in reversed(waiters):
+            yield "  " + self.line(f"holds up {link.label}: {link.text}")
+        if finding.log:
+            yield from self.section(
+                f"The end of {finding.log.name}", finding.log.text, _TAIL_LINES
+            )
+
+
+def render(examination: Examination, *, fold: bool = False) -> str:
+    writer = _Writer(examination, fold)
+    findings: Sequence[Finding] = sorted(
+        examination.findings, key=lambda f: f.chain[-1].in_progress
+    )
+    lines = [line for finding in findings[:MAX_FINDINGS] for line in writer.finding(finding)]
+    if len(findings) > MAX_FINDINGS:
+        lines.append(f"There are {len(findings) - MAX_FINDINGS} more causes.")
+    lines = lines or ["Nothing is waiting or failing."]
+    events = [
+        f"{_moment(event)} {place}: {dig(event, 'involvedObject.kind')} "
+        f"{dig(event, 'involvedObject.name')}: {' '.join(event.get('message', '').split())}"
+        for place, event in examination.warnings()
+    ]
+    lines += writer.section("The last warnings", "\n".join(sorted(events)), _EVENTS)
+    lines += writer.section("Not seen", "\n".join(examination.gaps), _EVENTS)
+    return "\n".join(lines)

@@ -1,0 +1,97 @@
+"""The API server that a command is aimed at, and objects in it as users name them."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from hangar._api import names
+from hangar._client import reach, waiting
+from hangar._client.session import FIELD_MANAGER, Session
+from hangar._kube import discovery, kubeconfig
+from hangar._kube.blocking import BlockingClient
+from hangar._kube.objects import Kind, Object, condition_of, dig
+from hangar._support.errors import BadInput, HangarError, Stalled, Waiting
+
+Connect = Callable[[], AbstractContextManager[BlockingClient]]
+"""Raises NotReady while the server is not there."""
+
+
+class Reference(NamedTuple):
+    type: str
+    name: str
+    namespace: str
+    selector: str = ""
+
+    @classmethod
+    def parse(cls, text: str, namespace: str, selector: str = "") -> "Reference":
+        match = re.fullmatch(r"([A-Za-z][-.A-Za-z0-9]{0,300})(?:/([^/\s,=!%\\]{1,253}))?", text)
+        if not match or bool(match[2]) == bool(selector) or match[2] in (".", ".."):
+            raise BadInput(
+                f"{text[:100]!r} names no object. Write TYPE/NAME, such as deployment/web, "
+                "or TYPE with a selector."
+            )
+        if not re.fullmatch(names.NAMESPACE_NAME, namespace):
+            raise BadInput(f"{namespace[:100]!r} cannot name a namespace. Correct it.")
+        return cls(match[1], match[2] or "", namespace, selector)
+
+    def __str__(self) -> str:
+        return f"{self.type}/{self.name}" if self.name else f"{self.type} with {self.selector}"
+
+    def kind_in(self, client: BlockingClient) -> Kind | None:
+        found = discovery.find(client, self.type)
+        if not found and self.type.lower() in ("tenant", "tenants"):
+            return discovery.find(client, f"{names.TENANT.plural}.{names.KAMAJI}")
+        return found
+
+    def key(self, kind: Kind) -> str:
+        return f"{self.namespace}/{self.name}" if kind.namespaced else self.name
+
+
+def hub(session: Session) -> Connect:
+    @contextmanager
+    def connect() -> Iterator[BlockingClient]:
+        if not (session.external_hub or session.home.hub_kubeconfig).exists():
+            raise Waiting("NoHub", "there is no hub yet")
+        yield session.hub
+
+    return connect
+
+
+def file(path: Path) -> Connect:
+    @contextmanager
+    def connect() -> Iterator[BlockingClient]:
+        if not (path.exists() and path.stat().st_size):
+            raise Waiting("NoKubeconfig", f"there is no {path} yet")
+        yield BlockingClient(kubeconfig.load(path), FIELD_MANAGER)
+
+    return connect
+
+
+def serves(tenant: Object) -> bool:
+    return bool(dig(tenant, "status.kubernetesResources.deployment.readyReplicas"))
+
+
+def tenant(session: Session, key: str) -> Connect:
+    @contextmanager
+    def connect() -> Iterator[BlockingClient]:
+        with hub(session)() as client:
+            found, name = client.get(names.TENANT, key), names.short(key)
+        if not found:
+            raise Waiting("NoTenant", f"there is no tenant {name} yet")
+        if not serves(found):
+            why = condition_of(found, names.READY).get("message", "It is new.")
+            hopeless = waiting.is_hopeless(session, found)
+            raise (Stalled if hopeless else Waiting)("NotServing", f"tenant {name}: {why}")
+        with reach.access(session, found) as access:
+            yield BlockingClient(access, FIELD_MANAGER)
+
+    return connect
+
+
+def running_tenant(session: Session, key: str) -> Object:
+    found, name = session.tenant(key), names.short(key)
+    if not waiting.wanted_replicas(found):
+        raise HangarError(f"Tenant {name} is stopped. Run `hangar start {name}`.")
+    return found

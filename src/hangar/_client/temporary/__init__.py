@@ -1,0 +1,1 @@
+"""What exists only for as long as the process that asked for it."""

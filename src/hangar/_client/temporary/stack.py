@@ -1,0 +1,105 @@
+"""What `hangar run` brings up."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+from hangar._api import names
+from hangar._client import creation, waiting
+from hangar._client import tenants as lifecycle
+from hangar._client.applying import HANGARS, Item
+from hangar._client.blueprint import Blueprint
+from hangar._client.manifest_files import Document
+from hangar._client.session import Session
+from hangar._client.stacks import Stack
+from hangar._client.temporary import tenants
+from hangar._client.temporary.workspace import Workspace
+from hangar._kube.merge import merged
+from hangar._kube.objects import Object, dig
+from hangar._support.errors import BadInput
+
+
+class Wish(NamedTuple):
+    documents: Sequence[Document]
+    settings: Object
+    pool: str | None
+    key: str | None
+    """Of a tenant that lasts."""
+    fresh: bool
+    keep_running: bool
+
+
+class Run(ExitStack):
+    def __init__(self, session: Session, workspace: Workspace, wish: Wish) -> None:
+        super().__init__()
+        self.keys: list[str] = []
+        """Of its tenants, as soon as they are known. The first is the one for the command."""
+        self._session = session
+        self._workspace = workspace
+        self._wish = wish
+
+    def bring_up(self) -> None:
+        session, workspace, wish = self._session, self._workspace, self._wish
+        if wish.documents:
+            self._apply()
+        if wish.pool:
+            session.prepare()
+            taken = tenants.claimed(session, workspace, wish.pool)["metadata"]
+            self.keys.insert(0, f"{taken['namespace']}/{taken['name']}")
+        elif wish.key and wish.key not in self.keys:
+            session.prepare()
+            self._borrow(wish.key)
+            creation.submit(session, wish.key, Blueprint(wish.settings), fresh=wish.fresh)
+            waiting.until_settled(session, names.TENANT, wish.key)
+        elif not wish.documents:
+            is_alone = session.home == workspace.home
+            self.keys.append(key := "default/run" if is_alone else tenants.new_key(session, "run"))
+            tenants.created(session, workspace, key, wish.settings)
+        self.keys.sort(key=lambda key: key != wish.key)
+
+    def _borrow(self, key: str) -> None:
+        self.keys.append(key)
+        tenants.borrow(
+            self._session, self._workspace, key, self, keep_running=self._wish.keep_running
+        )
+
+    def _apply(self) -> None:
+        session, wish = self._session, self._wish
+        stack = Stack(session, wish.documents)
+        own = [item for item in stack.items if item.kind == names.TENANT]
+        if wish.key and own and wish.key not in (item.key for item in own):
+            raise BadInput(
+                f"The files have no tenant {names.short(wish.key)}. For --name, choose from "
+                f"{', '.join(names.short(item.key) for item in own)}."
+            )
+        stack.fetch_programs()
+        for item in own:
+            if wish.key:
+                self._borrow(item.key)
+                self._revive(item)
+            else:
+                self.keys.append(item.key)
+        items = stack.items if wish.key else [self._temporary(item) for item in stack.items]
+        stack.applier.await_crds([stack.applier.apply(item) for item in items])
+        stack.wait()
+
+    def _revive(self, item: Item) -> None:
+        session = self._session
+        if not (tenant := session.hub.get(names.TENANT, item.key)):
+            return
+        if self._wish.fresh:
+            lifecycle.remove(session, tenant, session.node_set(item.key))
+        elif dig(item.resource, "spec.controlPlane.deployment.replicas") is None:
+            lifecycle.resume(session, tenant)  # Applying the file would leave it stopped.
+
+    def _temporary(self, item: Item) -> Item:
+        """What was there before is not ours to delete."""
+        if self._session.hub.get(item.kind, item.key):
+            if item.kind in HANGARS and self._session.home != self._workspace.home:
+                raise BadInput(
+                    f"{item.source}: {item} exists in this hub, and would be changed for good. "
+                    "Rename it, or leave it out of the files."
+                )
+            return item
+        labels = self._workspace.labels_for(self._session, item.kind, item.key.rpartition("/")[0])
+        return item._replace(resource=merged(item.resource, {"metadata": {"labels": labels}}))

@@ -1,0 +1,132 @@
+"""A private directory with a process's temporary hub, its kubeconfigs, and what it must undo.
+
+A keeper process waits beside it, and does the undoing if the owner dies first.
+"""
+
+import fcntl
+import json
+import os
+import secrets
+import subprocess
+import sys
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hangar._api import names
+from hangar._client.session import Session
+from hangar._client.temporary.layout import KEEPER_LOCK, OPEN_MARK, PREFIX
+from hangar._kube.objects import Kind
+from hangar._supervisor import marker
+from hangar._supervisor.launch import PYTHON_MODULE
+from hangar._support import yamltext
+from hangar._support.digest import digest
+from hangar._support.errors import HangarError
+from hangar._support.files import locked, make_private_directory
+from hangar._support.home import Home
+
+EXPIRY_SECONDS = 600
+
+
+class Duty(NamedTuple):
+    hub: str | None
+    home: str
+    kind: Kind
+    namespace: str
+    """Where to delete the objects that have the workspace's label."""
+    to_stop: str = ""
+    """Or else the name of a tenant there."""
+
+    def session(self, seconds: float) -> Session:
+        hub = Path(self.hub) if self.hub else None
+        return Session(hub, seconds, quiet=True, home=Home(Path(self.home)))
+
+
+class Workspace:
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self.token = directory.name.removeprefix(PREFIX)
+        self.home = Home(directory / "home")
+        self.keeper_lock = directory / KEEPER_LOCK
+        self.open_mark = directory / OPEN_MARK
+        self.kept = directory / "kept"
+        self.helpers = directory / "helpers"
+        self.keeper: subprocess.Popen[bytes] | None = None
+
+    def open(self, owner: int) -> "Workspace":
+        """Several processes may, for one owner."""
+        make_private_directory(self.directory)
+        if self.directory.lstat().st_uid != os.geteuid():
+            raise HangarError(f"{self.directory} is somebody else's. Run this again.")
+        with self.turn("open"), self.keeper_lock.open("ab") as lock, suppress(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            with os.fdopen(os.pidfd_open(owner)) as handle:
+                self.open_mark.touch()
+                self._start_keeper(handle.fileno(), lock.fileno())
+        if owner != os.getpid():
+            import psutil
+
+            started = psutil.Process().create_time()
+            (make_private_directory(self.helpers) / str(os.getpid())).write_text(str(started))
+        return self
+
+    def _start_keeper(self, owner: int, lock: int) -> None:
+        module = f"{__package__}.keeper"
+        self.keeper = subprocess.Popen(
+            [sys.executable, *PYTHON_MODULE, module, self.directory, str(owner)],
+            env=marker.unmarked_environment(),
+            cwd="/",
+            pass_fds=(owner, lock),
+            start_new_session=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+
+    def check_open(self) -> None:
+        if not self.open_mark.exists():
+            raise HangarError("This Hub has been closed. Make another.")
+
+    def turn(self, name: str) -> AbstractContextManager[None]:
+        return locked(self.directory / f"{name}.lock")
+
+    def is_first(self, name: str) -> bool:
+        """For the one process that asks first."""
+        with suppress(FileExistsError):
+            (self.directory / f"{name}.done").touch(exist_ok=False)
+            return True
+        return False
+
+    def _write(self, path: Path, text: str) -> Path:
+        """Whole, but not durable: nothing here outlives the machine's running."""
+        self.check_open()
+        draft = make_private_directory(path.parent) / f".{secrets.token_hex(4)}"
+        draft.touch(0o600)
+        draft.write_text(text)
+        return draft.replace(path)
+
+    def kubeconfig(self, name: str, config: object) -> Path:
+        return self._write(self.directory / "kubeconfigs" / name, yamltext.dump(config))
+
+    def owe(self, session: Session, kind: Kind, namespace: str, to_stop: str = "") -> None:
+        hub = str(session.external_hub.absolute()) if session.external_hub else None
+        duty = Duty(hub, str(session.home.root), kind, namespace, to_stop)
+        if not (path := self.directory / "duties" / digest(duty)).exists():
+            self._write(path, json.dumps(duty))
+
+    def labels_for(self, session: Session, kind: Kind, namespace: str) -> dict[str, str]:
+        """An object that has them is deleted when the workspace closes."""
+        self.owe(session, kind, namespace)
+        labels = {names.TEMPORARY_LABEL: self.token}
+        if kind in (names.TENANT, names.POOL) and session.home != self.home:
+            labels[names.EXPIRES_AFTER_LABEL] = str(EXPIRY_SECONDS)
+        return labels
+
+    def duties(self) -> list[Duty]:
+        stored = [json.loads(path.read_bytes()) for path in self.directory.glob("duties/[!.]*")]
+        return [Duty(hub, home, Kind(*kind), *rest) for hub, home, kind, *rest in stored]
+
+    def note_kept(self, note: str) -> None:
+        """From now on, the kubeconfigs and the hub outlive the workspace."""
+        with self.kept.open("a") as notes:
+            print(note, file=notes)
