@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e test-etcd test-data test-keys test-nodes test-hosted lint bench constraints
+.PHONY: demo test e2e test-runs test-etcd test-data test-keys test-nodes test-hosted lint bench dist constraints
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -23,7 +23,7 @@ e2e: $(INSTALLED)
 	tests/e2e/install-packages
 	$(BIN)/pytest tests/e2e $(ARGS)
 
-test-etcd test-data test-keys: test-%: $(INSTALLED)
+test-runs test-etcd test-data test-keys: test-%: $(INSTALLED)
 	tests/e2e/install-packages
 	$(BIN)/pytest -o timeout=1200 tests/$* $(ARGS)
 
@@ -41,11 +41,16 @@ lint: $(INSTALLED)
 bench: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python benchmarks/testing.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/etcd.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/data.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/keys.py
 	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
 	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/hosted.py $(ARGS)
+
+dist: $(INSTALLED)
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .
+	"$$($(BIN)/hangar tools path helm)" package chart --destination dist
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

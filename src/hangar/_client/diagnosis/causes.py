@@ -72,7 +72,7 @@ def _words(resource: Object) -> tuple[str, bool] | None:
 def _link(resource: Object) -> Link | None:
     if not (words := _words(resource)):
         return None
-    text = words[0][:1].upper() + words[0][1:].rstrip(".") + "."
+    text = re.sub(r"^it(?=s?\b)", "It", words[0]).rstrip(".") + "."
     return Link(resource["kind"], key_of(resource), text, words[1], resource)
 
 
