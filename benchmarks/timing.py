@@ -23,5 +23,7 @@ def report(samples: dict[str, list[float]], targets: dict[str, float]) -> None:
         verdict = (
             f"{target} F | {'met' if median <= target * floor else 'missed'}" if target else "|"
         )
-        spread = f"{min(times):.2f} to {max(times):.2f}"
-        print(f"| {name} | {median:.2f} ({spread}) | {median / floor:.2f} F | {verdict} |")
+        digits = ".3f" if median < 0.15 else ".2f"
+        spread = f"{min(times):{digits}} to {max(times):{digits}}"
+        ratio = f"{median / floor:{digits}} F"
+        print(f"| {name} | {median:{digits}} ({spread}) | {ratio} | {verdict} |")

@@ -18,6 +18,17 @@ trap 'venv/bin/hangar down --purge' EXIT
 venv/bin/hangar create demo
 venv/bin/hangar kubectl demo -- get serviceaccounts
 """
+FIRST_TEST = """
+mkdir project; cd project
+cat > test_first.py <<END
+def test_first(hangar_fresh_cluster):
+    cluster = hangar_fresh_cluster
+    cluster.kubectl("create", "configmap", "note", "--from-literal=from=hangar")
+    note = cluster.wait("configmap/note")
+    assert note["data"] == {"from": "hangar"}
+END
+../venv/bin/pytest; ../venv/bin/pytest -n 2
+"""
 INSTALL = "$PYTHON -m venv venv; venv/bin/pip install -q -c clone/constraints.txt"
 
 
@@ -58,11 +69,6 @@ def shell():
     "script",
     [
         pytest.param("make -s -C clone demo", id="make demo"),
-        pytest.param(
-            f"{INSTALL} pip; venv/bin/pip wheel -q --no-deps ./clone; {INSTALL} ./*.whl\n"
-            f"rm -rf clone{JOB}",
-            id="wheel",
-        ),
         pytest.param(f'{INSTALL} "git+file://$HOME/clone"; rm -rf clone{JOB}', id="git URL"),
     ],
 )
@@ -71,3 +77,12 @@ def test_the_main_job(shell, script):
         line.split()[:1] in (["default"], ["serviceaccount/default"])
         for line in shell(script).splitlines()
     )
+
+
+@pytest.mark.timeout(900)
+def test_the_release_artifacts_give_a_new_project_its_clusters(shell):
+    output = shell(
+        f"make -s -C clone dist; ls clone/dist; {INSTALL} clone/dist/*.whl pytest pytest-xdist\n"
+        f"rm -rf clone; ({JOB}){FIRST_TEST}"
+    )
+    assert ".tgz" in output and "\ndefault " in output and output.count(" 1 passed ") == 2

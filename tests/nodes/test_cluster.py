@@ -320,3 +320,23 @@ def test_a_node_that_holds_a_volume_is_not_removed(dev, hangar):
     assert f"Removing {SECOND} would erase PersistentVolumeClaim default/data" in failure
     hangar("scale", "dev", "--nodes=2")
     works(dev)
+
+
+def test_diagnose_follows_deployments_to_a_crash_and_to_a_missing_secret(dev, hangar, tmp_path):
+    word = {"name": "WORD", "valueFrom": {"secretKeyRef": {"name": "word", "key": "w"}}}
+    dev.apply(
+        SECRET.new("default/word", stringData={"w": "open-sesame"}),
+        deployment("crashing", "echo cannot log in with $WORD; exit 3", container={"env": [word]}),
+        deployment("lacking", container={"envFrom": [{"secretRef": {"name": "absent"}}]}),
+    )
+    for app, path in (("crashing", "lastState.terminated"), ("lacking", "state.waiting.message")):
+        goal = f"--for=jsonpath=.status.containerStatuses[0].{path}"
+        hangar("wait", "--tenant=dev", "pods", f"-lapp={app}", goal)
+    text = hangar("diagnose", "dev", "--out", tmp_path).stdout
+    dev.kubectl("delete", "deployment", "crashing", "lacking")
+    assert text.startswith("Root cause in tenant default/dev: Secret default/absent: It does not")
+    assert re.search("Pod default/crashing-.*exited with status 3", text)
+    assert "| cannot log in with [removed]" in text
+    (log,) = tmp_path.glob("logs/tenant.default.dev/pods/default/crashing-*/*[!s].log")
+    assert log.read_text() == "cannot log in with [removed]\n"
+    assert list(tmp_path.glob("logs/tenant.default.dev/kubelet.*.log"))

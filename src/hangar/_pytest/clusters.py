@@ -208,9 +208,11 @@ def finish(directory: str, own: Clusters | None) -> list[str]:
     """In the process that owns the workspace. Returns what the user must know."""
     workspace = own.workspace if own else Workspace(Path(directory))
     lines = workspace.kept.read_text().splitlines() if workspace.kept.exists() else []
+    home, removal = shlex.quote(str(workspace.home.root)), f"rm -r {shlex.quote(directory)}"
     if lines and workspace.home.root.exists():
-        home = shlex.quote(str(workspace.home.root))
-        lines.append(f"Remove them with: HANGAR_HOME={home} hangar down --purge")
+        lines.append(f"Remove them with: HANGAR_HOME={home} hangar down --purge && {removal}")
+    elif lines:
+        lines.append(f"Delete them when you are done, and their kubeconfigs with: {removal}")
     try:
         return lines + closing.close(workspace)
     except HangarError as error:

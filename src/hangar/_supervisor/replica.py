@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import signal
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -116,7 +117,13 @@ class Replica:
     async def stop(self) -> None:
         for runner in self.runners.values():
             runner.stop_restarting()
+        # While they start, Kubernetes' programs take many seconds to heed a request to stop.
+        has_nothing_to_finish = GATE in self.record.ports and not (
+            self.record.has_served or self.record.template.volumes
+        )
         for runner in reversed(self.runners.values()):
+            if has_nothing_to_finish and runner.process:
+                runner.process.send(signal.SIGKILL)
             await runner.stop()
 
     def _role(self, component: str) -> str:

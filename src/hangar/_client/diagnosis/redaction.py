@@ -17,7 +17,7 @@ from hangar._kube.objects import CONFIG_MAP, CRD, SECRET, Object, dig
 REMOVED = "[removed]"
 
 _WORDS = (
-    r"(?:pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd|pin|dsn)|(?<![^\x22])auth|token|credentials?|cookie"
+    r"(?:pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd|pin|dsn)|(?<![^\x22])auth(?!:)|token|credentials?|cookie"
     r"|secret(?:[-_]?(?:id|key))?|(?:api|access|private|signing|license)[-_]?key(?:[-_]?id)?"
     r"|key-data|authorization)"
 )
