@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e test-runs test-etcd test-data test-keys test-nodes test-hosted lint bench dist constraints
+.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted lint bench dist constraints
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -23,7 +23,7 @@ e2e: $(INSTALLED)
 	tests/e2e/install-packages
 	$(BIN)/pytest tests/e2e $(ARGS)
 
-test-runs test-etcd test-data test-keys: test-%: $(INSTALLED)
+test-runs test-fleet test-etcd test-data test-keys: test-%: $(INSTALLED)
 	tests/e2e/install-packages
 	$(BIN)/pytest -o timeout=1200 tests/$* $(ARGS)
 

@@ -30,6 +30,21 @@ externalIPRanges: []
 clusterDomain: cluster.local
 extraArgs: []
 
+# One port for all tenants, their sleep, and MCP.
+gateway:
+  enabled: false
+  replicas: 2
+  # The HOST:PORT that clients dial. By default, the Service's name inside the cluster.
+  address: ""
+  service:
+    port: 443
+    annotations: {}
+    # Any other fields of its spec.
+    spec: {type: ClusterIP}
+  maxConcurrentWakes: 10
+  resources:
+    requests: {cpu: 50m, memory: 96Mi}
+
 etcd:
   operator: true
   imageRepository: quay.io/coreos/etcd

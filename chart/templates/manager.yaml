@@ -64,6 +64,13 @@ spec:
             {{- $spec := merge (dict) .Values.etcd.datastore.spec (dict "imagePullSecrets" .Values.imagePullSecrets) }}
             - {{ printf "--datastore-etcd=%s" (toJson $spec) | quote }}
             {{- end }}
+            {{- with .Values.gateway }}
+            {{- if and .enabled $.Values.tenants }}
+            {{- $inside := printf "hangar-gateway.%s.svc:%v" $.Release.Namespace .service.port }}
+            - {{ printf "--gateway-address=%s" (.address | default $inside) | quote }}
+            - --max-concurrent-wakes={{ .maxConcurrentWakes }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

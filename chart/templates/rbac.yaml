@@ -26,10 +26,16 @@ rules:
       - kubeconfiggenerators.kamaji.clastix.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [kubehangar.io]
-    resources: [backups, backupschedules, restores, encryptions, pools]
+    resources: [backups, backupschedules, restores, encryptions, pools, catalogentries]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [kubehangar.io]
-    resources: [backups/status, backupschedules/status, restores/status, encryptions/status, pools/status]
+    resources:
+      - backups/status
+      - backupschedules/status
+      - restores/status
+      - encryptions/status
+      - pools/status
+      - catalogentries/status
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -39,6 +45,7 @@ rules:
       - restores.kubehangar.io
       - encryptions.kubehangar.io
       - pools.kubehangar.io
+      - catalogentries.kubehangar.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [""]
     resources: [configmaps]
@@ -46,6 +53,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, pods]
     verbs: [list, watch]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [get, list, watch, create, update, delete, patch]

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
     from hangar._library.cluster import Cluster
     from hangar._library.hub import Hub
     from hangar._library.tenant import Tenant
-    from hangar._support.errors import BadInput, HangarError, TimedOut
+    from hangar._support.errors import BadInput, HangarError, NotFound, TimedOut
 
-__all__ = ["BadInput", "Cluster", "HangarError", "Hub", "Tenant", "TimedOut"]
+__all__ = ["BadInput", "Cluster", "HangarError", "Hub", "NotFound", "Tenant", "TimedOut"]
 __version__ = "0.1.0"
 
 if not TYPE_CHECKING:

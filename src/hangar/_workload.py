@@ -193,6 +193,37 @@ class Front(_Value, frozen=True):
     """For a cluster: a Service, and then any Ingress or TLSRoutes."""
     routed: Address | None = None
     """Where those lead from."""
+    sleepy: bool = False
+    """Whether the gateway must see its connections."""
+
+
+class Provider(_Value, frozen=True):
+    """Of MCP tools."""
+
+    name: str
+    url: str
+    ca: str = ""
+
+
+class Door(_Value, frozen=True):
+    """What the gateway knows of a tenant. None of it is secret."""
+
+    key: str
+    ca: str
+    proxy_certificate: str = ""
+    """For the gateway's own key, from the tenant's front-proxy CA."""
+    providers: tuple[Provider, ...] = ()
+
+
+class Attendance(_Value, frozen=True):
+    """How the gateway is to serve a Workload."""
+
+    door: Door | None = None
+    running: bool = True
+    sleepy: bool = False
+    """Whether it is one that sleeps."""
+    sleep_after: float | None = None
+    """Seconds without outside traffic. Without them it wakes, and stays awake."""
 
 
 class Group(_Value, frozen=True):
@@ -280,6 +311,9 @@ class WorkloadStatus(_Value, frozen=True):
     delay: str | None = None
     details: dict[str, Any] = {}
     """More fields of a Deployment's status, or a lone pod's name and UID."""
+    asleep: bool = False
+    """Then no replicas are desired."""
+    door: Door | None = None
 
     @property
     def ready(self) -> int:

@@ -27,6 +27,7 @@ from harness.cluster import (
     service,
     serving,
 )
+from harness.fleet import Route
 
 FIRST, SECOND, THIRD = "dev-worker", "dev-worker2", "dev-worker3"
 GET_WEB = "curl -sf -m 2 http://web.default.svc.cluster.local"
@@ -340,3 +341,33 @@ def test_diagnose_follows_deployments_to_a_crash_and_to_a_missing_secret(dev, ha
     (log,) = tmp_path.glob("logs/tenant.default.dev/pods/default/crashing-*/*[!s].log")
     assert log.read_text() == "cannot log in with [removed]\n"
     assert list(tmp_path.glob("logs/tenant.default.dev/kubelet.*.log"))
+
+
+@pytest.mark.parametrize("via", ["sni", "path"])
+def test_streams_pass_the_gateway_by_websocket_and_by_spdy(dev, hangar, via):
+    route, spdy = Route(hangar, "dev", via), {"KUBECTL_REMOTE_COMMAND_WEBSOCKETS": "false"}
+    works(dev)
+    for old in ({}, spdy | {"KUBECTL_PORT_FORWARD_WEBSOCKETS": "false"}):
+        settings = {"env": hangar.env | old, "text": True, "stdout": subprocess.PIPE}
+        command, text = (
+            route.command("exec", "-i", "deployment/client", "--", "cat"),
+            "kite\n" * 200_000,
+        )
+        assert subprocess.run(command, input=text, check=True, **settings).stdout == text
+        with subprocess.Popen(
+            route.command("port-forward", "service/web", ":80"), **settings
+        ) as tunnel:
+            try:
+                port = int(re.search(r":(\d+) ->", tunnel.stdout.readline())[1])
+                assert fetch(port) == "from-the-second"
+            finally:
+                tunnel.terminate()
+
+
+def test_mcp_reads_a_pods_log(dev, hangar):
+    dev.apply(pod("talker", "echo one; echo two; sleep 9999"))
+    route = Route(hangar, "dev", "path")
+    eventually(
+        lambda: route.call("logs", {"pod": "talker", "lines": 1}, login=route.access) == "two\n"
+    )
+    dev.kubectl("delete", "pod", "talker")

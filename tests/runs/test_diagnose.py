@@ -126,5 +126,5 @@ def test_a_bundle_has_no_credential_with_the_hub_up_or_down(fresh, tmp_path):
     # Without the hub, a word is known only by its looks.
     assert leaks(out, everything[len(words) :] + own_lines) == []
 
-    (out / "bundle.json").unlink()
+    (out / "hangar-bundle.json").unlink()
     assert "would replace" in hangar("diagnose", "--out", out, status=2).stderr

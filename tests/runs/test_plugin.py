@@ -79,7 +79,7 @@ def test_a_failed_test_has_its_diagnosis_and_may_keep_its_cluster(project):
     try:
         assert re.search("Root cause in tenant .*: Pod default/web-.*no nodes available", output)
         assert "Hangar: There is no setting node." in output
-        assert list(project.directory.glob("evidence/*test_web/*/resources/*/pods.yaml"))
+        assert list(project.directory.glob("evidence/*test_web-*/*/resources/*/pods.yaml"))
         (kubeconfig,) = re.findall(r"Kept .*test_web: KUBECONFIG=(\S+)", output)
         project("wait", "--kubeconfig", kubeconfig, "deployment/web", "--for=create")
     finally:

@@ -98,7 +98,7 @@ def test_a_pool_that_cannot_fill_says_why(hangar, hangar_hub):
 def test_a_tenant_expires_when_nobody_renews_it(hangar):
     for name in ("silent", "lasting"):
         hangar.put(tenant_manifest(name))
-    relabel(hangar, "lasting", **{names.EXPIRES_AFTER_LABEL: "600"})
-    relabel(hangar, "silent", **{names.EXPIRES_AFTER_LABEL: "1"})
+    relabel(hangar, "lasting", **{names.EXPIRES_AFTER_LABEL: "1"})
+    relabel(hangar, "silent", **{names.EXPIRES_AFTER_LABEL: "1", names.TEMPORARY_LABEL: "x"})
     eventually(lambda: not hangar.tenant("silent"))
     assert not is_deleting(hangar.tenant("lasting"))

@@ -61,15 +61,15 @@ def test_nothing_outlives_a_killed_run_even_in_an_outside_datastore(project, tmp
     try:
         file = stack(
             project,
-            tenant_manifest("t", 1, dataStore="far", dataStoreSchema="s"),
+            tenant_manifest("t", 1, dataStore="far"),
             etcd.manifest("far"),
         )
         with project.start("run", "-f", file, "--", *WAITING) as process:
             eventually((project.directory / "running").exists, 120)
-            assert etcd.keys("/s/")
+            assert etcd.keys("/")
             process.kill()
             project.await_nothing_left()
-        assert not etcd.keys("/s/")
+        assert not etcd.keys("/")
     finally:
         etcd.stop()
 

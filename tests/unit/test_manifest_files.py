@@ -1,6 +1,7 @@
 import pytest
 
-from hangar._client import manifest_files, output
+from hangar._client import output
+from hangar._kube import manifest_files
 from hangar._support import yamltext
 from hangar._support.errors import BadInput
 

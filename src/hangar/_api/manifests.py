@@ -5,6 +5,7 @@ from typing import Any
 
 from hangar._api import names
 from hangar._api.backup import Backup, BackupSchedule, Restore
+from hangar._api.catalog import CatalogEntry
 from hangar._api.datastore import DataStore
 from hangar._api.encryption import Encryption
 from hangar._api.etcd.cluster import EtcdCluster
@@ -109,6 +110,16 @@ def tenant_crds() -> list[Object]:
         _crd(names.RESTORE, Restore, columns=of_tenant | phase),
         _crd(names.ENCRYPTION, Encryption, columns=phase | {"Status": _REASON}),
         _crd(
+            names.CATALOG_ENTRY,
+            CatalogEntry,
+            short_names=["ce"],
+            columns={
+                "Tenants": ("integer", ".status.tenants"),
+                "In step": ("integer", ".status.inStep"),
+                "Status": _REASON,
+            },
+        ),
+        _crd(
             names.POOL,
             Pool,
             columns={
@@ -163,7 +174,10 @@ def rbac() -> list[Object]:
 
     kinds = [names.TENANT.plural, names.DATASTORE.plural, names.KUBECONFIG_GENERATOR.plural]
     etcd_kinds = [kind.plural for kind in names.ETCD_KINDS]
-    own_kinds = [kind.plural for kind in (*names.BACKUP_KINDS, names.ENCRYPTION, names.POOL)]
+    own_kinds = [
+        kind.plural
+        for kind in (*names.BACKUP_KINDS, names.ENCRYPTION, names.POOL, names.CATALOG_ENTRY)
+    ]
     read = ("get", "list", "watch")
     keep = (*read, "create", "update", "delete")
     edit = (*read, "create", "patch", "delete")
@@ -179,6 +193,7 @@ def rbac() -> list[Object]:
         | {"resourceNames": [f"{kind}.{names.HANGAR}" for kind in own_kinds]},
         rule("", ["configmaps"], *edit),
         rule("", ["namespaces", "pods"], "list", "watch"),
+        rule("discovery.k8s.io", ["endpointslices"], *edit),
         rule("apps", ["deployments"], *keep, "patch"),
         rule("networking.k8s.io", ["ingresses"], *keep),
         rule("gateway.networking.k8s.io", ["tlsroutes"], *keep),

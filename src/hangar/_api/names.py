@@ -2,7 +2,15 @@
 
 import re
 
-from hangar._kube.objects import Kind, Object, annotations_of, dig, is_true, labels_of
+from hangar._kube.objects import (
+    Kind,
+    Object,
+    annotations_of,
+    conditions_of,
+    dig,
+    is_true,
+    labels_of,
+)
 from hangar._support.errors import BadInput
 
 KAMAJI = "kamaji.clastix.io"
@@ -20,6 +28,7 @@ BACKUP, BACKUP_SCHEDULE, RESTORE = BACKUP_KINDS = tuple(
 )
 ENCRYPTION = Kind(f"{HANGAR}/v1alpha1", "Encryption", "encryptions")
 POOL = Kind(f"{HANGAR}/v1alpha1", "Pool", "pools")
+CATALOG_ENTRY = Kind(f"{HANGAR}/v1alpha1", "CatalogEntry", "catalogentries", namespaced=False)
 TRIAL_PREFIX = "kms."
 """Of a plugin that runs for a moment. No tenant has a dot in its name."""
 RELAY_PORT = 8082
@@ -38,6 +47,7 @@ ETCD_MEMBER_FINALIZER = f"{ETCD_OPERATOR}/member-cleanup"
 ETCD_CLUSTER_FINALIZER = f"{HANGAR}/etcd-members"
 
 SYSTEM_NAMESPACE = "hangar-system"
+GATEWAY = "hangar-gateway"
 WRITE_POLICY = f"write-permissions.{HANGAR}"
 DEFAULT_DATASTORE = "default"
 DEFAULT_DATASTORE_SECRET = "datastore-default"
@@ -54,6 +64,7 @@ MANAGED_FOR_LABEL = f"{KAMAJI}/managed-for"
 TENANT_FINALIZER = f"finalizer.{KAMAJI}"
 DATASTORE_FINALIZER = f"{KAMAJI}/TenantControlPlane"
 NODE_SET_FINALIZER = f"{HANGAR}/nodes"
+CATALOG_FINALIZER = f"{HANGAR}/catalog"
 KEYS_FINALIZER = f"{HANGAR}/encryption-keys"
 
 ROTATE_ANNOTATION = f"certs.{KAMAJI}/rotate"
@@ -64,7 +75,8 @@ ADOPTION_CHECK_ANNOTATION = f"{HANGAR}/adoption-check"
 KEEP_DATA_ANNOTATION = "kubehangar.io/keep-data"
 KEY_ALGORITHM_ANNOTATION = "kubehangar.io/key-algorithm"
 RESUME_REPLICAS_ANNOTATION = "kubehangar.io/resume-replicas"
-BACKED_UP_ANNOTATIONS = KEY_ALGORITHM_ANNOTATION, RESUME_REPLICAS_ANNOTATION
+SLEEP_ANNOTATION = f"{HANGAR}/sleep-after"
+BACKED_UP_ANNOTATIONS = KEY_ALGORITHM_ANNOTATION, RESUME_REPLICAS_ANNOTATION, SLEEP_ANNOTATION
 SELECTOR_ANNOTATION = f"{HANGAR}/datastore-selector"
 CORDON_ANNOTATION = f"{HANGAR}/cordoned"
 DRAIN_ANNOTATION = f"{HANGAR}/drain"
@@ -82,6 +94,10 @@ CA_ANNOTATION = f"{HANGAR}/ca"
 REQUEST_ANNOTATION = f"{HANGAR}/request"
 """A new value has an Encryption count its objects, and try again what has failed."""
 SCHEDULED_FOR_LABEL = f"{HANGAR}/scheduled-for"
+CATALOG_LABEL = f"{HANGAR}/catalog-entry"
+ROUTE_LABEL = f"{HANGAR}/route"
+ACTIVITY_ANNOTATION = f"{HANGAR}/activity"
+"""On a route's ConfigMap: each new value is a gateway's report of outside traffic."""
 POOL_LABEL = f"{HANGAR}/pool"
 POOL_STATE_LABEL = f"{HANGAR}/pool-state"
 STARTING, WARM, CLAIMED = "starting", "warm", "claimed"
@@ -93,8 +109,10 @@ RENEWED_LABEL = f"{HANGAR}/renewed-at"
 READY = "Ready"
 STALLED = "Stalled"
 FULLY_APPLIED = "FullyApplied"
+WATCH_PROGRESS = "WatchProgress"
 ISOLATED = "Isolated"
 STOPPED = "Stopped"
+ASLEEP = "Asleep"
 PAUSED = "Paused"
 ADOPTED = "Adopted"
 UP_TO_DATE = "UpToDate"
@@ -117,6 +135,24 @@ def tenant_key(text: str) -> str:
 
 def short(key: str) -> str:
     return key.removeprefix("default/")
+
+
+def server_name(key: str) -> str:
+    """For the gateway to route by. Every tenant's certificate has it."""
+    namespace, _, name = key.partition("/")
+    return f"{name}.{namespace}.svc"
+
+
+def key_of_server_name(host: str) -> str:
+    return f"{parts[1]}/{parts[0]}" if (parts := host.split("."))[2:] == ["svc"] else ""
+
+
+def gateway_path(key: str) -> str:
+    return f"/clusters/{key.replace('/', ':')}"
+
+
+def is_asleep(tenant: Object) -> bool:
+    return bool(dig(conditions_of(tenant), "Ready.reason") == ASLEEP)
 
 
 def is_adopted(tenant: Object) -> bool:

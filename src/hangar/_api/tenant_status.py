@@ -190,7 +190,22 @@ class CaRotation(Model):
     dependent_count: int | None = None
 
 
+class Entrance(Model):
+    """The port for all tenants."""
+
+    endpoint: str
+    ca_bundle: str = Field(description="For routing by path, as PEM.")
+
+
+class Projection(Model):
+    name: str
+    revision: str = Field(description="Of the CatalogEntry, as it was last tried.")
+    problem: str | None = None
+
+
 class TenantStatus(Model):
+    gateway: Entrance | None = None
+    catalog: list[Projection] | None = None
     conditions: Conditions | None = None
     observed_generation: int | None = None
     control_plane_endpoint: str | None = None

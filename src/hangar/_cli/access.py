@@ -16,24 +16,27 @@ from hangar._client import contexts, output, reach, targets
 from hangar._client.session import FIELD_MANAGER, Session
 from hangar._kube import bootstrap_token
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import CONFIG_MAP, SECRET, Object, dig
+from hangar._kube.objects import CONFIG_MAP, SECRET, dig
 from hangar._support import yamltext
 from hangar._support.errors import TimedOut
 from hangar._support.files import memory_file
 
 
-def _kubeconfig_text(session: Session, tenant: Object) -> str:
-    return yamltext.dump(contexts.tenant_config(tenant, session.admin_access(tenant)))
-
-
 @click.command()
 @options.tenant(required=False)
+@click.option(
+    "--via", type=click.Choice(["sni", "path"]), help="Through the gateway's port for all tenants."
+)
 @options.hub
-def kubeconfig(key: str | None) -> None:
+def kubeconfig(key: str | None, via: str | None) -> None:
     """Print a tenant's admin kubeconfig or, without a name, the hub's."""
     session = options.session()
     if key:
-        click.echo(_kubeconfig_text(session, session.tenant(key)), nl=False)
+        access = session.admin_access(tenant := session.tenant(key))
+        access = reach.through_gateway(tenant, access, via) if via else access
+        click.echo(yamltext.dump(contexts.tenant_config(tenant, access)), nl=False)
+    elif via:
+        raise click.UsageError("--via is for a tenant. Give its NAME.")
     else:
         click.echo(session.hub_kubeconfig.read_bytes(), nl=False)
 

@@ -6,10 +6,11 @@ import click
 
 from hangar._api import names
 from hangar._cli import options
-from hangar._client import manifest_files, output, reach, targets
+from hangar._client import output, reach, targets
 from hangar._client.applying import Applier, Item
 from hangar._client.session import FIELD_MANAGER
 from hangar._client.stacks import Stack
+from hangar._kube import manifest_files
 from hangar._kube.blocking import BlockingClient
 
 

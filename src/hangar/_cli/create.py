@@ -91,6 +91,7 @@ def _merge(session: Session, tenant: Object, path: Path) -> None:
     help="For its certificates. The default is ECDSA-P256.",
 )
 @options.controllers
+@options.sleep_after
 @node_options
 @click.option(
     "--config",
@@ -106,6 +107,8 @@ def create(key: str | None, config: str | None, fresh: bool, no_merge: bool, **g
     began, session = time.monotonic(), options.session()
     key, blueprint = _read(config, key, given)
     name, given = names.short(key), blueprint.given
+    if given["sleep_after"] == "never":
+        given["sleep_after"] = None
     kubeconfig_path = None if no_merge or not session.waits else contexts.target()
     creation.submit(session, key, blueprint, fresh=fresh)
     if not session.waits:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from ipaddress import ip_address
 
 import click
 
@@ -12,8 +13,9 @@ from hangar._client.session import Session
 from hangar._embedded import lifecycle, manifest
 from hangar._helper import launch as helper
 from hangar._kube.objects import is_deleting, key_of
-from hangar._support import yamltext
-from hangar._support.errors import HangarError, TimedOut
+from hangar._support import ports, yamltext
+from hangar._support.address import Address
+from hangar._support.errors import BadInput, HangarError, TimedOut
 from hangar._support.home import system_workload
 
 
@@ -39,20 +41,45 @@ def _move_etcd(session: Session, asked: str) -> None:
             etcd_upgrade.move(session.home, session.cache, version, session.deadline, progress)
 
 
+def _gateway_address(session: Session, text: str) -> Address:
+    try:
+        address, stored = Address.parse(text), manifest.read(session.home)
+        if ip_address(address.host).is_unspecified:
+            raise ValueError("clients cannot dial that")
+        if not (stored and "gateway" in stored.ports and stored.address("gateway") == address):
+            ports.bind(address).close()
+    except (OSError, ValueError) as error:
+        raise BadInput(
+            f"The gateway cannot listen on {text!r}: {getattr(error, 'strerror', error)}. "
+            "Give an IP address of this machine and a free port."
+        ) from error
+    return address
+
+
 @click.command()
 @click.option(
     "--etcd-version",
     metavar="V",
     help="Move the hub and the default datastore to it, such as 3.6.",
 )
+@click.option(
+    "--gateway-address", metavar="IP:PORT", help="Move the port for all tenants. It is remembered."
+)
 @options.embedded_only
 @options.timeout
 @options.no_wait
-def up(etcd_version: str | None) -> None:
+def up(etcd_version: str | None, gateway_address: str | None) -> None:
     """Start the hub, and every tenant that was running."""
     session = options.session()
     session.require_embedded("up")
+    address = None if gateway_address is None else _gateway_address(session, gateway_address)
     session.prepare(force=True)
+    if address and (stored := manifest.read(session.home)):
+        moved = stored._replace(
+            gateway_host=address.host, ports=stored.ports | {"gateway": address.port}
+        )
+        manifest.write(session.home, moved)
+        session.prepare(force=True)
     if etcd_version:
         _move_etcd(session, etcd_version)
     with_nodes = {key for key, node_set in session.node_sets().items() if nodes.count(node_set)}

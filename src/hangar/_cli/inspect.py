@@ -22,6 +22,8 @@ def _state(tenant: Object, node_set: Object) -> str:
         return f"{phase} ({'Kamaji' if names.is_kamajis(tenant) else 'paused'})"
     if phase == "Sleeping":
         return names.STOPPED
+    if names.is_asleep(tenant):
+        return names.ASLEEP
     stalled = condition_of(tenant, names.STALLED) or condition_of(node_set, names.STALLED)
     return str(stalled.get("reason", phase))
 
@@ -112,6 +114,9 @@ def describe(key: str, form: str | None) -> None:
     if encryption := session.hub.get(names.ENCRYPTION, key):
         show_encryption(encryption)
     show_ca_rotation(tenant)
+    if entries := dig(tenant, "status.catalog"):
+        output.show("\nCatalog:")
+        output.show_table([(e["name"], e.get("problem", "In step.")) for e in entries], "  ")
 
     output.show("\nEvents:")
     selector = f"involvedObject.uid={tenant['metadata']['uid']}"

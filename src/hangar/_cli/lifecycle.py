@@ -49,15 +49,19 @@ def stop(key: str) -> None:
 @options.tenant()
 @click.option("--replicas", type=click.IntRange(0), metavar="N", help="Of the control plane.")
 @node_options
+@options.sleep_after
 @options.waiting
 def scale(key: str, replicas: int | None, **given: Any) -> None:
-    """Change a tenant's replicas, nodes or ports. Nodes are drained before they go."""
+    """Change a tenant's replicas, nodes, ports or sleep. Nodes are drained before they go."""
     if replicas is None and all(value is None for value in given.values()):
-        raise click.UsageError("Give --replicas, --nodes, --port or --registry.")
+        raise click.UsageError("Give --replicas, --nodes, --port, --registry or --sleep-after.")
     session = options.session()
     tenants.check_replicas(session, replicas or 0)
     tenant = session.tenant(key)
     nodes.update(session, tenant, given)
+    if after := given["sleep_after"]:
+        asked = {names.SLEEP_ANNOTATION: None if after == "never" else after}
+        session.hub.patch(names.TENANT, key, {"metadata": {"annotations": asked}})
     if replicas is not None:
         tenants.prepare_if_it_has_nodes(session, tenant)
         tenants.set_replicas(session, tenant, replicas)

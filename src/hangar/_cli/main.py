@@ -21,6 +21,7 @@ from hangar._cli import (
     task,
     tools,
 )
+from hangar._cli.catalog import catalog
 from hangar._cli.data.backup import backup
 from hangar._cli.data.datastores import datastore, migrate
 from hangar._cli.data.restore import clone, restore
@@ -73,6 +74,7 @@ for _single in (
     run,
     wait,
     diagnose,
+    catalog,
 ):
     hangar.add_command(_single)
 for _module in (

@@ -175,6 +175,13 @@ def _needless(command: Command) -> Command:
     metavar="JSON",
     help="The spec of an EtcdCluster to keep as the default DataStore.",
 )
+@click.option(
+    "--gateway-address",
+    type=Address.parse,
+    metavar="HOST:PORT",
+    help="Where clients reach the chart's gateway. Without it, there is none.",
+)
+@click.option("--max-concurrent-wakes", type=click.IntRange(1), default=10, show_default=True)
 @_switch("--tenants", True, "Run the controllers for Kamaji's kinds.")
 @_switch("--etcd-operator", True, "Run the controllers for the etcd kinds.")
 @_switch("--leader-elect", True, "Work only while holding the Lease.")
@@ -237,6 +244,8 @@ def manager(**given: Any) -> None:
             backup_endpoints=[url.rstrip("/") for url in given["backup_endpoint"]],
             runs_tenants=given["tenants"],
             etcd=site if given["etcd_operator"] else None,
+            gateway=given["gateway_address"],
+            wakes_at_once=given["max_concurrent_wakes"],
             datastore_spec=given["datastore_etcd"],
             addresses=list({*given["metrics_bind_address"], *given["health_probe_bind_address"]}),
         )
@@ -253,4 +262,17 @@ def manager(**given: Any) -> None:
         ) from None
 
 
-COMMANDS = [manager]
+@click.command(hidden=True)
+@click.option("--pod-namespace", default=names.SYSTEM_NAMESPACE)
+def gateway(pod_namespace: str) -> None:
+    """Run the gateway, in one of the chart's pods."""
+    import uvloop
+
+    from hangar._gateway import hosted
+
+    if not (access := kubeconfig.in_pod()):
+        raise BadInput("This command is for the chart's pods. A home's gateway comes with `up`.")
+    uvloop.run(hosted.run(access, pod_namespace))
+
+
+COMMANDS = [manager, gateway]

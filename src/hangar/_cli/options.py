@@ -1,6 +1,5 @@
 """Arguments and options that several commands share."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,12 +10,11 @@ from hangar._api import names
 from hangar._client.blueprint import controllers_flag
 from hangar._client.session import Session
 from hangar._kube.objects import key_of
+from hangar._support import duration
 from hangar._support.errors import HangarError
 from hangar._toolbox import catalog
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-
-_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
 def session(context: click.Context | None = None) -> Session:
@@ -69,10 +67,10 @@ def manifests(required: bool) -> Callable[[Command], Command]:
 
 
 def seconds(text: str) -> float:
-    parts = re.findall(r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|h|m|s|$)", text)
-    if not parts or "".join(number + unit for number, unit in parts) != text:
-        raise click.BadParameter(f"{text!r} is not a duration. Write one like 90s, 5m or 1h30m.")
-    return sum(float(number) * _UNITS[unit or "s"] for number, unit in parts)
+    try:
+        return duration.seconds(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 def remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
@@ -145,6 +143,20 @@ def controllers(command: Command) -> Command:
         metavar="NAME,..",
         callback=lambda _context, _parameter, given: controllers_flag(given) if given else None,
         help="Run only these, all but -NAME, or none.",
+    )(command)
+
+
+def sleep_after(command: Command) -> Command:
+    def check(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+        if text not in (None, "never") and seconds(str(text)) < 1:
+            raise click.BadParameter("Give 1s or more, or never.")
+        return text
+
+    return click.option(
+        "--sleep-after",
+        metavar="DURATION",
+        callback=check,
+        help="End its processes after so long without clients; the next one wakes it. Or never.",
     )(command)
 
 

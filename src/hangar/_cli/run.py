@@ -16,8 +16,9 @@ import click
 from hangar._api import names
 from hangar._cli import options
 from hangar._cli.node_options import node_options
-from hangar._client import contexts, manifest_files, output, reach, waiting
+from hangar._client import contexts, output, reach, waiting
 from hangar._client.session import Session
+from hangar._kube import manifest_files
 from hangar._kube.objects import pruned
 from hangar._supervisor.marker import OWNER_VARIABLE
 from hangar._support.errors import BadInput, HangarError
@@ -105,8 +106,11 @@ def _check(wish: "Wish", command: Sequence[str]) -> None:
     if pruned(wish.settings) and (wish.pool or wish.documents):
         raise click.UsageError("With -f or --pool, the manifests say what the tenants are like.")
     if command[0] != "kubectl" and not shutil.which(command[0]):
+        if "/" in command[0] and Path(command[0]).exists():
+            output.say(f"Error: {command[0]} cannot be run. Make it executable.")
+            sys.exit(126)
         output.say(f"Error: there is no program {command[0]}. Check its name, and PATH.")
-        sys.exit(126 if Path(command[0]).exists() else 127)
+        sys.exit(127)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -15,7 +15,7 @@ from hangar._client.watching import Wait
 @click.option(
     "--for", "goal", default="ready", show_default=True, metavar="GOAL", help=f"{goals.FORMS}."
 )
-@click.option("-n", "--namespace", default="default", show_default=True)
+@click.option("-n", "--namespace", default="", help="By default, the context's.")
 @click.option("-l", "--selector", default="", help="All with these labels. Give only a TYPE.")
 @options.inside_tenant
 @click.option(

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from hangar._api import names
-from hangar._client.manifest_files import Document
-from hangar._kube import discovery, merge, readiness
+from hangar._kube import discovery, merge, order, readiness
 from hangar._kube.blocking import BlockingClient
+from hangar._kube.manifest_files import Document
 from hangar._kube.objects import CRD, NAMESPACE, Kind, Object, dig, key_of
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import BadInput, HangarError, TimedOut
@@ -16,14 +16,8 @@ from hangar._support.errors import BadInput, HangarError, TimedOut
 HANGARS = (
     *(names.ETCD_CLUSTER, names.DATASTORE, names.NODE_SET, names.TENANT, names.ENCRYPTION),
     *(names.KUBECONFIG_GENERATOR, names.ETCD_SNAPSHOT, names.ETCD_DEFRAG),
-    *(*names.BACKUP_KINDS, names.POOL),
+    *(*names.BACKUP_KINDS, names.POOL, names.CATALOG_ENTRY),
 )
-_FIRST = (
-    *("Namespace", "CustomResourceDefinition", "PriorityClass", "RuntimeClass", "StorageClass"),
-    *("ServiceAccount", "Secret", "ConfigMap", "ClusterRole", "Role"),
-)
-_LAST = ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
-"""They would refuse the rest, until their servers run."""
 _ACCOUNT_SECONDS = 10
 
 
@@ -41,10 +35,8 @@ class Item(NamedTuple):
     def order(self) -> tuple[int, int]:
         """What others refer to comes first."""
         if self.kind in HANGARS:
-            return 2, HANGARS.index(self.kind)
-        if self.kind.name in _FIRST:
-            return 0, _FIRST.index(self.kind.name)
-        return 3 if self.kind.name in _LAST else 1, 0
+            return 1, HANGARS.index(self.kind)
+        return order.rank(self.kind.name), 0
 
     def __str__(self) -> str:
         return f"{self.kind.name} {names.short(self.key)}"
@@ -150,7 +142,8 @@ class Applier:
             time.sleep(0.02)
 
     def _send(self, kind: Kind, resource: Object, *, dry_run: bool) -> Object:
-        if kind in HANGARS:
+        # An entry's manifests would not fit in the annotation with the last applied one.
+        if kind in HANGARS and kind != names.CATALOG_ENTRY:
             current = self._client.get(kind, key_of(resource))
             resource = merge.patch_for(current, resource)
             if kind == names.ENCRYPTION and (chosen := dig(resource, "spec.provider")):

@@ -14,7 +14,7 @@ EXTRA_ARGS = "controlPlane.deployment.extraArgs"
 _LISTS = ("feature_gates", "runtime_config")
 _OPTIONS = (
     *("kubernetes_version", "replicas", "datastore", "datastore_selector", "key_algorithm"),
-    *("controllers", "nodes", "ports", "registries", "labels", *_LISTS),
+    *("controllers", "nodes", "ports", "registries", "labels", "sleep_after", *_LISTS),
 )
 
 
@@ -79,6 +79,7 @@ class Blueprint:
         options = {
             names.KEY_ALGORITHM_ANNOTATION: "key_algorithm",
             names.SELECTOR_ANNOTATION: "datastore_selector",
+            names.SLEEP_ANNOTATION: "sleep_after",
         }
         marks = {
             name: given[option] for name, option in options.items() if given[option] is not None

@@ -43,6 +43,7 @@ def _differences(tenant: Object, node_set: Object, blueprint: Blueprint) -> Iter
         "feature_gates": flag("feature-gates"),
         "runtime_config": flag("runtime-config"),
         "controllers": flag("controllers", "controllerManager"),
+        "sleep_after": annotations_of(tenant).get(names.SLEEP_ANNOTATION, ""),
         "key_algorithm": annotations_of(tenant).get(names.KEY_ALGORITHM_ANNOTATION, "ECDSA-P256"),
     }
     for name, value in actual.items():

@@ -35,7 +35,7 @@ def _field(text: str) -> Goal:
     )
     try:
         path = jsonpath.compile("$" + standard.removeprefix("$").replace(".[", "..["))
-    except (jsonpath.JSONPathError, RecursionError) as error:
+    except (jsonpath.JSONPathError, RecursionError, re.error) as error:
         raise BadInput(f"{written!r} is not a JSONPath. Write one like .status.phase.") from error
 
     def judge(resource: Object) -> State:

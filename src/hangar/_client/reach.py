@@ -7,7 +7,16 @@ from contextlib import contextmanager
 from hangar._api import names
 from hangar._client.session import Session
 from hangar._kube import kubeconfig
-from hangar._kube.objects import POD, SERVICE, Object, dig, is_deleting, key_of
+from hangar._kube.objects import (
+    ENDPOINT_SLICE,
+    POD,
+    SERVICE,
+    Object,
+    annotations_of,
+    dig,
+    is_deleting,
+    key_of,
+)
 from hangar._support.errors import HangarError
 
 
@@ -20,9 +29,36 @@ def is_internal(session: Session, tenant: Object) -> bool:
     return host.strip("[]") in dig(service, "spec.clusterIPs", [])
 
 
+def through_gateway(tenant: Object, access: kubeconfig.Access, via: str) -> kubeconfig.Access:
+    if not (gateway := dig(tenant, "status.gateway")):
+        raise HangarError(
+            f"No gateway serves tenant {names.short(key_of(tenant))}. "
+            "Install the chart with gateway.enabled."
+        )
+    server = f"https://{gateway['endpoint']}"
+    if via == "sni":
+        return access._replace(server=server, server_name=names.server_name(key_of(tenant)))
+    path = names.gateway_path(key_of(tenant))
+    return access._replace(server=server + path, ca=gateway["caBundle"].encode())
+
+
 def _serves(pod: Object) -> bool:
     ready = [c["name"] for c in dig(pod, "status.containerStatuses", []) if c["ready"]]
     return "kube-apiserver" in ready and not is_deleting(pod)
+
+
+def _far_end(session: Session, tenant: Object) -> tuple[str, int]:
+    """A pod and a port. For a tenant that sleeps it is a gateway's, which must see the traffic."""
+    metadata, name = tenant["metadata"], names.short(key_of(tenant))
+    for family in ("ipv4", "ipv6") if names.SLEEP_ANNOTATION in annotations_of(tenant) else ():
+        led = session.hub.get(ENDPOINT_SLICE, f"{key_of(tenant)}.gateway-{family}")
+        for endpoint in led.get("endpoints") or []:
+            return "{namespace}/{name}".format_map(endpoint["targetRef"]), led["ports"][0]["port"]
+    selector = f"{names.NAME_LABEL}={metadata['name']}"
+    pods = session.hub.list(POD, metadata["namespace"], labelSelector=selector)["items"]
+    if not (ready := list(filter(_serves, pods))):
+        raise HangarError(f"Tenant {name} has no ready pod. See `hangar describe {name}`.")
+    return key_of(ready[0]), tenant["status"]["kubernetesResources"]["service"]["port"]
 
 
 @contextmanager
@@ -32,16 +68,11 @@ def _tunnelled(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
     from hangar._kube.client import Client
     from hangar._kube.tunnel import Tunnel
 
-    metadata, name = tenant["metadata"], names.short(key_of(tenant))
-    selector = f"{names.NAME_LABEL}={metadata['name']}"
-    pods = session.hub.list(POD, metadata["namespace"], labelSelector=selector)["items"]
-    if not (ready := list(filter(_serves, pods))):
-        raise HangarError(f"Tenant {name} has no ready pod. See `hangar describe {name}`.")
-    port = tenant["status"]["kubernetesResources"]["service"]["port"]
+    name, (pod, port) = names.short(key_of(tenant)), _far_end(session, tenant)
 
     async def connect() -> tuple[Client, Tunnel]:
         hub = Client(kubeconfig.load(session.hub_kubeconfig), connections=0)
-        return hub, await Tunnel(hub, key_of(ready[0]), port).open()
+        return hub, await Tunnel(hub, pod, port).open()
 
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()

@@ -16,7 +16,7 @@ from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import SECRET, Object, dig, group_path, key_of, secret_data
 from hangar._kube.verbs import Request, Unreachable
-from hangar._support.errors import BadInput, HangarError
+from hangar._support.errors import BadInput, HangarError, NotFound
 from hangar._support.home import Home
 from hangar._toolbox import catalog
 from hangar._toolbox.cache import Cache
@@ -51,6 +51,8 @@ class Session:
 
     def renewed(self, timeout: float | None = None) -> Self:
         """The same hub, with a deadline of its own."""
+        if not isinstance(timeout, int | float | None):
+            raise BadInput(f"The timeout is {timeout!r}. Give a number of seconds.")
         other = copy.copy(self)  # With the client, if there is one by now.
         other.timeout = self.timeout if timeout is None else timeout
         other.deadline = time.monotonic() + other.timeout
@@ -180,7 +182,7 @@ class Session:
         if tenant := self.hub.get(names.TENANT, key):
             return tenant
         self.check_installed()
-        raise BadInput(f"There is no tenant {names.short(key)}. `hangar list` shows them all.")
+        raise NotFound(f"There is no tenant {names.short(key)}. `hangar list` shows them all.")
 
     def admin_access(self, tenant: Object, *, for_nodes: bool = False) -> kubeconfig.Access:
         metadata = tenant["metadata"]

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from hangar._api import names
 from hangar._client import waiting
 from hangar._client.applying import HANGARS, Applier, Item
-from hangar._client.manifest_files import Document
 from hangar._client.session import Session
+from hangar._kube.manifest_files import Document
 from hangar._kube.objects import Object, dig, is_true, key_of
 from hangar._support.errors import HangarError
 from hangar._toolbox import catalog

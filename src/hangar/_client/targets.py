@@ -11,7 +11,7 @@ from hangar._client import reach, waiting
 from hangar._client.session import FIELD_MANAGER, Session
 from hangar._kube import discovery, kubeconfig
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import Kind, Object, condition_of, dig
+from hangar._kube.objects import Kind, Object, condition_of, dig, is_true
 from hangar._support.errors import BadInput, HangarError, Stalled, Waiting
 
 Connect = Callable[[], AbstractContextManager[BlockingClient]]
@@ -27,12 +27,14 @@ class Reference(NamedTuple):
     @classmethod
     def parse(cls, text: str, namespace: str, selector: str = "") -> "Reference":
         match = re.fullmatch(r"([A-Za-z][-.A-Za-z0-9]{0,300})(?:/([^/\s,=!%\\]{1,253}))?", text)
-        if not match or bool(match[2]) == bool(selector) or match[2] in (".", ".."):
+        if match and match[2] and selector:
+            raise BadInput(f"{text!r} is one object. With a selector, give only the type.")
+        if not match or not (match[2] or selector) or match[2] in (".", ".."):
             raise BadInput(
                 f"{text[:100]!r} names no object. Write TYPE/NAME, such as deployment/web, "
                 "or TYPE with a selector."
             )
-        if not re.fullmatch(names.NAMESPACE_NAME, namespace):
+        if namespace and not re.fullmatch(names.NAMESPACE_NAME, namespace):
             raise BadInput(f"{namespace[:100]!r} cannot name a namespace. Correct it.")
         return cls(match[1], match[2] or "", namespace, selector)
 
@@ -80,7 +82,7 @@ def tenant(session: Session, key: str) -> Connect:
             found, name = client.get(names.TENANT, key), names.short(key)
         if not found:
             raise Waiting("NoTenant", f"there is no tenant {name} yet")
-        if not serves(found):
+        if not (serves(found) or is_true(found, names.READY)):
             why = condition_of(found, names.READY).get("message", "It is new.")
             hopeless = waiting.is_hopeless(session, found)
             raise (Stalled if hopeless else Waiting)("NotServing", f"tenant {name}: {why}")

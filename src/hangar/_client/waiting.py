@@ -148,7 +148,7 @@ def is_hopeless(session: Session, resource: Object) -> bool:
     from hangar._client.diagnosis.survey import Survey
 
     tracer = Tracer(Survey(session.hub, session.deadline + 5), into_children=False)
-    return not tracer.trace(resource)[-1].in_progress
+    return not any(link.in_progress for link in tracer.trace(resource)[-1:])
 
 
 def until_settled(session: Session, kind: Kind, key: str) -> Object:

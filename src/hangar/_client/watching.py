@@ -95,10 +95,9 @@ class Wait:
                     if not (kind := kind or reference.kind_in(client)):
                         yield _Sighting(f"the server has no type {reference.type} yet")
                     while kind:
-                        namespace = reference.namespace if kind.namespaced else ""
-                        yield from map(
-                            self._judge, client.follow_all(kind, namespace, **selectors)
-                        )
+                        namespace = (reference.namespace or client.namespace) * kind.namespaced
+                        for found in client.follow_all(kind, namespace, **selectors):
+                            yield self._judge(found, selected=not reference.name)
             except NotReady as absence:
                 patience = waiting.STALL_SECONDS if isinstance(absence, Stalled) else None
                 yield _Sighting(str(absence), gives_up_after=patience)
@@ -116,7 +115,9 @@ class Wait:
                     yield _Sighting(str(error), gives_up_after=5 if refused else None)
             time.sleep(0.1)
 
-    def _judge(self, found: Sequence[Object]) -> _Sighting:
+    def _judge(self, found: Sequence[Object], *, selected: bool = False) -> _Sighting:
+        if selected and not self._goal.absence:  # Such as the old pods of a rollout.
+            found = [resource for resource in found if not is_deleting(resource)]
         if not found:
             absence = self._goal.absence
             return _Sighting("it is gone" if absence else "it does not exist yet", absence)

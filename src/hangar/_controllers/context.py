@@ -23,6 +23,7 @@ from hangar._kube.merge import with_removals
 from hangar._kube.objects import Object, condition_of, key_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import credentials, events, kine
+from hangar._plan.attendance import Entrance
 from hangar._runtimes.base import Runtime
 from hangar._support.errors import Stalled, Waiting
 
@@ -62,11 +63,16 @@ def _only_metadata(resource: Object) -> Object:
 
 
 class Context:
-    def __init__(self, hub: Client, runtime: Runtime, policy: Policy) -> None:
+    def __init__(
+        self, hub: Client, runtime: Runtime, policy: Policy, entrance: Entrance | None = None
+    ) -> None:
         ours = f"{names.PROJECT_LABEL}=kamaji"
         self.hub = hub
         self.runtime = runtime
         self.policy = policy
+        self.entrance = entrance
+        self.needed_awake: set[str] = set()
+        """The tenants in which the catalog has work."""
         self.connections = Connections(hub, partial(runtime.program, kine.TOOL))
         self.data_turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         """By tenant: held to read all its data, and to erase it."""
@@ -81,6 +87,7 @@ class Context:
         self.secrets = Informer(hub, objects.SECRET, ours)
         self.config_maps = Informer(hub, objects.CONFIG_MAP, ours)
         self.encryptions = Informer(hub, names.ENCRYPTION)
+        self.catalog = Informer(hub, names.CATALOG_ENTRY)
         self.keyrings = Keyrings(hub, self.secrets, self.encryptions)
         self.trials = Trials(hub, runtime, self.secrets, policy.hangar_image)
 

@@ -27,6 +27,9 @@ _SLACK: dict[str, Callable[[int], float]] = {
 }
 _VALIDATION = f"{names.KAMAJI}/DataStoreValidation"
 _ALLOWED_DELETION = f"{names.KAMAJI}/DataStoreAllowedDeletion"
+_TOO_OLD = Finding(
+    False, "OldEtcd", "This etcd is too old for streaming lists, so its tenants have those off."
+)
 
 
 class _Check(NamedTuple):
@@ -116,6 +119,7 @@ class DataStoreController:
         try:
             check = await self._check(datastore)
             findings[names.ISOLATED] = _isolation([*self._known_leaks(datastore), *check.leaks])
+            findings[names.WATCH_PROGRESS] = None if check.driver.reports_progress else _TOO_OLD
             await check.driver.maintain()
         except NotReady as error:
             obstacle = error

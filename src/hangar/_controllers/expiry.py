@@ -12,7 +12,7 @@ from hangar._kube.queue import WorkQueue
 
 def _terms(resource: Object) -> tuple[str, int, str | None] | None:
     labels = labels_of(resource)
-    seconds = labels.get(names.EXPIRES_AFTER_LABEL, "")
+    seconds = labels.get(names.EXPIRES_AFTER_LABEL, "") * (names.TEMPORARY_LABEL in labels)
     if not re.fullmatch("[0-9]{1,9}", seconds) or is_deleting(resource):
         return None
     return resource["metadata"]["uid"], int(seconds), labels.get(names.RENEWED_LABEL)

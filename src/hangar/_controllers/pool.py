@@ -16,6 +16,7 @@ from hangar._kube.objects import (
     key_of,
     labels_of,
     owner_reference,
+    owners_of,
 )
 from hangar._kube.queue import WorkQueue
 from hangar._kube.verbs import ApiError
@@ -85,8 +86,10 @@ class PoolController:
         for tenant in members:
             if _is_unclaimed(tenant) and controller_of(tenant)["uid"] != uid:
                 await self._delete(tenant)
-            elif names.pool_state(tenant) == names.CLAIMED and controller_of(tenant):
-                await self._change(tenant, ownerReferences=None)  # Claimed with `kubectl label`.
+            elif names.pool_state(tenant) == names.CLAIMED:  # Perhaps with `kubectl label`.
+                others = [o for o in owners_of(tenant) if o["kind"] != names.POOL.name]
+                if others != owners_of(tenant):
+                    await self._change(tenant, ownerReferences=others or None)
         if not uid:
             return None
         ours = [t for t in members if _is_unclaimed(t) and controller_of(t)["uid"] == uid]

@@ -87,6 +87,8 @@ class Driver(Protocol):
     settings: Settings
     authority: Authority | None
     """Signs tenants' certificates."""
+    reports_progress: bool
+    """Of watches, when it is asked to. It is known after `check`."""
 
     async def check(self) -> list[Leak]: ...
 

@@ -70,9 +70,8 @@ def start(
                 "A restore of the hub broke off. Run `hangar restore --system hub` again."
             )
         versions = dict(required_tools(home))
-        manifest = manifests.read(home) or manifests.create(
-            home, versions["kube-apiserver"], versions["etcd"]
-        )
+        new = manifests.Manifest(versions["kube-apiserver"], versions["etcd"], {})
+        manifest = manifests.completed(home, manifests.read(home) or new)
         supervisor = launch(home)
 
         # Imported while the supervisor starts.

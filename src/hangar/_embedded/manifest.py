@@ -11,18 +11,19 @@ from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import write_private
 from hangar._support.home import FORMAT, Home
 
-_PORTS = ("hub", "hub-etcd", "hub-etcd-peer", "datastore", "datastore-peer", "manager")
+_PORTS = ("hub", "hub-etcd", "hub-etcd-peer", "datastore", "datastore-peer", "manager", "gateway")
 
 
 class Manifest(NamedTuple):
     kubernetes_version: str
     etcd_version: str
     ports: dict[str, int]
+    gateway_host: str = LOOPBACK
     etcd_flags: Mapping[str, str] = {}
     """For one start only. They are not stored."""
 
     def address(self, name: str) -> Address:
-        return Address(LOOPBACK, self.ports[name])
+        return Address(self.gateway_host if name == "gateway" else LOOPBACK, self.ports[name])
 
 
 def read(home: Home) -> Manifest | None:
@@ -34,7 +35,8 @@ def read(home: Home) -> Manifest | None:
                 f"{home.root} has format {stored['format']}, from a newer Hangar; this one reads "
                 f"up to {FORMAT}. Upgrade Hangar."
             )
-        return Manifest(stored["kubernetesVersion"], stored["etcdVersion"], stored["ports"])
+        versions = stored["kubernetesVersion"], stored["etcdVersion"]
+        return Manifest(*versions, stored["ports"], stored.get("gatewayHost", LOOPBACK))
     except FileNotFoundError:
         pass
     except (KeyError, TypeError, ValueError) as error:
@@ -51,11 +53,13 @@ def read(home: Home) -> Manifest | None:
     return None
 
 
-def create(home: Home, kubernetes_version: str, etcd_version: str) -> Manifest:
-    chosen: dict[str, int] = {}
+def completed(home: Home, manifest: Manifest) -> Manifest:
+    """Stored, with a port for each of Hangar's servers."""
+    chosen = dict(manifest.ports)
     for name in _PORTS:
-        chosen[name] = ports.allocate(set(chosen.values()))
-    write(home, manifest := Manifest(kubernetes_version, etcd_version, chosen))
+        chosen[name] = chosen.get(name) or ports.allocate(set(chosen.values()))
+    if chosen != manifest.ports:
+        write(home, manifest := manifest._replace(ports=chosen))
     return manifest
 
 
@@ -65,5 +69,6 @@ def write(home: Home, manifest: Manifest) -> None:
         "kubernetesVersion": manifest.kubernetes_version,
         "etcdVersion": manifest.etcd_version,
         "ports": manifest.ports,
+        "gatewayHost": manifest.gateway_host,
     }
     write_private(home.manifest, (json.dumps(stored, indent=2) + os.linesep).encode())

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from hangar._api import names
 from hangar._embedded.manifest import Manifest
 from hangar._kube import kubeconfig
 from hangar._pki import keys
@@ -54,13 +55,15 @@ def _ensure_authority(home: Home, name: str) -> Authority:
 
 
 def ensure(home: Home, manifest: Manifest) -> None:
-    for name, identities in _AUTHORITIES.items():
+    gateway = {"server": Identity(names.GATEWAY, hosts=_LOCAL | {manifest.gateway_host})}
+    for name, identities in (_AUTHORITIES | {"gateway": gateway}).items():
         authority = _ensure_authority(home, name)
         for leaf, identity in identities.items():
             if authority.fault(read_pair(home, f"{name}/{leaf}"), identity):
                 _write_pair(home, f"{name}/{leaf}", authority.issue(identity, validity=10 * YEAR))
-    if not (signing_key := home.pki / "hub" / "sa.key").exists():
-        write_private(signing_key, keys.private_pem(keys.generate()))
+    for signing_key in (home.pki / "hub/sa.key", home.pki / "gateway/proxy.key"):
+        if not signing_key.exists():
+            write_private(signing_key, keys.private_pem(keys.generate()))
 
     admin = read_pair(home, "hub/client")
     ca = read_pair(home, "hub/ca").certificate

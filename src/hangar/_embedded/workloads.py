@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from hangar import __version__
 from hangar._embedded.manifest import Manifest
 from hangar._plan import flags
-from hangar._plan.etcd.versions import experimental
+from hangar._plan.etcd.versions import experimental, reports_progress
 from hangar._supervisor.launch import PYTHON_MODULE
 from hangar._support.address import LOOPBACK
 from hangar._support.home import Home, system_workload
@@ -122,6 +122,7 @@ class _Planner:
             "etcd-keyfile": file_at("hub-etcd/client.key"),
             "etcd-compaction-interval": "0",
             **flags.QUICK_SHUTDOWN,
+            **({} if reports_progress(self._manifest.etcd_version) else flags.NO_STREAMING_LISTS),
         }
         controllers = {
             "kubeconfig": file_at(self._home.hub_kubeconfig.name),
@@ -156,7 +157,11 @@ class _Planner:
         return self._workload("datastore", 1, [self._etcd("datastore")], *_etcd_files("datastore"))
 
     def gateway(self) -> Workload:
-        return self._workload("gateway", 1, [self._python("gateway", "hangar._gateway")])
+        program = self._python(
+            "gateway", "hangar._gateway", *map(str, self._manifest.address("gateway"))
+        )
+        # It reads its certificate from the home. As a file here, a new one restarts it.
+        return self._workload("gateway", 1, [program], "gateway/server.crt")
 
     def manager(self) -> Workload:
         program = self._python("manager", "hangar", "manager")
@@ -167,9 +172,12 @@ class _Planner:
             "HANGAR_KINE_RELEASES",
             "GOPROXY",
         )
+        gateway = str(self._manifest.address("gateway"))  # So that another restarts it.
         component = replace(
             program,
-            env=program.env | sources | {"HANGAR_CACHE": str(self._cache.root)},
+            env=program.env
+            | sources
+            | {"HANGAR_CACHE": str(self._cache.root), "HANGAR_GATEWAY": gateway},
             ports=(self._port("manager"),),
             readiness=_probe("manager", "/readyz", "hub"),
             liveness=_probe("manager", "/healthz", "hub"),

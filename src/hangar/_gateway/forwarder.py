@@ -1,15 +1,23 @@
 """Forwards the connections of one listener, untouched, to its backends."""
 
 import asyncio
+import time
 from collections import Counter
-from typing import cast
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TypeVar, cast
 
 from hangar._support.address import Address
 
 HOLD_SECONDS = 10
 """How long a connection waits for a backend that is expected, such as one that is restarting."""
 
+WAKE_SECONDS = 60
 MAX_HELD = 1024
+TLS_HANDSHAKE = b"\x16"
+_DIAL_SECONDS = 8
+
+Connection = TypeVar("Connection")
 
 
 class _Half(asyncio.Protocol):
@@ -61,65 +69,114 @@ class _Half(asyncio.Protocol):
             self.early = b""
 
 
-class _Incoming(_Half):
+class Incoming(_Half):
     def __init__(self, forwarder: "Forwarder") -> None:
         super().__init__()
+        self.lifetime = ExitStack()
         self._forwarder = forwarder
+        self._has_spoken = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._task = asyncio.create_task(self._forwarder.forward(self))
 
+    def data_received(self, data: bytes) -> None:
+        if not self._has_spoken:
+            self._has_spoken = True
+            if data.startswith(TLS_HANDSHAKE):  # A load balancer's probe is not a client.
+                self.lifetime.enter_context(self._forwarder.in_use())
+        super().data_received(data)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        super().connection_lost(error)
+        self.lifetime.close()
+        if not self.peer:
+            self._task.cancel()
+
 
 class Forwarder:
-    def __init__(self) -> None:
-        self._backends: list[Address] = []
-        self._hold = False
+    def __init__(self, on_use: Callable[[], None] = lambda: None) -> None:
+        self.backends: list[Address] = []
+        self.clients = 0
+        self.asleep = False
+        self.expects_backends = False
+        self._on_use = on_use
+        self._patience = HOLD_SECONDS
+        self._used_at = time.monotonic()
         self._held = 0
         self._changed = asyncio.Event()
         self._open: Counter[Address] = Counter()
 
-    def accept(self) -> asyncio.Protocol:
-        return _Incoming(self)
+    def accept(self) -> Incoming:
+        return Incoming(self)
 
-    def update(self, backends: list[Address], hold: bool) -> None:
+    def update(
+        self, backends: Sequence[Address], hold: bool, sleepy: bool = False, asleep: bool = False
+    ) -> None:
         """Connections to a backend that is left out stay until the backend closes them."""
-        self._backends, self._hold = backends, hold
+        if not self.backends:
+            self._used_at = time.monotonic()
+        self.backends, self.expects_backends, self.asleep = list(backends), hold, asleep
+        self._patience = WAKE_SECONDS if sleepy else HOLD_SECONDS
         self._changed.set()
         self._changed = asyncio.Event()
+        if self.clients:
+            self._on_use()
+
+    @property
+    def idle_seconds(self) -> float:
+        return 0 if self.clients else time.monotonic() - self._used_at
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self.clients += 1
+        self._on_use()
+        try:
+            yield
+        finally:
+            self.clients -= 1
+            self._used_at = time.monotonic()
+
+    @contextmanager
+    def busying(self, backend: Address) -> Iterator[None]:
+        self._open[backend] += 1
+        try:
+            yield
+        finally:
+            self._open -= Counter([backend])
 
     async def forward(self, client: _Half) -> None:
+        loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(HOLD_SECONDS):
-                backend, server = await self._connect()
+            backend, (_, server) = await self.connect(lambda a: loop.create_connection(_Half, *a))
         except (ConnectionError, TimeoutError):
             client.transport.close()
             return
         if not (client.transport.is_closing() or server.transport.is_closing()):
             server.join(client)
             client.join(server)
-            await server.closed.wait()
+            with self.busying(backend):
+                await server.closed.wait()
         server.transport.close()
         client.transport.close()
-        self._open -= Counter([backend])
 
-    async def _connect(self) -> tuple[Address, _Half]:
-        loop = asyncio.get_running_loop()
-        while True:
-            changed = self._changed
-            # Taking turns breaks the ties between equally busy backends.
-            self._backends = self._backends[1:] + self._backends[:1]
-            for backend in sorted(self._backends, key=self._open.__getitem__):
+    async def connect(
+        self, dial: Callable[[Address], Awaitable[Connection]]
+    ) -> tuple[Address, Connection]:
+        """Raises ConnectionError or TimeoutError."""
+        async with asyncio.timeout(self._patience):
+            while True:
+                changed = self._changed
+                # Taking turns breaks the ties between equally busy backends.
+                self.backends = self.backends[1:] + self.backends[:1]
+                for backend in sorted(self.backends, key=self._open.__getitem__):
+                    with suppress(OSError):
+                        async with asyncio.timeout(_DIAL_SECONDS):
+                            return backend, await dial(backend)
+                if not self.expects_backends or self._held >= MAX_HELD:
+                    raise ConnectionRefusedError
+                self._held += 1
                 try:
-                    _, server = await loop.create_connection(_Half, *backend)
-                except OSError:
-                    continue
-                self._open[backend] += 1
-                return backend, server
-            if not self._hold or self._held >= MAX_HELD:
-                raise ConnectionRefusedError
-            self._held += 1
-            try:
-                await changed.wait()
-            finally:
-                self._held -= 1
+                    await changed.wait()
+                finally:
+                    self._held -= 1

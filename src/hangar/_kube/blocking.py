@@ -17,6 +17,9 @@ from hangar._kube.verbs import (
     watch_event,
 )
 
+_HANDSHAKE_SECONDS = 30
+"""A tenant may be waking."""
+
 
 class BlockingClient(Verbs[Object]):
     @contextmanager
@@ -36,6 +39,7 @@ class BlockingClient(Verbs[Object]):
                 (connection.host, connection.port), REQUEST_SECONDS
             ) as raw:
                 raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                raw.settimeout(_HANDSHAKE_SECONDS)
                 name = self._server_name or connection.host
                 connection.sock = self._login.tls.wrap_socket(raw, server_hostname=name)
             connection.sock.settimeout(patience)

@@ -71,7 +71,7 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
     @asynccontextmanager
     async def _open(self, request: Request, patience: float) -> AsyncIterator[Any]:
         credentials = await self._credentials()
-        credentials["headers"]["Content-Type"] = request.content_type
+        credentials["headers"] |= {"Content-Type": request.content_type, "Accept": request.accept}
         try:
             async with self._session.request(
                 request.method,

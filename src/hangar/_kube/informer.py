@@ -26,9 +26,11 @@ class Informer:
         kind: Kind,
         label_selector: str = "",
         trim: Callable[[Object], Object] = dict,
+        namespace: str = "",
     ) -> None:
         """`trim` gives the part of an object that is worth its memory."""
         self._trim = trim
+        self._namespace = namespace
         self.kind = kind
         self.objects: dict[str, Object] = {}
         self.synced = asyncio.Event()
@@ -53,6 +55,7 @@ class Informer:
                 version = version or await self._relist()
                 async for change, resource in self._client.watch(
                     self.kind,
+                    self._namespace,
                     seconds=300,
                     labelSelector=self._selector,
                     resourceVersion=version,
@@ -81,7 +84,7 @@ class Informer:
         listed: dict[str, Object] = {}
         query = {"labelSelector": self._selector, "limit": "500"}
         while query.get("continue") != "":
-            page = await self._client.list(self.kind, "", **query)
+            page = await self._client.list(self.kind, self._namespace, **query)
             query["continue"] = page["metadata"].get("continue", "")
             for item in page["items"]:
                 item["metadata"].pop("managedFields", None)

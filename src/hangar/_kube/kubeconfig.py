@@ -37,7 +37,8 @@ def _encode(content: bytes) -> str:
 
 def cluster_entry(name: str, access: Access) -> Object:
     cluster = {"certificate-authority-data": _encode(access.ca), "server": access.server}
-    return {"name": name, "cluster": cluster}
+    named = {"tls-server-name": access.server_name} if access.server_name else {}
+    return {"name": name, "cluster": cluster | named}
 
 
 def build(access: Access, *, cluster: str, user: str, context: str) -> Object:

@@ -23,6 +23,11 @@ _FAILURES = {
     "CustomResourceDefinition": ("NamesAccepted", "False"),
     "Deployment": ("Progressing", "False"),
 }
+_BUILT_IN = (
+    *("admissionregistration", "apiextensions", "apiregistration", "certificates", "coordination"),
+    *("discovery", "events", "flowcontrol.apiserver", "networking", "node", "rbac.authorization"),
+    *("resource", "scheduling", "storage"),
+)
 OUTDATED = "its status is from before its last change"
 
 
@@ -68,7 +73,7 @@ def condition_state(resource: Object, name: str, wanted: str = "True") -> State:
 
 def is_built_in(resource: Object) -> bool:
     group = resource["apiVersion"].rpartition("/")[0]
-    return "." not in group or (group.endswith(".k8s.io") and group.count(".") <= 3)
+    return "." not in group or group.removesuffix(".k8s.io") in _BUILT_IN
 
 
 def state(resource: Object) -> State:
@@ -81,6 +86,10 @@ def state(resource: Object) -> State:
         if "observedGeneration" not in resource.get("status", {}) or not is_current(resource):
             return State(False, OUTDATED)
         number = dig(resource, wanted, 0)
+        if kind == "StatefulSet":  # Pods below the partition are not meant to be updated.
+            have[0] = min(
+                have[0] + dig(resource, "spec.updateStrategy.rollingUpdate.partition", 0), number
+            )
         surplus = " and old ones remain" * (max(have) > number)
         return State(set(have) == {number}, f"{min(have)} of {number} pods are ready{surplus}")
     if kind in _PHASES:
@@ -88,7 +97,8 @@ def state(resource: Object) -> State:
         return State(phase == _PHASES[kind], f"it is {phase}")
     if kind and kind not in _CONDITIONS and not find_condition(resource, "Ready"):
         return State(True, "it exists")
-    return condition_state(resource, _CONDITIONS.get(kind or "", "Ready"))
+    usual = "Programmed" if resource["kind"] == "Gateway" else "Ready"
+    return condition_state(resource, _CONDITIONS.get(kind or "", usual))
 
 
 def failure(resource: Object) -> str | None:

@@ -57,7 +57,6 @@ class Request(NamedTuple):
     content_type: str = "application/json"
     missing_ok: bool = False
     accept: str = "application/json"
-    """Only the blocking client heeds it."""
 
     def interpret(self, code: int, body: bytes) -> Object:
         if code == 404 and self.missing_ok:
@@ -82,6 +81,7 @@ def watch_event(line: bytes) -> tuple[str, Object]:
 class Verbs(ABC, Generic[Reply]):
     def __init__(self, access: Access, field_manager: str) -> None:
         self.server = access.server
+        self.namespace = access.namespace
         self._field_manager = field_manager
         self._server_name = access.server_name
         self._login = Login(access)

@@ -7,16 +7,18 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hangar._client import goals, manifest_files
+from hangar._client import goals
 from hangar._client.applying import Applier
-from hangar._client.manifest_files import Document
 from hangar._client.session import FIELD_MANAGER, Session
 from hangar._client.targets import Reference
 from hangar._client.watching import Wait
 from hangar._kube import kubeconfig as kubeconfigs
+from hangar._kube import manifest_files
 from hangar._kube.blocking import BlockingClient
+from hangar._kube.manifest_files import Document
 from hangar._kube.objects import Kind
-from hangar._support.errors import BadInput, HangarError, TimedOut
+from hangar._support import yamltext
+from hangar._support.errors import BadInput, HangarError, NotFound, TimedOut
 from hangar._toolbox import catalog
 
 if TYPE_CHECKING:
@@ -30,7 +32,7 @@ def documents_in(manifests: tuple[Manifest, ...]) -> list[Document]:
     for number, manifest in enumerate(manifests, 1):
         if isinstance(manifest, Mapping):
             documents += manifest_files.objects_in(f"manifest {number}", dict(manifest))
-        elif isinstance(manifest, str) and "\n" in manifest:
+        elif isinstance(manifest, str) and ("\n" in manifest or not manifest):
             documents += manifest_files.parse(f"manifest {number}", manifest.encode())
         elif isinstance(manifest, str | os.PathLike):
             documents += manifest_files.read([os.fspath(manifest)])
@@ -50,11 +52,13 @@ class Cluster:
 
     _is_hub = False
     _only_namespace = ""
+    _context = ""
 
     def __init__(self, kubeconfig: str | os.PathLike[str], *, timeout: float = 300) -> None:
         path = Path(kubeconfig).absolute()
         self._set_up(Session(path, timeout, quiet=True), kubeconfigs.load(path))
         self._kubeconfig = path
+        self._context = yamltext.load_all(path.read_bytes(), str(path))[0]["current-context"]
 
     def _set_up(self, session: Session, access: kubeconfigs.Access) -> None:
         self._session = session
@@ -101,11 +105,11 @@ class Cluster:
         return self._kinds.setdefault(reference.type, kind)
 
     def get(self, name: str, *, namespace: str | None = None) -> dict[str, Any]:
-        """One object, such as `configmap/settings`. Raises HangarError if there is none."""
+        """One object, such as `configmap/settings`. Raises NotFound if there is none."""
         reference = Reference.parse(name, namespace or self._namespace)
         kind = self._kind(reference)
         if not (found := self._client.get(kind, key := reference.key(kind))):
-            raise HangarError(f"There is no {kind.name} {key}. If it is to come, use wait().")
+            raise NotFound(f"There is no {kind.name} {key}. If it is to come, use wait().")
         return found
 
     def find(
@@ -154,7 +158,7 @@ class Cluster:
         session.fetch([tool])
         try:
             done = subprocess.run(
-                [session.cache.path(*tool), *arguments],
+                [session.cache.path(*tool), *self._aim(), *map(str, arguments)],
                 env=self.env,
                 input=input,
                 capture_output=True,
@@ -170,6 +174,13 @@ class Cluster:
                 f"kubectl exits with status {done.returncode}: {done.stderr.strip()}"
             )
         return done.stdout
+
+    def _aim(self) -> list[str]:
+        """As flags: without its file kubectl would try localhost, and the context may change."""
+        return [
+            f"--kubeconfig={self.kubeconfig}",
+            *[f"--context={self._context}"] * bool(self._context),
+        ]
 
     def diagnose(self, out: str | os.PathLike[str] | None = None) -> str:
         """What `hangar diagnose` prints. With `out`, it writes the bundle there too."""

@@ -47,6 +47,8 @@ class Hub(Cluster):
     """
 
     _is_hub = True
+    _is_lent = False
+    """By the plugin, which closes it when all workers are done."""
 
     def __init__(
         self,
@@ -105,7 +107,7 @@ class Hub(Cluster):
 
     def close(self) -> None:
         """Delete the temporary tenants and the kubeconfig files. A temporary hub is erased."""
-        for problem in closing.close(self._opened) if self._opened else ():
+        for problem in closing.close(self._opened) if self._opened and not self._is_lent else ():
             warnings.warn(problem, stacklevel=2)
 
     def _fresh_session(self, timeout: float | None) -> Session:
@@ -113,8 +115,8 @@ class Hub(Cluster):
             self._opened.check_open()
         return self._session.renewed(timeout)
 
-    def _tenant(self, resource: Object) -> Tenant:
-        return Tenant(self._session, self._workspace, resource)
+    def _tenant(self, resource: Object, *, temporary: bool = False) -> Tenant:
+        return Tenant(self._session, self._workspace, resource, temporary)
 
     def create(
         self,
@@ -135,14 +137,18 @@ class Hub(Cluster):
         given = settings(kubernetes_version, nodes, controllers) | {"datastore": datastore}
         if name is None:
             key = tenants.new_key(session)
-            return self._tenant(tenants.created(session, self._workspace(), key, given))
+            return self._tenant(
+                tenants.created(session, self._workspace(), key, given), temporary=True
+            )
         creation.submit(session, key := names.tenant_key(name), Blueprint(given), fresh=fresh)
         return self._tenant(waiting.until_settled(session, names.TENANT, key))
 
     def claim(self, pool: str, *, timeout: float | None = None) -> Tenant:
         """Take a temporary tenant out of the Pool `name` or `namespace/name`."""
         session = self._fresh_session(timeout)
-        return self._tenant(tenants.claimed(session, self._workspace(), names.tenant_key(pool)))
+        return self._tenant(
+            tenants.claimed(session, self._workspace(), names.tenant_key(pool)), temporary=True
+        )
 
     def tenant(self, name: str) -> Tenant:
         """One that exists, as it is."""
@@ -150,7 +156,7 @@ class Hub(Cluster):
 
     def tenants(self) -> list[str]:
         """The names of all."""
-        return [names.short(key_of(tenant)) for tenant in self._session.tenants()]
+        return [names.short(key_of(tenant)) for tenant in self._fresh_session(None).tenants()]
 
     def apply(
         self, *manifests: Manifest, namespace: str | None = None, timeout: float | None = None

@@ -10,7 +10,7 @@ from hangar._api import names
 from hangar._client import contexts, images, reach, tenants, waiting
 from hangar._client.session import Session
 from hangar._client.temporary.workspace import Workspace
-from hangar._kube.objects import Object, key_of, labels_of
+from hangar._kube.objects import Object, key_of
 from hangar._library.cluster import Cluster
 from hangar._supervisor.marker import OWNER_VARIABLE
 
@@ -22,12 +22,16 @@ class Tenant(Cluster):
     """A cluster that a Hub has given out. Leaving its `with` deletes it, if it is temporary."""
 
     def __init__(
-        self, session: Session, workspace: Callable[[], Workspace], resource: Object
+        self,
+        session: Session,
+        workspace: Callable[[], Workspace],
+        resource: Object,
+        temporary: bool,
     ) -> None:
         self._key = key_of(resource)
         self._uid = resource["metadata"]["uid"]
         self._workspace = workspace
-        self._is_temporary = names.TEMPORARY_LABEL in labels_of(resource)
+        self._is_temporary = temporary
         self._tunnel = ExitStack()
         self._connect(session, resource)
 
@@ -60,6 +64,7 @@ class Tenant(Cluster):
     @property
     def kubeconfig(self) -> Path:
         """A file for kubectl or any client library. It lasts until the Hub is closed."""
+        self._workspace().check_open()
         file_name = contexts.context_name(self._key)
         self._saved = self._saved or self._workspace().kubeconfig(file_name, self._config)
         return self._saved

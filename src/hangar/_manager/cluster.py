@@ -23,7 +23,7 @@ from hangar._kube.election import Election
 from hangar._kube.kubeconfig import Access
 from hangar._kube.objects import Object, is_true, key_of
 from hangar._kube.verbs import ApiError
-from hangar._manager import endpoints, logs
+from hangar._manager import endpoints, gateway_keys, logs
 from hangar._manager.bootstrap import insist
 from hangar._manager.controllers import Controllers
 from hangar._plan.etcd.cluster import Site
@@ -54,6 +54,8 @@ class Setup(NamedTuple):
     """Without one, the etcd operator is off."""
     datastore_spec: Object | None
     """Of the EtcdCluster to keep as the default DataStore."""
+    gateway: Address | None
+    wakes_at_once: int
 
 
 async def _prepare_hub(hub: Client, setup: Setup) -> None:
@@ -96,6 +98,13 @@ async def _manage(setup: Setup, policy: Policy) -> None:
         context = Context(hub, runtime, policy)
         if setup.runs_tenants:
             await insist("watch the hub", runtime.start)
+            if address := setup.gateway:
+
+                async def prepare_gateways() -> None:
+                    context.entrance = await gateway_keys.ensure(hub, setup.namespace, address)
+
+                await insist("make the gateway's keys", prepare_gateways)
+                await runtime.use_gateways(setup.namespace, setup.wakes_at_once)
             allowed = Allowed(files=False, endpoints=setup.backup_endpoints)
             if setup.in_pod:
                 relay = Relay(Path(tempfile.gettempdir(), "uploads"))

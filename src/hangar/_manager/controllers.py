@@ -12,6 +12,9 @@ from hangar._controllers.backup.backup import BackupController
 from hangar._controllers.backup.context import Allowed, BackupContext
 from hangar._controllers.backup.restore import RestoreController
 from hangar._controllers.backup.schedule import BackupScheduleController
+from hangar._controllers.catalog.controller import CatalogController
+from hangar._controllers.catalog.entries import Entries
+from hangar._controllers.catalog.tenants import ProjectionController
 from hangar._controllers.context import Context
 from hangar._controllers.datastore import DataStoreController
 from hangar._controllers.encryption.controller import EncryptionController
@@ -49,6 +52,10 @@ class Controllers(AsyncExitStack):
         )
         self.push_async_callback(context.connections.close_all)
         self.push_async_callback(tenants.migrations.close)
+        entries = Entries(context)
+        projections = ProjectionController(context, entries, tenants.queue.add)
+        self.informers.append(projections.credentials.secrets)
+        self.queues += [projections.queue, CatalogController(context, entries).queue]
         encryption = EncryptionController(context)
         self.queues += [encryption.queue, encryption.health.queue, context.trials.queue]
         for name in context.runtime.workloads():

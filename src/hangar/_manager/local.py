@@ -16,6 +16,7 @@ from hangar._kube.client import Client
 from hangar._manager import endpoints, logs
 from hangar._manager.bootstrap import bootstrap
 from hangar._manager.controllers import Controllers
+from hangar._plan.attendance import Entrance
 from hangar._plan.etcd.cluster import Site
 from hangar._runtimes.local_nodes import LocalNodeHost
 from hangar._runtimes.local_stateful import LocalStatefulRuntime
@@ -48,7 +49,8 @@ async def run(home: Home, cache: Cache, manifest: Manifest, policy: Policy) -> N
         return working.is_set() and runtime.connected.is_set()
 
     async def manage(hub: Client) -> None:
-        context = Context(hub, runtime, policy)
+        ca, key = ((home.pki / "gateway" / name).read_bytes() for name in ("ca.crt", "proxy.key"))
+        context = Context(hub, runtime, policy, Entrance(manifest.address("gateway"), ca, key))
         nodes = NodeSetController(context, LocalNodeHost(home, cache))
         async with Controllers() as controllers, asyncio.TaskGroup() as tasks:
             controllers.push_async_callback(nodes.close)

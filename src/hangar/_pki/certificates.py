@@ -152,7 +152,11 @@ class Authority:
     def issue(
         self, identity: Identity, algorithm: str | None = None, validity: timedelta = YEAR
     ) -> KeyPair:
-        key = keys.generate(algorithm)
+        return self.certify(identity, keys.generate(algorithm), validity)
+
+    def certify(
+        self, identity: Identity, key: keys.PrivateKey, validity: timedelta = YEAR
+    ) -> KeyPair:
         draft = _draft(identity.subject, key, validity, is_ca=False).add_extension(
             x509.ExtendedKeyUsage(identity.usages), False
         )

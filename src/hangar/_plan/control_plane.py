@@ -62,6 +62,7 @@ class Storage(NamedTuple):
     """The endpoints for resources that are kept elsewhere."""
     kine_image: str | None = None
     """Without one, the datastore is etcd."""
+    reports_progress: bool = True
 
 
 class ControlPlane(NamedTuple):
@@ -142,6 +143,8 @@ def _api_server(
         defaults["egress-selector-config-file"] = file_at(_EGRESS)
     if "authorization-config" in map(flags.flag_name, extra):
         del defaults["authorization-mode"]  # The server refuses the two together.
+    if not storage.reports_progress:  # Gates add up, and the user's come later.
+        extra = [*flags.render(flags.NO_STREAMING_LISTS), *extra]
     return flags.merge(wiring, defaults, extra)
 
 

@@ -8,6 +8,8 @@ QUICK_SHUTDOWN = {
     "shutdown-watch-termination-grace-period": "1s",
     "shutdown-send-retry-after": "true",
 }
+# With that gate on, a watch that names no resourceVersion waits for word of etcd's progress.
+NO_STREAMING_LISTS = {"feature-gates": "WatchList=false"}
 
 
 class Merged(NamedTuple):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from hangar._api import names
 from hangar._kube.objects import Object, dig, pruned
 from hangar._plan import conditions, credentials, konnectivity
+from hangar._plan.attendance import Entrance
 from hangar._plan.conditions import Finding
 from hangar._plan.planned import Planned
 from hangar._support import clock
@@ -123,6 +124,12 @@ class StatusDraft:
             self._section(parent).pop(name, None)
             self._section(parent).update({name: section} if section else {})
 
+    def gateway(self, entrance: Entrance) -> None:
+        self.status["gateway"] = {
+            "endpoint": str(entrance.address),
+            "caBundle": entrance.ca.decode(),
+        }
+
     def placed(self, datastore: str) -> None:
         self._section("storage")["dataStoreName"] = datastore
 
@@ -201,6 +208,8 @@ class StatusDraft:
             self._section(f"addons.{addon}").setdefault("enabled", False)
         success = f"Serving at https://{self.status.get('controlPlaneEndpoint')}."
         findings = self._findings | conditions.readiness(obstacle, success)
+        if workload.asleep and not (obstacle or workload.replicas):
+            findings[names.READY] = Finding(True, names.ASLEEP, "The next connection wakes it.")
         self.status["conditions"] = conditions.updated(self._resource, findings)
         return self.status
 

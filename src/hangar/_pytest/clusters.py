@@ -22,11 +22,13 @@ from hangar._library.cluster import Cluster
 from hangar._library.hub import Hub, settings
 from hangar._library.tenant import Tenant
 from hangar._supervisor.marker import OWNER_VARIABLE
+from hangar._support.digest import digest
 from hangar._support.errors import BadInput, HangarError
 from hangar._toolbox import catalog
 
 _SECONDS = 300
 _SETTINGS = ("kubernetes_version", "nodes", "controllers")
+_IS_USERS_SLIP = "is_users_slip"
 _FRESH = {"hangar_fresh_cluster", "hangar_factory"}
 
 
@@ -36,7 +38,9 @@ def _plainly() -> Iterator[None]:
     try:
         yield
     except HangarError as error:
-        raise pytest.fail.Exception(f"Hangar: {output.plain(str(error))}", pytrace=False) from None
+        failure = pytest.fail.Exception(f"Hangar: {output.plain(str(error))}", pytrace=False)
+        failure.__dict__[_IS_USERS_SLIP] = isinstance(error, BadInput)
+        raise failure from None
 
 
 class Clusters(ExitStack):
@@ -67,7 +71,9 @@ class Clusters(ExitStack):
             home=None if is_users else self.workspace.home,
         )
         with _plainly(), self.workspace.turn("hub"):
-            return Hub._in(session, self.workspace)
+            hub = Hub._in(session, self.workspace)
+        hub._is_lent = True
+        return hub
 
     def _existing(self) -> Path | None:
         """As for envtest, USE_EXISTING_CLUSTER stands for the usual kubeconfig."""
@@ -84,9 +90,11 @@ class Clusters(ExitStack):
                 found = Cluster(path)
             elif name := options.hangar_name:
                 key, running = names.tenant_key(name), options.hangar_keep_running
-                tenants.borrow(self.hub._session, self.workspace, key, self, keep_running=running)
+                session = self.hub._session
                 with self.workspace.turn("named"):
-                    fresh = options.hangar_fresh and self.workspace.is_first("named")
+                    if fresh := options.hangar_fresh and self.workspace.is_first("named"):
+                        closing.check_unused(session, key)
+                    tenants.borrow(session, self.workspace, key, self, keep_running=running)
                     found = self.hub.create(name, fresh=fresh, **self._defaults)
             elif options.hangar_pool:
                 found = self.hub.claim(options.hangar_pool)
@@ -160,7 +168,7 @@ class Clusters(ExitStack):
                 self.shared.remove(f"namespace/{cluster.namespace}")
 
     def explain(
-        self, item: pytest.Item, used: Sequence[Cluster], when: str
+        self, item: pytest.Item, used: Sequence[Cluster], call: pytest.CallInfo[None]
     ) -> list[tuple[str, str]]:
         """Sections for a failed test's report."""
         fixtures, made = set(getattr(item, "fixturenames", ())), vars(self)
@@ -171,7 +179,8 @@ class Clusters(ExitStack):
             and "shared" in made
         ):
             clusters.append(self.shared)
-        lacks_one = when == "setup" and not used and fixtures & {*_FRESH, "hangar_cluster"}
+        did_not_start = call.excinfo and vars(call.excinfo.value).get(_IS_USERS_SLIP) is False
+        lacks_one = did_not_start and not used
         if "hub" in made and not clusters and (lacks_one or "hangar_hub" in fixtures):
             clusters.append(self.hub)
         sections = []
@@ -190,7 +199,8 @@ class Clusters(ExitStack):
     def _diagnose(self, item: pytest.Item, cluster: Cluster, label: str) -> str:
         if not (root := self._options.hangar_diagnostics):
             return cluster.diagnose()
-        parts = (re.sub(r"[^-\w.]+", "_", part)[-150:] for part in (item.nodeid, label))
+        test = f"{item.nodeid}-{digest(item.nodeid)[:6]}"  # Several may read alike below.
+        parts = (re.sub(r"[^-\w.]+", "_", part)[-150:] for part in (test, label))
         out = Path(self._start, root, *parts)
         return f"{cluster.diagnose(out)}\nThe evidence is in {out}."
 

@@ -72,13 +72,24 @@ def _clusters(request: pytest.FixtureRequest) -> "Clusters":
     return stash[_CLUSTERS]
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for marker in item.iter_markers("hangar"):
+        if marker.args:
+            pytest.fail("Write @pytest.mark.hangar(kubernetes_version=...).", pytrace=False)
+        used = set(getattr(item, "fixturenames", ()))
+        if "hangar_cluster" in used and "hangar_fresh_cluster" not in used:
+            pytest.fail("@pytest.mark.hangar is for hangar_fresh_cluster alone.", pytrace=False)
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, Any]:
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, Any, Any]:
     report = yield
     clusters = item.config.stash.get(_CLUSTERS, None)
     if clusters and report.failed and report.when != "teardown":
         item.stash[_FAILED] = True
-        report.sections += clusters.explain(item, item.stash.get(_USED, []), report.when)
+        report.sections += clusters.explain(item, item.stash.get(_USED, []), call)
     return report
 
 

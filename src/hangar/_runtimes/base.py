@@ -6,6 +6,7 @@ from hangar._kube.objects import Object
 from hangar._local_cluster import Cluster, ClusterStatus
 from hangar._support.address import Address
 from hangar._workload import (
+    Attendance,
     Cause,
     Exposure,
     Front,
@@ -35,6 +36,10 @@ class Runtime(Protocol):
 
     async def expose(self, name: str, front: Front) -> Exposure:
         """Give the Workload a lasting endpoint. It comes first: certificates name it."""
+        ...
+
+    async def attend(self, name: str, attendance: Attendance) -> None:
+        """Have the gateway serve it, and have it sleep and wake. It comes before `apply`."""
         ...
 
     def would_roll(self, workload: Workload) -> Cause | None:

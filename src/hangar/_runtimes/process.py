@@ -22,6 +22,7 @@ from hangar._support.home import MAX_REPLICAS, Home
 from hangar._toolbox.cache import Cache
 from hangar._workload import (
     HANGAR,
+    Attendance,
     Cause,
     Component,
     Exposure,
@@ -45,6 +46,7 @@ class ProcessRuntime:
         self._statuses: dict[str, WorkloadStatus] = {}
         self._heard_at: dict[str, int] = {}
         self._applied: dict[str, str] = {}
+        self._attended: dict[str, Attendance] = {}
         self._requested: dict[str, object] = {}
 
     async def run(self) -> None:
@@ -98,13 +100,25 @@ class ProcessRuntime:
         address = status.endpoint
         return Exposure(address, address, address, ip=address.host, side_ports=status.side_ports)
 
+    async def attend(self, name: str, attendance: Attendance) -> None:
+        if self._attended.get(name) != attendance:
+            self._attended.pop(name, None)
+            await self._call("attend", name, name=name, attendance=msgspec.to_builtins(attendance))
+            self._attended[name] = attendance
+
     def would_roll(self, workload: Workload) -> Cause | None:
         return self.status(workload.name).roll_to(self._local(workload).template.revision)
 
     async def reach(self, name: str) -> Address:
-        endpoint = self.status(name).endpoint
-        assert endpoint
-        return endpoint
+        status = self.status(name)
+        if not self._attended.get(name, Attendance()).sleepy:
+            assert status.endpoint
+            return status.endpoint
+        # Past the gateway, which would take us for a client.
+        for replica in status.replicas:
+            if replica.updated and replica.address:
+                return replica.address
+        raise Waiting("Starting", "Waiting for a replica to serve.", retry_after=0.5)
 
     @asynccontextmanager
     async def dial(self, name: str, replica: ReplicaStatus, port: Port) -> AsyncIterator[Address]:
@@ -162,12 +176,13 @@ class ProcessRuntime:
         await self._call("restart", name, name=name)
 
     async def stop(self, name: str) -> None:
-        if self.status(name).desired:
+        if self.status(name).desired or self.status(name).asleep:
             self._applied.pop(name, None)
             await self._call("stop", name, name=name)
 
     async def remove(self, name: str) -> bool:
         self._applied.pop(name, None)
+        self._attended.pop(name, None)
         self._requested.pop(name, None)
         await self._call("remove", name, name=name)
         return name not in self._statuses
@@ -215,6 +230,7 @@ class ProcessRuntime:
     def _resume(self, everything: dict[str, Any]) -> None:
         self._heard_at.clear()
         self._applied.clear()
+        self._attended.clear()
         self._requested.clear()
         for name in everything.keys() | self._statuses.keys():
             self._hear(name, everything.get(name, (0, None)))

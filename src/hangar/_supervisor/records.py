@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from hangar._support.address import Address
 from hangar._support.files import write_private
-from hangar._workload import Template, Workload
+from hangar._workload import Attendance, Template, Workload
 
 
 class WorkloadRecord(Struct):
@@ -20,6 +20,8 @@ class WorkloadRecord(Struct):
     side_ports: dict[str, int] = {}
     allocated_side_ports: dict[str, int] = {}
     reserved_ports: dict[str, int] = {}
+    attendance: Attendance = Attendance()
+    asleep: bool = False
 
 
 class ReplicaRecord(Struct):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,6 +45,28 @@ class Router:
             await rpc.call(self._socket, "route", name=name, **route._asdict())
             self.wanted[name] = self._applied[name] = route
             self.errors.pop(name, None)
+
+    async def doze(self, name: str, seconds: float) -> float:
+        """How much longer the route must be idle. With nothing left, it now holds connections."""
+        async with self._turn:
+            before, self._applied[name] = self._applied.get(name), None  # Even without an answer.
+            try:
+                left = float(await rpc.call(self._socket, "doze", name=name, seconds=seconds))
+            except OSError:
+                return 1
+            if left > 0:
+                self._applied[name] = before
+            return left
+
+    async def demands(self) -> AsyncIterator[str]:
+        """The names of sleeping routes at which a client waits."""
+        while True:
+            await self.attached.wait()
+            with suppress(OSError, HangarError):
+                async for names in rpc.stream(self._socket, "demands"):
+                    for name in names:
+                        yield name
+            await asyncio.sleep(0.05)
 
     async def catch_up(self) -> None:
         for name in self.wanted.keys() | self._applied.keys():

@@ -15,13 +15,14 @@ import msgspec
 from hangar._supervisor import logs, marker, records
 from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.router import Router
+from hangar._supervisor.sleep import Sleep
 from hangar._supervisor.workload import WorkloadRunner
 from hangar._support import daemon, rpc
 from hangar._support.address import Address
 from hangar._support.errors import HangarError
 from hangar._support.files import make_private_directory
 from hangar._support.home import Home
-from hangar._workload import Workload
+from hangar._workload import Attendance, Workload
 
 
 class _Subscriber:
@@ -36,12 +37,14 @@ class Supervisor:
         self._runners: dict[str, WorkloadRunner] = {}
         self._subscribers: set[_Subscriber] = set()
         self._router = Router(home.gateway_socket, self._on_route)
+        self._sleep = Sleep(self._runners, self._router)
         self._stopping = daemon.termination()
 
     async def run(self) -> None:
         await self._recover()
         methods: Any = {
             "apply": self.apply,
+            "attend": self.attend,
             "expose": self.expose,
             "reserve": self.reserve,
             "restart": self.restart,
@@ -59,6 +62,7 @@ class Supervisor:
                 self._router.run(),
                 self._router.end_frozen_gateways(),
                 self._keep_house(),
+                self._sleep.run(),
             )
         ]
         await self._stopping.wait()
@@ -70,6 +74,10 @@ class Supervisor:
         wanted = msgspec.convert(workload, Workload)
         self._runner(wanted.name).apply(wanted)
         return self._status(wanted.name)
+
+    async def attend(self, name: str, attendance: Any) -> Any:
+        self._runner(name).attend(msgspec.convert(attendance, Attendance))
+        return self._status(name)
 
     async def expose(self, name: str, address: Any, side_ports: dict[str, int]) -> Any:
         await self._runner(name).expose(Address(*address) if address else None, side_ports)
@@ -137,6 +145,8 @@ class Supervisor:
         return time.monotonic_ns(), runner and msgspec.to_builtins(runner.status())
 
     def _publish(self, name: str) -> None:
+        if not self._stopping.is_set():
+            self._sleep.heed(name)
         for subscriber in self._subscribers:
             subscriber.changed.add(name)
             subscriber.wake.set()

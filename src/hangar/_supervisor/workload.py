@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from hangar._gateway.route import Route
@@ -17,7 +18,7 @@ from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.errors import HangarError
 from hangar._support.home import Home
-from hangar._workload import GATE, Workload, WorkloadStatus
+from hangar._workload import GATE, Attendance, Workload, WorkloadStatus
 
 
 class WorkloadRunner:
@@ -59,9 +60,20 @@ class WorkloadRunner:
     def _taken_ports(self) -> set[int]:
         return set().union(*(runner.ports for runner in self._everybody.values()))
 
+    @property
+    def desired(self) -> int:
+        workload = self.record.workload
+        return workload.replicas if workload and not self.record.asleep else 0
+
+    @property
+    def serves(self) -> bool:
+        return any(replica.address for replica in self.replicas.values())
+
     def status(self) -> WorkloadStatus:
         return WorkloadStatus(
-            desired=self.record.workload.replicas if self.record.workload else 0,
+            desired=self.desired,
+            asleep=self.record.asleep,
+            door=self.record.attendance.door,
             replicas=tuple(self.replicas[i].status(self._revision) for i in sorted(self.replicas)),
             endpoint=self.record.endpoint,
             endpoint_error=self._router.errors.get(self.name),
@@ -72,12 +84,19 @@ class WorkloadRunner:
 
     def apply(self, workload: Workload) -> None:
         if workload != self.record.workload:
-            self._store(workload=workload)
+            self._store(workload=workload, asleep=self.record.asleep and bool(workload.replicas))
         for replica in self.replicas.values():
             replica.refresh(workload.template)
             for runner in replica.runners.values():
                 runner.forgive()
         self.notify()
+
+    def attend(self, attendance: Attendance) -> None:
+        if attendance != self.record.attendance:
+            self._store(attendance=attendance)
+
+    def set_asleep(self, asleep: bool) -> None:
+        self._store(asleep=asleep)
 
     def restart(self) -> None:
         for replica in self.replicas.values():
@@ -147,7 +166,7 @@ class WorkloadRunner:
             if self.record.workload and (host := self.record.workload.also_at):
                 for name, route in list(fronts.items()):
                     listen = Address(host, route.listen.port)
-                    fronts[f"{name}/also"] = route._replace(listen=listen, transient=True)
+                    fronts[f"{name}/also"] = Route(listen, route.backends, route.hold, True)
             self._fronted.update(fronts)
             routes |= fronts
         return routes
@@ -197,10 +216,17 @@ class WorkloadRunner:
     def _fronts(self, endpoint: Address, side_ports: dict[str, int]) -> dict[str, Route]:
         serving = [self] if self.record.workload else self._members()
         replicas = [replica for runner in serving for replica in runner.replicas.values()]
-        hold = any(runner.status().desired for runner in serving)
-        routes = {
-            self.name: Route(endpoint, tuple(r.address for r in replicas if r.address), hold)
-        }
+        attendance, asleep = self.record.attendance, self.record.asleep
+        hold = asleep or any(runner.desired for runner in serving)
+        own = Route(
+            endpoint,
+            tuple(r.address for r in replicas if r.address and not asleep),
+            hold,
+            sleepy=attendance.sleepy,
+            asleep=asleep,
+            door=msgspec.to_builtins(attendance.door),
+        )
+        routes = {self.name: own}
         for name, port in side_ports.items():
             backends = [b for r in replicas if not r.record.retiring for b in r.backends(name)]
             routes[f"{self.name}/{name}"] = Route(
@@ -220,9 +246,7 @@ class WorkloadRunner:
 
     async def _converge(self) -> None:
         if workload := self.record.workload:
-            steps = rollout.next_steps(
-                workload.replicas, workload.strategy, self.status().replicas
-            )
+            steps = rollout.next_steps(self.desired, workload.strategy, self.status().replicas)
             for index in steps.retire:
                 self.replicas[index].record.retiring = True
                 self.replicas[index].save()

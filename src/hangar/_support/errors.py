@@ -9,6 +9,10 @@ class BadInput(HangarError):
     exit_status = 2
 
 
+class NotFound(BadInput):
+    pass
+
+
 class TimedOut(HangarError):
     exit_status = 3
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from hangar._cli.kind.schema import Patched, text_of
-from hangar._client import manifest_files
+from hangar._kube import manifest_files
 from hangar._kube.merge import merged
 from hangar._kube.objects import Object, dig
 from hangar._support import yamltext

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from hangar._client import manifest_files
+from hangar._kube import manifest_files
 from hangar._kube.objects import dig
 from hangar._support import yamltext
 from hangar._support.errors import BadInput

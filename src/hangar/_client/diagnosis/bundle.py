@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
@@ -19,7 +20,8 @@ FORMAT = 1
 MAX_BYTES = 32 * 2**20
 MAX_OBJECT_BYTES = 64 * 2**10
 MAX_PODS = 100
-_INDEX = "bundle.json"
+_WRITING_SECONDS = 60
+_INDEX = "hangar-bundle.json"
 _SUMMARY = "diagnosis.txt"
 _PARTS = ("resources", "logs")
 
@@ -69,15 +71,18 @@ def write(examination: Examination, directory: Path) -> None:
     (directory / _INDEX).write_text(json.dumps(index) + "\n")
     for part in _PARTS:
         shutil.rmtree(directory / part, ignore_errors=True)
-    room, left_out = MAX_BYTES - 2**18, 0
+    room, left_out, deadline = MAX_BYTES - 2**18, False, time.monotonic() + _WRITING_SECONDS
     for parts, text in _contents(examination):
+        if time.monotonic() > deadline:
+            left_out = True
+            break
         content = plain(text).encode()
         if len(content) > room:
-            left_out += 1
+            left_out = True
         elif content:
             room -= len(content)
             path = directory.joinpath(*(quote(part, "")[-200:] for part in parts))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-    too_large = f"{left_out} files did not fit in {MAX_BYTES // 2**20} MiB.\n" * bool(left_out)
+    too_large = "Some files were left out, for lack of room or time.\n" * left_out
     (directory / _SUMMARY).write_text(f"{report.render(examination)}\n{too_large}")

@@ -53,8 +53,14 @@ def _words(resource: Object) -> tuple[str, bool] | None:
         if not (ready and readiness.is_current(resource, ready)):
             return "The manager has not looked at its last change.", True
         return ready["message"], not (names.is_stalled(resource) or readiness.failure(resource))
-    if state.met or not (ready or readiness.is_built_in(resource) or is_deleting(resource)):
+    speaks = ready or readiness.stall(resource) or readiness.is_built_in(resource)
+    if state.met or not (
+        speaks or is_deleting(resource) or readiness.find_condition(resource, "Programmed")
+    ):
         return None
+    if resource["kind"] == objects.NAMESPACE.name:
+        left = readiness.condition_state(resource, "NamespaceFinalizersRemaining")
+        return (left.text, True) if left.met else None
     if resource["kind"] == objects.POD.name:
         return None if dig(resource, "status.phase") == "Succeeded" else pods.trouble(resource)
     refused = readiness.condition_state(resource, "ReplicaFailure")
@@ -93,6 +99,9 @@ def _needs(resource: Object) -> Iterator[tuple[Kind, str]]:
             yield names.RESTORE, f"{namespace}/{restore}"
         if re.search("NodeSet|nodes", ready.get("message", "")):
             yield names.NODE_SET, key
+    elif kind == names.CATALOG_ENTRY.name:
+        yield from ((names.CATALOG_ENTRY, name) for name in dig(resource, "spec.dependsOn", []))
+        yield from ((names.TENANT, one["tenant"]) for one in dig(resource, "status.behind", []))
     elif kind in (names.NODE_SET.name, names.ENCRYPTION.name):
         yield names.TENANT, key
     if ready.get("reason") == "NotEncrypted" and "Waiting" in ready["message"]:
@@ -175,6 +184,9 @@ class Tracer:
             # A pod that has failed matters only if its owner says so.
             if not (owners_of(resource) and dig(resource, "status.phase") == "Failed"):
                 chain = self.trace(resource)
+                if not chain and self._survey.awaits_status(resource):
+                    text = "It has no status. Check that its controller runs."
+                    chain = [Link(resource["kind"], key_of(resource), text, True, resource)]
                 if chain and len(chain) > len(found.get(root := chain[-1][:2], [])):
                     found[root] = chain
         explained = {link[:2] for chain in found.values() for link in chain[:-1]}

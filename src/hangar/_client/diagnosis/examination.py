@@ -19,7 +19,7 @@ from hangar._embedded import lifecycle
 from hangar._kube import objects
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import Kind, Object, dig, key_of, labels_of
-from hangar._kube.verbs import Request
+from hangar._kube.verbs import ApiError, Request
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.home import Home, system_workload
 
@@ -76,8 +76,12 @@ class Examination(ExitStack):
 
     def cluster(self, client: BlockingClient, name: str, namespace: str = "") -> None:
         """With a namespace, of the others only the nodes count."""
-        client.send(Request("GET", "/version"))
+        if _lacks_its_data(client):
+            link = Link("Its", "API server", "It cannot read its datastore. See that one's log.")
+            self.findings.append(Finding(name, [link]))
+            return
         survey = Survey(client, self._deadline, namespace)
+        survey.all(objects.SECRET, namespace)  # First, in case time runs out.
         judged = [*_JUDGED, *survey.custom_kinds()]
         found = {
             kind: survey.all(kind, namespace if kind.namespaced else "")
@@ -92,13 +96,27 @@ class Examination(ExitStack):
             session.hub_kubeconfig  # noqa: B018 - It refuses a directory that is no home.
             self._look_at_home(session.home, keys)
         try:
-            session.hub.send(Request("GET", "/version"))
+            if _lacks_its_data(session.hub):
+                raise HangarError("Its etcd does not answer. See `hangar logs --system hub`.")
         except HangarError as error:
+            self.findings = [f for f in self.findings if not f.chain[-1].in_progress]
             if not self.findings:
-                self.findings.append(Finding(HUB, [Link("The", "hub", str(error))]))
+                log = self.home and logs.of_system(self.home, HUB, "kube-apiserver")
+                self.findings.append(Finding(HUB, [Link("The", "hub", str(error))], log))
             self._gaps.append("The hub does not answer, so no resources or events were read.")
             return
+        # It answers some time before it calls itself ready.
+        self.findings = [
+            f
+            for f in self.findings
+            if f.chain[-1][:2] != ("Hangar's", HUB) or not f.chain[-1].in_progress
+        ]
         tenants = self._look_at_hub(session, keys)
+        for tenant in tenants if keys else ():
+            if not targets.serves(tenant):
+                self._gaps.append(
+                    f"Tenant {key_of(tenant)} does not run, so nothing in it was read."
+                )
         serving = [t for t in tenants if targets.serves(t) and (keys or not _is_spare(t))]
         if len(serving) > MAX_TENANTS:
             self._gaps.append(f"Only {MAX_TENANTS} tenants were looked into. Name one.")
@@ -139,7 +157,7 @@ class Examination(ExitStack):
                 for file in template.get("files", []):
                     content = base64.b64decode(file["content"])
                     self.redactor.learn(content, whole=b"\n" not in content.strip())
-                self.redactor.take({"kind": "", "metadata": {"name": ""}} | template)
+                self.redactor.take({"metadata": {"name": ""}} | template)
 
     def _look_at_hub(self, session: Session, keys: Sequence[str]) -> list[Object]:
         namespace = keys[0].partition("/")[0] if keys else session.hub_namespace
@@ -177,6 +195,8 @@ class Examination(ExitStack):
         taken = {kind: list(map(self.redactor.take, listed)) for kind, listed in found.items()}
         self.places.append(Place(name, survey, taken))
         for number, chain in enumerate(Tracer(survey).root_causes(judged)):
+            for link in chain:
+                self.redactor.spare(link.key.rpartition("/")[2])
             last = next(link for link in reversed(chain) if link.resource)
             home = self.home if name == HUB else None
             log = logs.of_link(survey, home, last) if number < MAX_FINDINGS else None
@@ -187,6 +207,15 @@ class Examination(ExitStack):
             for event in place.resources.get(objects.EVENT, []):
                 if event.get("type") == "Warning":
                     yield place.name, event
+
+
+def _lacks_its_data(client: BlockingClient) -> bool:
+    """Then each request would take its full time to fail."""
+    try:
+        client.send(Request("GET", "/readyz/etcd"))
+    except ApiError as error:
+        return error.code == 500
+    return False
 
 
 def _is_spare(tenant: Object) -> bool:

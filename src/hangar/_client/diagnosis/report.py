@@ -25,9 +25,10 @@ class _Writer:
         self._redacted = examination.redactor.text
         self._fold = fold
 
-    def line(self, text: str) -> str:
+    def line(self, text: str, label: str = "") -> str:
+        """The label has only names, which may well end in `secret`."""
         # A runner takes ##[ anywhere in a line for a command, and :: at the start.
-        line = plain(" ".join(self._redacted(text).split())).replace("##[", "## [")
+        line = plain(label + " ".join(self._redacted(text).split())).replace("##[", "## [")
         return line if len(line) <= _WIDTH else line[:_WIDTH] + " ..."
 
     def section(self, title: str, text: str, last: int) -> Iterator[str]:
@@ -41,11 +42,11 @@ class _Writer:
         *waiters, root = finding.chain
         where = "" if finding.place == HUB else f" in {finding.place}"
         title = "Still under way" if root.in_progress else "Root cause"
-        headline = self.line(f"{title}{where}: {root.label}: {root.text}")
+        headline = self.line(root.text, f"{title}{where}: {root.label}: ")
         annotates = self._fold and not root.in_progress
         yield f"::error::{headline.replace('%', '%25')}" if annotates else headline
         for link in reversed(waiters):
-            yield "  " + self.line(f"holds up {link.label}: {link.text}")
+            yield self.line(link.text, f"  holds up {link.label}: ")
         if finding.log:
             yield from self.section(
                 f"The end of {finding.log.name}", finding.log.text, _TAIL_LINES
@@ -60,7 +61,8 @@ def render(examination: Examination, *, fold: bool = False) -> str:
     lines = [line for finding in findings[:MAX_FINDINGS] for line in writer.finding(finding)]
     if len(findings) > MAX_FINDINGS:
         lines.append(f"There are {len(findings) - MAX_FINDINGS} more causes.")
-    lines = lines or ["Nothing is waiting or failing."]
+    seen = " in what could be read" * bool(examination.gaps)
+    lines = lines or [f"Nothing is waiting or failing{seen}."]
     events = [
         f"{_moment(event)} {place}: {dig(event, 'involvedObject.kind')} "
         f"{dig(event, 'involvedObject.name')}: {' '.join(event.get('message', '').split())}"

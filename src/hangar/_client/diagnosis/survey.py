@@ -57,6 +57,15 @@ class Survey:
         except (ApiError, Unreachable):
             return None
 
+    def awaits_status(self, resource: Object) -> bool:
+        """Whether its kind has one, and nobody has written it."""
+        group = resource["apiVersion"].rpartition("/")[0]
+        return not resource.get("status") and any(
+            (spec["group"], spec["names"]["kind"]) == (group, resource["kind"])
+            and any("status" in version.get("subresources", {}) for version in spec["versions"])
+            for spec in (crd["spec"] for crd in self.lists.get((CRD, ""), []))
+        )
+
     def custom_kinds(self) -> list[Kind]:
         kinds = [
             Kind(

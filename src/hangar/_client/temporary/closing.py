@@ -1,11 +1,14 @@
 """Undoing what a workspace's owner has made."""
 
 import fcntl
+import os
 import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from hangar._api import names
 from hangar._client import tenants, waiting
@@ -13,9 +16,11 @@ from hangar._client.applying import HANGARS
 from hangar._client.session import Session
 from hangar._client.temporary.workspace import Duty, Workspace
 from hangar._embedded import lifecycle
-from hangar._kube.objects import Kind, Object, annotations_of, dig, key_of
+from hangar._kube.objects import NAMESPACE, Kind, Object, annotations_of, dig, key_of
+from hangar._kube.verbs import Request
+from hangar._supervisor.marker import OWNER_VARIABLE
 from hangar._support.digest import digest
-from hangar._support.errors import HangarError
+from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import locked, make_private_directory
 
 _SECONDS = 120
@@ -35,6 +40,16 @@ def in_use(session: Session, key: str) -> Iterator[None]:
         yield
 
 
+def check_unused(session: Session, key: str) -> None:
+    try:
+        with locked(_use_lock(session, key), wait=False):
+            return
+    except BlockingIOError:
+        raise BadInput(
+            f"Another run is using tenant {names.short(key)}. Wait for that to end."
+        ) from None
+
+
 def marked(workspace: Workspace, session: Session, duty: Duty) -> list[Object]:
     selector = f"{names.TEMPORARY_LABEL}={workspace.token}"
     return list(session.hub.items(duty.kind, duty.namespace, labelSelector=selector))
@@ -47,6 +62,8 @@ def spare(session: Session, kind: Kind, key: str) -> None:
 
 def _delete(session: Session, kind: Kind, resources: list[Object]) -> None:
     for resource in resources:
+        if kind == NAMESPACE:
+            _check_empty(session, resource)
         session.hub.delete(kind, key_of(resource), resource["metadata"]["uid"])
     for resource in resources if kind in HANGARS else ():
         waiting.until_deleted(session, kind, resource)
@@ -73,10 +90,36 @@ def _erase_outside_data(session: Session) -> None:
         _delete(session, names.TENANT, there)
 
 
-def close(workspace: Workspace) -> list[str]:
-    """Returns what could not be undone."""
+def _end_processes(workspace: Workspace, with_helpers: bool) -> None:
+    """They could otherwise start the hub again."""
+    helpers = {(int(p.name), p.read_text()) for p in workspace.helpers.glob("*") if with_helpers}
+    killed = {os.getpid()}
+    while doomed := [
+        process
+        for process in psutil.process_iter(["environ", "create_time"], ad_value=None)
+        if (process.info["environ"] or {}).get(OWNER_VARIABLE) == workspace.token
+        or (process.pid, str(process.info["create_time"])) in helpers
+        if process.pid not in killed
+    ]:
+        for process in doomed:
+            killed.add(process.pid)
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def _check_empty(session: Session, namespace: Object) -> None:
+    """The run's own have gone by now."""
+    for kind in (names.TENANT, names.ETCD_CLUSTER):
+        request = Request("GET", kind.path(f"{key_of(namespace)}/"), missing_ok=True)
+        for found in session.hub.send(request).get("items", []):
+            raise HangarError(f"Namespace {key_of(namespace)} stays, as {key_of(found)} is in it.")
+
+
+def close(workspace: Workspace, *, with_helpers: bool = False) -> list[str]:
+    """Returns what could not be undone. Helpers are those who opened it for its owner."""
     if not workspace.open_mark.exists():
         return []
+    _end_processes(workspace, with_helpers)
     problems, keeps = [], workspace.kept.exists()
     # What refers to others goes first.
     order = {kind: -number for number, kind in enumerate(HANGARS, 1)}
@@ -101,6 +144,8 @@ def close(workspace: Workspace) -> list[str]:
     if workspace.keeper:
         workspace.keeper.terminate()
         workspace.keeper.wait()
+    if workspace.lock:
+        workspace.lock.close()
     if not keeps:
         shutil.rmtree(workspace.directory)
     return problems

@@ -3,6 +3,7 @@
 import os
 import select
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,35 +13,11 @@ from hangar._client.temporary.layout import KEEPER_LOCK, OPEN_MARK, PREFIX
 _RENEW_SECONDS = 60
 
 
-def _end_processes(directory: Path) -> None:
-    """Those that worked for the owner could otherwise start the hub again."""
-    import psutil
-
-    from hangar._client.temporary.workspace import Workspace
-    from hangar._supervisor.marker import OWNER_VARIABLE
-
-    workspace = Workspace(directory)
-    helpers = {(int(path.name), path.read_text()) for path in workspace.helpers.glob("*")}
-    killed: set[int] = set()
-    while doomed := [
-        process
-        for process in psutil.process_iter(["environ", "create_time"], ad_value=None)
-        if (process.info["environ"] or {}).get(OWNER_VARIABLE) == workspace.token
-        or (process.pid, str(process.info["create_time"])) in helpers
-        if process.pid not in killed
-    ]:
-        for process in doomed:
-            killed.add(process.pid)
-            with suppress(psutil.Error):
-                process.kill()
-
-
 def _close(directory: Path) -> None:
     from hangar._client.temporary import closing
     from hangar._client.temporary.workspace import Workspace
 
-    _end_processes(directory)
-    closing.close(Workspace(directory))
+    closing.close(Workspace(directory), with_helpers=True)
 
 
 def _renew(directory: Path) -> None:
@@ -72,7 +49,7 @@ def _close_abandoned(beside: Path) -> None:
 
 
 def main(directory: Path, owner: int) -> None:
-    _close_abandoned(directory)
+    threading.Thread(target=_close_abandoned, args=[directory], daemon=True).start()
     renewed = time.monotonic()
     while not select.select([owner], [], [], 0.5)[0]:
         if not (directory / OPEN_MARK).exists():

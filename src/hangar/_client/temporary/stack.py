@@ -9,13 +9,13 @@ from hangar._client import creation, waiting
 from hangar._client import tenants as lifecycle
 from hangar._client.applying import HANGARS, Item
 from hangar._client.blueprint import Blueprint
-from hangar._client.manifest_files import Document
 from hangar._client.session import Session
 from hangar._client.stacks import Stack
-from hangar._client.temporary import tenants
+from hangar._client.temporary import closing, tenants
 from hangar._client.temporary.workspace import Workspace
+from hangar._kube.manifest_files import Document
 from hangar._kube.merge import merged
-from hangar._kube.objects import Object, dig
+from hangar._kube.objects import Object, dig, labels_of
 from hangar._support.errors import BadInput
 
 
@@ -47,7 +47,7 @@ class Run(ExitStack):
             taken = tenants.claimed(session, workspace, wish.pool)["metadata"]
             self.keys.insert(0, f"{taken['namespace']}/{taken['name']}")
         elif wish.key and wish.key not in self.keys:
-            session.prepare()
+            session.prepare(session.resolve("kube-apiserver", wish.settings["kubernetes_version"]))
             self._borrow(wish.key)
             creation.submit(session, wish.key, Blueprint(wish.settings), fresh=wish.fresh)
             waiting.until_settled(session, names.TENANT, wish.key)
@@ -58,6 +58,8 @@ class Run(ExitStack):
         self.keys.sort(key=lambda key: key != wish.key)
 
     def _borrow(self, key: str) -> None:
+        if self._wish.fresh:
+            closing.check_unused(self._session, key)
         self.keys.append(key)
         tenants.borrow(
             self._session, self._workspace, key, self, keep_running=self._wish.keep_running
@@ -94,12 +96,32 @@ class Run(ExitStack):
 
     def _temporary(self, item: Item) -> Item:
         """What was there before is not ours to delete."""
-        if self._session.hub.get(item.kind, item.key):
+        if item.kind == names.TENANT:
+            self._check_holds_nothing(item)
+        if current := self._session.hub.get(item.kind, item.key):
             if item.kind in HANGARS and self._session.home != self._workspace.home:
                 raise BadInput(
                     f"{item.source}: {item} exists in this hub, and would be changed for good. "
                     "Rename it, or leave it out of the files."
                 )
-            return item
-        labels = self._workspace.labels_for(self._session, item.kind, item.key.rpartition("/")[0])
+            # It may be another run's.
+            labels = {n: v for n, v in labels_of(current).items() if n == names.TEMPORARY_LABEL}
+        else:
+            labels = self._workspace.labels_for(
+                self._session, item.kind, item.key.rpartition("/")[0]
+            )
         return item._replace(resource=merged(item.resource, {"metadata": {"labels": labels}}))
+
+    def _check_holds_nothing(self, item: Item) -> None:
+        """It would take over what an earlier tenant has left, and erase that in the end."""
+        if names.keeps_data(item.resource):
+            return
+        if dig(item.resource, "spec.dataStoreSchema"):
+            raise BadInput(
+                f"{item.source}: a temporary tenant's schema is erased, and may hold kept "
+                "data. Leave out dataStoreSchema, or use --name."
+            )
+        if self._session.node_set(item.key):
+            raise BadInput(
+                f"{item.source}: the NodeSet of {item} exists. Rename it, or use --name."
+            )

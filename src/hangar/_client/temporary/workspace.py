@@ -11,7 +11,7 @@ import subprocess
 import sys
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from hangar._api import names
 from hangar._client.session import Session
@@ -51,6 +51,7 @@ class Workspace:
         self.open_mark = directory / OPEN_MARK
         self.kept = directory / "kept"
         self.helpers = directory / "helpers"
+        self.lock: IO[bytes] | None = None
         self.keeper: subprocess.Popen[bytes] | None = None
 
     def open(self, owner: int) -> "Workspace":
@@ -58,11 +59,13 @@ class Workspace:
         make_private_directory(self.directory)
         if self.directory.lstat().st_uid != os.geteuid():
             raise HangarError(f"{self.directory} is somebody else's. Run this again.")
-        with self.turn("open"), self.keeper_lock.open("ab") as lock, suppress(BlockingIOError):
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # Held by all who use it. Once nobody does, another run's keeper clears it away.
+        self.lock = self.keeper_lock.open("ab")
+        fcntl.flock(self.lock, fcntl.LOCK_SH)
+        self.open_mark.touch()
+        if self.is_first("keeper"):
             with os.fdopen(os.pidfd_open(owner)) as handle:
-                self.open_mark.touch()
-                self._start_keeper(handle.fileno(), lock.fileno())
+                self._start_keeper(handle.fileno(), self.lock.fileno())
         if owner != os.getpid():
             import psutil
 
@@ -123,7 +126,9 @@ class Workspace:
         return labels
 
     def duties(self) -> list[Duty]:
-        stored = [json.loads(path.read_bytes()) for path in self.directory.glob("duties/[!.]*")]
+        # After a power cut, one may be empty.
+        texts = [path.read_bytes() for path in self.directory.glob("duties/[!.]*")]
+        stored = [json.loads(text) for text in texts if text.endswith(b"]")]
         return [Duty(hub, home, Kind(*kind), *rest) for hub, home, kind, *rest in stored]
 
     def note_kept(self, note: str) -> None:

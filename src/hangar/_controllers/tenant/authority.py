@@ -64,6 +64,12 @@ class CaRotation:
     def phase(self) -> str:
         return lineage.Record.of(self._ca).phase
 
+    @property
+    def needs_tenant(self) -> bool:
+        """Not while it waits for its user, who has been told what depends on the old keys."""
+        told = "dependentCount" in self._status.get("caRotation", {}) and not self._wish
+        return self.phase != "Complete" and not (self.phase == "Waiting" and told)
+
     async def prepare(self) -> None:
         """Before anything is planned from the roots."""
         if self._wish == "start" and self.phase == "Complete":

@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 
+from msgspec import structs
+
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
 from hangar._controllers.tenant import adoption, rollouts
@@ -28,7 +30,7 @@ from hangar._kube.objects import (
 )
 from hangar._kube.queue import WorkQueue
 from hangar._pki import lineage
-from hangar._plan import conditions, control_plane, credentials, kubeadm
+from hangar._plan import attendance, catalog, conditions, control_plane, credentials, kubeadm
 from hangar._plan.addons import plan_addons
 from hangar._plan.conditions import Finding
 from hangar._plan.control_plane import EGRESS_CONFIG_MAP
@@ -38,7 +40,7 @@ from hangar._plan.status import StatusDraft, checksum, rollout_obstacle
 from hangar._plan.tenant import LocalNodes, Tenant
 from hangar._support import clock
 from hangar._support.errors import NotReady, Stalled, Waiting
-from hangar._workload import Exposure, Workload
+from hangar._workload import Attendance, Exposure, Workload
 
 _KAMAJIS_FINALIZER = f"{names.TENANT_FINALIZER}/soot"
 _NO_REPLICAS = {"spec": {"controlPlane": {"deployment": {"replicas": 0}}}}
@@ -59,6 +61,7 @@ class _Pass:
         self.workload_name = names.tenant_workload(self.key)
         self.status = StatusDraft(resource)
         self.waits_to_roll = False
+        self.sleep = attendance.Sleepiness()
         self.again_within: list[float] = []
 
 
@@ -148,6 +151,8 @@ class TenantController:
             run.status.finding(names.UP_TO_DATE, turn or rollouts.DONE)
         status = run.status.finish(self._runtime.status(run.workload_name), obstacle)
         await context.report(context.tenants, resource, status)
+        if run.sleep.seconds and not obstacle and not is_true(resource, names.READY):
+            run.again_within.append(0)  # From now on it may sleep.
         if obstacle and obstacle.retry_after is not None:
             run.again_within.append(obstacle.retry_after)
         return min([*run.again_within, context.policy.resync_seconds])
@@ -198,7 +203,9 @@ class TenantController:
             context.datastore_of(resource), placement.driver.settings.driver, *placement.account
         )
 
-        exposure = await self._runtime.expose(run.workload_name, plan_front(tenant))
+        sleep = run.sleep = attendance.sleepiness(resource, node_set, context.entrance)
+        front = structs.replace(plan_front(tenant), sleepy=bool(sleep.seconds))
+        exposure = await self._runtime.expose(run.workload_name, front)
         status.endpoint(exposure)
 
         owned = Owned(context, resource)
@@ -232,9 +239,12 @@ class TenantController:
             | {
                 "Flags that only Hangar sets, left out of extraArgs": plan.ignored_flags,
                 "Only leaf certificates are rotated, so not": owned.unrotated_roots,
+                sleep.objection: [names.SLEEP_ANNOTATION] * bool(sleep.objection),
             }
         )
         rotating = authority.phase != "Complete" or bool(ring and ring.phase != "Complete")
+        busy = authority.needs_tenant or bool(ring and ring.phase != "Complete")
+        may_sleep = await self._attend(run, tenant, owned, busy)
         if self._may_apply(run, plan.workload, rotating):
             await self._runtime.apply(plan.workload)
         config = kubeadm.hub_config_map(tenant, tenant.advertised(exposure))
@@ -251,6 +261,8 @@ class TenantController:
         if any(replica.retiring for replica in workload.replicas):
             run.again_within.append(30)  # One on a dead node stops counting without a word.
         obstacle = rollout_obstacle(run.key, workload)
+        if workload.asleep:
+            obstacle = None if may_sleep else Waiting("Waking", "Waiting for its turn to wake.")
         await self.migrations.conclude(resource, status, obstacle)
         trouble = self._storage.trouble(resource)
         if isinstance(trouble, Stalled) and tenant.replicas:
@@ -258,12 +270,35 @@ class TenantController:
         frozen = dig(resource, "status.migration.phase") == "Freezing"
         if not (frozen or isinstance(obstacle, Stalled)):
             await self._prepare_inside(run, tenant, exposure, owned)
-        if workload.rolled_out and not (frozen or run.waits_to_roll):
+        if workload.rolled_out and not (frozen or run.waits_to_roll or workload.asleep):
             connect = partial(self._connect, run, owned) if workload.desired else None
             if (pause := await authority.advance(connect)) is not None:
                 run.again_within.append(pause)
         if obstacle := self._storage.unmet_wish(resource, placement.account) or obstacle:
             raise obstacle
+
+    async def _attend(self, run: _Pass, tenant: Tenant, owned: Owned, busy: bool) -> bool:
+        """Returns whether it may sleep just now."""
+        context, resource = self._context, run.resource
+        if not (entrance := context.entrance):
+            return False
+        workload = self._runtime.status(run.workload_name)
+        # A change to its spec is first shown to work.
+        seen = dig(resource, "status.observedGeneration") == resource["metadata"]["generation"]
+        proven = seen if workload.asleep else is_true(resource, names.READY)
+        needed = run.key in context.needed_awake or self._inside[run.key].has_nodes
+        may_sleep = proven and not (busy or needed or names.is_migrating(resource))
+        providers = catalog.providers_of(resource, context.catalog.objects)
+        door = attendance.plan_door(
+            resource, run.key, owned.secrets, entrance, providers, workload.door
+        )
+        seconds = run.sleep.seconds
+        await self._runtime.attend(
+            run.workload_name,
+            Attendance(door, bool(tenant.replicas), bool(seconds), seconds if may_sleep else None),
+        )
+        run.status.gateway(entrance)
+        return bool(seconds and may_sleep)
 
     async def _connect(self, run: _Pass, owned: Owned) -> Client:
         address = await self._runtime.reach(run.workload_name)
@@ -307,6 +342,10 @@ class TenantController:
         run.again_within.append(wanted.repair_seconds(workload))
         reach = partial(self._runtime.reach, run.workload_name)
         await self._inside[run.key].ensure(reach, ca, wanted, workload)
+        if seconds := run.sleep.seconds:
+            # Making a Node is traffic, so one of these looks falls between that and sleep.
+            changed = await self._inside[run.key].look_for_nodes(reach, ca, seconds / 3)
+            run.again_within.append(0 if changed else seconds / 3)
         run.status.addons(addons)
         run.status.joinable(checksum({"objects": repr(wanted.objects).encode()}))
 

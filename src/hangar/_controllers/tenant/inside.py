@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -49,6 +50,8 @@ class Inside:
     _repaired_at: float = 0
     _processes: object = None
     _has_service_account: bool = False
+    _looked_at: float = 0
+    has_nodes: bool = False
 
     def repair_soon(self) -> None:
         self._wanted = None
@@ -85,6 +88,18 @@ class Inside:
             raise Waiting(
                 "Bootstrapping", f"Waiting for the tenant's API: {error}.", retry_after=0.5
             ) from error
+
+    async def look_for_nodes(
+        self, reach: Callable[[], Awaitable[Address]], ca: Data, every: float
+    ) -> bool:
+        """Returns whether that has changed."""
+        had_nodes = self.has_nodes
+        if time.monotonic() >= self._looked_at + every * 0.95:
+            with suppress(ApiError, Unreachable, Waiting):  # It may be falling asleep.
+                async with await manager_client(await reach(), ca) as client:
+                    self.has_nodes = bool((await client.list(objects.NODE, limit=1))["items"])
+                self._looked_at = time.monotonic()
+        return had_nodes != self.has_nodes
 
     async def _repair(self, client: Client, wanted: Wanted) -> None:
         limits = wanted.addons[LIMITS]

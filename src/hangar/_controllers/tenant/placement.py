@@ -19,12 +19,15 @@ class Placement(NamedTuple):
     kine_image: str | None
     confirmed: bool
     """Whether the datastore has said that the account is the tenant's."""
+    reports_progress: bool = True
 
     @property
     def storage(self) -> Storage:
         elsewhere = {resource: other.endpoints for resource, other in self.overrides.items()}
         endpoints = self.driver.settings.endpoints
-        return Storage(endpoints, self.account.key_prefix, elsewhere, self.kine_image)
+        return Storage(
+            endpoints, self.account.key_prefix, elsewhere, self.kine_image, self.reports_progress
+        )
 
     @property
     def copied_tls(self) -> credentials.Data:

@@ -13,6 +13,7 @@ from hangar._kube.objects import (
     Object,
     annotations_of,
     condition_of,
+    conditions_of,
     dig,
     is_true,
     owners_of,
@@ -139,7 +140,8 @@ class TenantStorage:
             for resource, other in overrides.items()
         }
         image = None if driver.settings.driver == "etcd" else self._context.policy.kine_image
-        return Placement(driver, account, elsewhere, image, bool(confirmed))
+        is_current = names.WATCH_PROGRESS not in conditions_of(datastore)
+        return Placement(driver, account, elsewhere, image, bool(confirmed), is_current)
 
     async def set_password(self, key: str, placement: Placement, config: credentials.Data) -> None:
         """Once its Secret has it."""

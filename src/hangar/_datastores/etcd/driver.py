@@ -13,11 +13,13 @@ from hangar._datastores.etcd.ledger import Ledger
 from hangar._datastores.keyspace import Keyspace
 from hangar._datastores.names import random_name
 from hangar._pki.certificates import Identity
-from hangar._plan.etcd.versions import range_bypass
+from hangar._plan.etcd.versions import range_bypass, reports_progress
 from hangar._support.errors import Stalled
 
 
 class EtcdDriver:
+    reports_progress = True
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.authority = settings.checked_authority()
@@ -30,6 +32,7 @@ class EtcdDriver:
             versions = await self._etcd.versions()
             await self._etcd.call("auth.RoleList", rpc.AuthRoleListRequest())
             leaks = [] if await self._refuses_strangers(list(versions)) else [_AUTH_OFF]
+        self.reports_progress = all(map(reports_progress, versions.values()))
         if message := range_bypass(versions.values()):
             leaks.append(Leak("RangeBypass", message))
         return leaks

@@ -27,6 +27,8 @@ def _server(settings: Settings) -> Server:
 
 
 class KineDriver:
+    reports_progress = True
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.authority = settings.checked_authority()

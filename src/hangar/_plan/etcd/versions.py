@@ -27,6 +27,11 @@ def experimental(version: str) -> str:
     return "" if is_at_least(version, "3.6.0") else "experimental-"
 
 
+def reports_progress(version: str) -> bool:
+    """On request, and rightly. An API server asks only such an etcd."""
+    return is_at_least(version, "3.4.31" if same_minor(version, "3.4.0") else "3.5.13")
+
+
 def has_range_bypass(version: str) -> bool:
     """CVE-2026-33343 and CVE-2026-44283."""
     major, minor, patch = order(version)[:3]

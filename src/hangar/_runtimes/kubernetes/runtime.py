@@ -8,21 +8,26 @@ from functools import partial
 from ipaddress import ip_address
 from typing import Self
 
+from msgspec.structs import replace
+
 from hangar._api import names
 from hangar._api.names import key_in
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
+from hangar._kube.merge import merged
 from hangar._kube.objects import Kind, Object, controller_of, dig, group_path, key_of, labels_of
 from hangar._kube.selectors import selects
 from hangar._kube.verbs import Request
 from hangar._runtimes.kubernetes import deployment, status
 from hangar._runtimes.kubernetes.exposure import exposure_of
+from hangar._runtimes.kubernetes.gateways import Gateways
 from hangar._runtimes.kubernetes.keeper import Keeper
 from hangar._runtimes.kubernetes.tunnels import Tunnels
 from hangar._support.address import Address, Network
 from hangar._support.errors import Stalled, Waiting
 from hangar._workload import (
+    Attendance,
     Cause,
     Exposure,
     Front,
@@ -54,6 +59,7 @@ class KubernetesRuntime:
         self._keeper = Keeper(hub)
         self._rehearsing = False
         self._external_ranges = external_ranges
+        self._gateways: Gateways | None = None
         self._informers: dict[str, Informer] = {}
         self._index: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
         """The kinds and keys of each Workload's objects."""
@@ -71,14 +77,29 @@ class KubernetesRuntime:
         for informer in self._informers.values():
             await informer.synced.wait()
 
+    async def use_gateways(self, namespace: str, wakes_at_once: int) -> None:
+        self._gateways = Gateways(self._hub, namespace, wakes_at_once, self._announce)
+        for informer in self._gateways.informers:
+            self._tasks.create_task(informer.run())
+            await informer.synced.wait()
+
     def workloads(self) -> list[str]:
-        return list(self._index)
+        return list(self._index.keys() | (self._gateways.listings if self._gateways else ()))
 
     def status(self, name: str) -> WorkloadStatus:
-        service = self._informers[objects.SERVICE.name].get(key_in(name))
-        port = dig(service, "spec.ports", [{"port": 0}])[0]["port"]
         pods = [pod for _, pod in self._objects(name, objects.POD.name)]
-        return status.status_of(self._deployment(name), pods, port)
+        found = status.status_of(self._deployment(name), pods, self._api_port(name))
+        if self._gateways and (entry := self._gateways.listings.get(name)):
+            return replace(found, door=entry.door, asleep=self._gateways.is_asleep(name))
+        return found
+
+    def _api_port(self, name: str) -> int:
+        service = self._informers[objects.SERVICE.name].get(key_in(name))
+        return int(dig(service, "spec.ports", [{"port": 0}])[0]["port"])
+
+    async def attend(self, name: str, attendance: Attendance) -> None:
+        if self._gateways:
+            await self._gateways.attend(name, attendance, self._api_port(name), self.status(name))
 
     def ignored(self, workload: Workload) -> dict[str, list[str]]:
         return {}
@@ -92,8 +113,13 @@ class KubernetesRuntime:
                     f"{address} may not be an external IP. An administrator can allow it, with "
                     "externalIPRanges in the chart.",
                 )
-        made = []
-        for wanted in front.objects:
+        made, gateways = [], None if self._rehearsing else self._gateways
+        service, *others = front.objects
+        if gateways and front.sleepy:
+            await gateways.lead(name, service)
+            # It selects nothing. Without a selector, its pods' old EndpointSlices would stay.
+            service = merged(service, {"spec": {"selector": {names.ROUTE_LABEL: "gateway"}}})
+        for wanted in (service, *others):
             if wanted["kind"] == objects.TLS_ROUTE.name and not await self._follow_routes():
                 raise Stalled(
                     "NoGatewayAPI",
@@ -102,6 +128,8 @@ class KubernetesRuntime:
                     retry_after=5,
                 )
             made.append(await self._keeper.ensure(self._informers[wanted["kind"]], wanted))
+        if gateways and not front.sleepy:
+            await gateways.stop_leading(name)
         planned = {(wanted["kind"], key_of(wanted)) for wanted in front.objects}
         for informer, found in self._owned(name, *_FRONTS):
             if (informer.kind.name, key_of(found)) not in planned:
@@ -118,6 +146,8 @@ class KubernetesRuntime:
     async def apply(self, workload: Workload) -> None:
         if self._rehearsing:
             await self._check_budgets(workload)
+        if self._gateways and self._gateways.is_asleep(workload.name):
+            workload = replace(workload, replicas=0)
         for wanted in deployment.render(key_in(workload.name), workload):
             await self._keeper.ensure(self._informers[wanted["kind"]], wanted)
 
@@ -157,6 +187,8 @@ class KubernetesRuntime:
 
     async def remove(self, name: str) -> bool:
         self._tunnels.close(name)
+        if self._gateways:
+            await self._gateways.remove(name)
         # The Deployment goes last, as its pods are known to be ours only through it.
         await self.stop(name)
         for informer, found in self._owned(name, *_FRONTS, objects.DISRUPTION_BUDGET.name):
@@ -223,5 +255,8 @@ class KubernetesRuntime:
                 (entries.add if present else entries.discard)(entry)
                 if not entries:
                     del self._index[name]
-                for listener in self.listeners:
-                    listener(name)
+                self._announce(name)
+
+    def _announce(self, name: str) -> None:
+        for listener in self.listeners:
+            listener(name)

@@ -1,0 +1,234 @@
+"""Keeping entries' objects inside one tenant.
+
+A ConfigMap there lists what each entry has put in, so the list goes along into backups and clones.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from hangar._api import names
+from hangar._kube import objects, readiness
+from hangar._kube.client import Client
+from hangar._kube.objects import (
+    CONFIG_MAP,
+    CRD,
+    NAMESPACE,
+    Kind,
+    Object,
+    dig,
+    group_path,
+    key_of,
+    labels_of,
+)
+from hangar._kube.verbs import ApiError, Request
+from hangar._plan import catalog
+from hangar._plan.catalog import Entry
+from hangar._support.errors import Stalled, Waiting
+
+_INVENTORY_LABEL = f"{names.HANGAR}/catalog-inventory"
+_FIELD_MANAGER = "hangar-catalog"
+_ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+_API_VERSION = re.compile("([a-z0-9][-.a-z0-9]*/)?[a-z0-9]+")
+
+
+class Place(NamedTuple):
+    kind: Kind
+    key: str
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        """The same in every version of its API."""
+        return self.kind.api_version.rpartition("/")[0], self.kind.name, self.key
+
+    def __str__(self) -> str:
+        return f"{self.kind.name} {self.key}"
+
+
+class Inventory(msgspec.Struct):
+    places: list[Place] = []
+    depends_on: list[str] = []
+    delete_user_data: bool = False
+
+
+Versions = dict[Place, tuple[str, str]]
+"""For each object: the entry's revision, and the resourceVersion that applying that gave."""
+
+
+def _inventory_key(entry: str) -> str:
+    return f"kube-system/hangar-catalog.{entry}"
+
+
+class Projector:
+    def __init__(self, client: Client, versions: Versions) -> None:
+        self._client = client
+        self._versions = versions
+        self._served: dict[str, list[Object]] = {}
+        self.inventories: dict[str, Inventory] = {}
+
+    async def read_inventories(self) -> None:
+        listing = await self._client.list(
+            CONFIG_MAP, "kube-system", labelSelector=f"{_INVENTORY_LABEL}=v1"
+        )
+        for found in listing["items"]:
+            name = found["metadata"]["name"].partition(".")[2]
+            if key_of(found) == _inventory_key(name):
+                try:
+                    stored = dig(found, "data.inventory", "")
+                    self.inventories[name] = msgspec.json.decode(stored, type=Inventory)
+                except msgspec.DecodeError:  # The tenant's administrator has been at it.
+                    self.inventories[name] = Inventory()
+
+    async def _store(self, name: str, inventory: Inventory) -> None:
+        if self.inventories.get(name) != inventory:
+            labels = {_INVENTORY_LABEL: "v1", catalog.READ_ONLY_LABEL: "true"}
+            data = {"inventory": msgspec.json.encode(inventory).decode()}
+            stored = CONFIG_MAP.new(_inventory_key(name), {"labels": labels}, data=data)
+            await self._client.apply(CONFIG_MAP, stored, manager=_FIELD_MANAGER)
+            self.inventories[name] = inventory
+
+    async def _kind(self, api_version: str, name: str) -> Kind | None:
+        if api_version not in self._served and _API_VERSION.fullmatch(api_version):
+            request = Request("GET", group_path(api_version), missing_ok=True)
+            self._served[api_version] = (await self._client.send(request)).get("resources", [])
+        for entry in self._served.get(api_version, []):
+            if entry["kind"] == name and "/" not in entry["name"]:
+                return Kind(api_version, name, entry["name"], entry["namespaced"])
+        return None
+
+    async def _place(self, resource: Object, crds: Sequence[Object]) -> Place:
+        version, name, metadata = resource["apiVersion"], resource["kind"], resource["metadata"]
+        if not (kind := await self._kind(version, name)):
+            group = version.rpartition("/")[0]
+            if any(
+                (dig(c, "spec.group"), dig(c, "spec.names.kind")) == (group, name) for c in crds
+            ):
+                raise Waiting("Projecting", f"Waiting for the kind {name}.", retry_after=0.1)
+            raise Stalled("UnknownKind", f"The tenant has no kind {name} in {version}.")
+        within = f"{metadata.get('namespace') or 'default'}/" if kind.namespaced else ""
+        return Place(kind, within + metadata["name"])
+
+    async def _metadata(self, place: Place) -> Object:
+        path = place.kind.path(place.key)
+        return await self._client.send(
+            Request("GET", path, missing_ok=True, accept=_ONLY_METADATA)
+        )
+
+    async def project(self, entry: Entry, crds_of_others: Sequence[Object]) -> None:
+        """Raises Stalled for what this tenant will not take."""
+        crds = [resource for resource in entry.objects if resource["kind"] == CRD.name]
+        known = self.inventories.get(entry.name, Inventory()).places
+        settings = entry.spec.depends_on or [], entry.spec.delete_user_data
+        kept: list[Place] = []
+        # Its other objects may be of its own kinds.
+        for batch in (
+            crds,
+            [resource for resource in entry.objects if resource["kind"] != CRD.name],
+        ):
+            due = []
+            for resource in batch:
+                place = await self._place(resource, [*crds, *crds_of_others])
+                current = await self._metadata(place)
+                if self._is_ours(entry, place, current, known):
+                    kept.append(place)
+                    version = dig(current, "metadata.resourceVersion")
+                    if self._versions.get(place) != (entry.revision, version):
+                        due.append((place, resource))
+            # Noted first, so that nothing is forgotten after a kill.
+            listed = [*dict.fromkeys([*known, *kept])]
+            await self._store(entry.name, Inventory(listed, *settings))
+            for place, resource in due:
+                await self._apply(entry, place, resource)
+            if batch is crds:
+                await self._await_established([place for place, _ in due])
+        identities = {place.identity for place in kept}
+        await self._prune(
+            entry.name, [p for p in known if p.identity not in identities], settings[1]
+        )
+        await self._store(entry.name, Inventory(kept, *settings))
+
+    @staticmethod
+    def _is_ours(entry: Entry, place: Place, current: Object, known: Sequence[Place]) -> bool:
+        holder = labels_of(current).get(names.CATALOG_LABEL)
+        if not current or holder == entry.name or (not holder and place in known):
+            return True
+        if place.kind == NAMESPACE:
+            return False
+        whose = f"CatalogEntry {holder}'s" if holder else "the tenant's own"
+        raise Stalled(
+            "Conflict",
+            f"{place} exists, and is {whose}. Delete it, or hand it over with the label "
+            f"{names.CATALOG_LABEL}={entry.name}.",
+        )
+
+    async def _apply(self, entry: Entry, place: Place, resource: Object) -> None:
+        namespace = place.key.rpartition("/")[0]
+        metadata = {f: v for f, v in resource["metadata"].items() if f != "namespace"}
+        metadata |= {"namespace": namespace} if namespace else {}
+        try:
+            applied = await self._client.apply(
+                place.kind, resource | {"metadata": metadata}, manager=_FIELD_MANAGER
+            )
+        except ApiError as error:
+            if error.code in (409, 429, 503, 504) or "serviceaccount" in str(error):
+                raise
+            # The value may be a Secret's, and this goes into the status.
+            cause = re.sub(r", got .*", "", error.causes)[:500]
+            raise Stalled("Refused", f"{place} is refused: {cause}.") from error
+        self._versions[place] = entry.revision, applied["metadata"]["resourceVersion"]
+
+    async def _await_established(self, crds: Sequence[Place]) -> None:
+        for place in crds:
+            applied = self._versions.pop(place)  # So that the next pass looks again.
+            crd = await self._client.get(CRD, place.key)
+            if failure := crd and readiness.failure(crd):
+                raise Stalled("Refused", f"{place} is not served: {failure}.")
+            if not (crd and readiness.state(crd).met):
+                raise Waiting(
+                    "Projecting", f"Waiting for {place} to be established.", retry_after=0.1
+                )
+            self._versions[place] = applied
+
+    async def _holds_users_data(self, place: Place) -> bool:
+        if place.identity[:2] != ("apiextensions.k8s.io", CRD.name):
+            return place.kind == NAMESPACE
+        spec = (await self._client.get(CRD, place.key)).get("spec", {})
+        if not (served := [v["name"] for v in spec.get("versions", []) if v["served"]]):
+            return True
+        kind = Kind(f"{spec['group']}/{served[0]}", "", spec["names"]["plural"])
+        return bool((await self._client.list(kind, limit=1))["items"])
+
+    async def _prune(self, name: str, places: Sequence[Place], delete_user_data: bool) -> None:
+        for place in reversed(places):
+            self._versions.pop(place, None)
+            if not _API_VERSION.fullmatch(place.kind.api_version):
+                continue
+            # By its label too: the list is in the tenant's hands.
+            if labels_of(current := await self._metadata(place)).get(names.CATALOG_LABEL) != name:
+                continue
+            if delete_user_data or not await self._holds_users_data(place):
+                uid = current["metadata"]["uid"]
+                await self._client.delete(
+                    place.kind, place.key, uid, propagationPolicy="Background"
+                )
+            elif catalog.READ_ONLY_LABEL in labels_of(current):
+                released = {"metadata": {"labels": {catalog.READ_ONLY_LABEL: None}}}
+                await self._client.patch(place.kind, place.key, released)
+
+    async def withdraw(self, name: str, delete_user_data: bool) -> None:
+        # The provider's rights go first, whatever becomes of the rest.
+        account = Place(objects.SERVICE_ACCOUNT, catalog.account_of(name))
+        await self._prune(name, [*self.inventories[name].places, account], delete_user_data)
+        await self._client.delete(CONFIG_MAP, _inventory_key(name))
+        del self.inventories[name]
+
+    async def guard(self, wanted: bool) -> None:
+        """The policy that makes objects read-only."""
+        for kind, resource in catalog.read_only_policy():
+            current = await self._client.get(kind, key_of(resource))
+            if wanted and not objects.includes(current, resource):
+                await self._client.apply(kind, resource, manager=_FIELD_MANAGER)
+            elif current and not wanted:
+                await self._client.delete(kind, key_of(resource))

@@ -1,0 +1,193 @@
+"""A gateway in a pod. It finds tenants' pods itself, and keeps serving without hub or manager."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+from hangar._api import names
+from hangar._gateway import listing
+from hangar._gateway.door import FrontDoor, Keys, Tenant
+from hangar._gateway.forwarder import Forwarder
+from hangar._gateway.listing import Listing
+from hangar._kube.client import Client
+from hangar._kube.informer import Informer
+from hangar._kube.kubeconfig import Access
+from hangar._kube.objects import (
+    CONFIG_MAP,
+    POD,
+    SECRET,
+    Object,
+    dig,
+    is_deleting,
+    key_of,
+    labels_of,
+    secret_data,
+)
+from hangar._kube.verbs import ApiError, Unreachable
+from hangar._support import daemon
+from hangar._support.address import Address
+from hangar._support.tasks import until
+
+_PODS = f"{names.NAME_LABEL},{names.COMPONENT_LABEL}=deployment"
+_KEY_SECONDS = 30
+
+
+def _trimmed(pod: Object) -> Object:
+    ready = {c["name"] for c in dig(pod, "status.containerStatuses", []) if c.get("ready")}
+    serves = "kube-apiserver" in ready and not is_deleting(pod)
+    return {
+        "metadata": {f: pod["metadata"][f] for f in ("name", "namespace", "resourceVersion")},
+        "tenant": f"{pod['metadata']['namespace']}/{labels_of(pod)[names.NAME_LABEL]}",
+        "ip": dig(pod, "status.podIP")
+        if serves and dig(pod, "status.phase") == "Running"
+        else None,
+    }
+
+
+class _Served:
+    def __init__(self, hub: Client, config_map: str) -> None:
+        self.forwarder = Forwarder(self._on_use)
+        self._hub = hub
+        self._config_map = config_map
+        self._used = asyncio.Event()
+        self._listening: asyncio.Task[None] | None = None
+        self._port = 0
+        self._reporting: asyncio.Task[None] | None = None
+        self._report_seconds = 0.0
+
+    def update(self, entry: Listing, ips: list[str]) -> None:
+        asleep = entry.asleep_at is not None
+        backends = [] if asleep else [Address(ip, entry.api_port) for ip in ips]
+        self._report_seconds = entry.report_seconds
+        self.forwarder.update(backends, entry.running, bool(entry.own_port), asleep)
+        if entry.own_port != self._port:
+            self.close()
+            if port := entry.own_port:
+                self._listening = asyncio.create_task(self._listen(port))
+                self._reporting = asyncio.create_task(self._report())
+            self._port = port
+
+    def close(self) -> None:
+        for task in filter(None, (self._listening, self._reporting)):
+            task.cancel()
+
+    async def _listen(self, port: int) -> None:
+        loop = asyncio.get_running_loop()
+        server = await loop.create_server(self.forwarder.accept, None, port, backlog=1024)
+        try:
+            await asyncio.Future()
+        finally:
+            server.close()
+
+    def _on_use(self) -> None:
+        self._used.set()
+
+    async def _report(self) -> None:
+        """At once after a pause or for a sleeper, and otherwise now and then."""
+        while True:
+            await self._used.wait()
+            self._used.clear()
+            had_clients, mark = (
+                self.forwarder.clients,
+                {names.ACTIVITY_ANNOTATION: os.urandom(6).hex()},
+            )
+            try:
+                await self._hub.patch(
+                    CONFIG_MAP, self._config_map, {"metadata": {"annotations": mark}}
+                )
+            except (ApiError, Unreachable) as error:
+                logging.warning("cannot report traffic to %s: %s", self._config_map, error)
+                had_clients, pause = 1, 1.0
+            else:
+                pause = self._report_seconds
+            due = time.monotonic() + pause
+            await asyncio.sleep(min(pause, 1))
+            while time.monotonic() < due and not self.forwarder.asleep:
+                await asyncio.sleep(min(due - time.monotonic(), 0.25))
+            if self.forwarder.clients or (had_clients and not self.forwarder.asleep):
+                self._used.set()
+
+
+class _Gateway:
+    def __init__(self, hub: Client, namespace: str, door: FrontDoor) -> None:
+        self.routes = Informer(hub, CONFIG_MAP, listing.SELECTOR, namespace=namespace)
+        self.pods = Informer(hub, POD, _PODS, _trimmed)
+        self.routes.listeners.append(self._on_route)
+        self.pods.listeners.append(self._on_pod)
+        self._hub = hub
+        self._door = door
+        self._served: dict[str, tuple[Listing, _Served]] = {}
+        self._ips: defaultdict[str, dict[str, str]] = defaultdict(dict)
+
+    def _on_route(self, before: Object, after: Object) -> None:
+        old, new = Listing.of(before), Listing.of(after)
+        if new and new != old:
+            key = new.door.key
+            served = (
+                self._served[key][1] if key in self._served else _Served(self._hub, key_of(after))
+            )
+            self._served[key] = new, served
+            self._door.tenants[key] = Tenant(new.door, served.forwarder)
+            self._refresh(key)
+        elif old and not new and old.door.key in self._served:
+            _, served = self._served.pop(old.door.key)
+            served.close()
+            served.forwarder.update([], hold=False)
+            del self._door.tenants[old.door.key]
+
+    def _on_pod(self, before: Object, after: Object) -> None:
+        for pod, present in ((before, False), (after, True)):
+            if pod and present and pod["ip"]:
+                self._ips[pod["tenant"]][key_of(pod)] = pod["ip"]
+            elif pod:
+                self._ips[pod["tenant"]].pop(key_of(pod), None)
+        for key in {pod["tenant"] for pod in (before, after) if pod}:
+            self._refresh(key)
+
+    def _refresh(self, key: str) -> None:
+        if key in self._served:
+            entry, served = self._served[key]
+            served.update(entry, list(self._ips[key].values()))
+        if not self._ips[key]:
+            del self._ips[key]
+
+
+async def _keys(hub: Client, namespace: str) -> Keys:
+    """The manager makes them."""
+    while True:
+        with suppress(ApiError, Unreachable, KeyError):
+            data = secret_data(await hub.get(SECRET, f"{namespace}/{names.GATEWAY}"))
+            return Keys(data["tls.crt"], data["tls.key"], data["proxy.key"])
+        logging.info("waiting for Secret %s/%s", namespace, names.GATEWAY)
+        await asyncio.sleep(1)
+
+
+async def _say_healthy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with suppress(OSError):
+        await asyncio.wait_for(reader.read(4096), 5)
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
+    writer.close()
+
+
+async def _serve(hub: Client, namespace: str) -> None:
+    door = FrontDoor(await _keys(hub, namespace))
+    gateway, loop = _Gateway(hub, namespace, door), asyncio.get_running_loop()
+    async with asyncio.TaskGroup() as tasks:
+        for informer in (gateway.routes, gateway.pods):
+            tasks.create_task(informer.run())
+            await informer.synced.wait()
+        await loop.create_server(door.accept, None, listing.PORT, backlog=1024)
+        await asyncio.start_server(_say_healthy, None, listing.HEALTH_PORT)
+        logging.info("serving %d tenants", len(door.tenants))
+        while True:
+            await asyncio.sleep(_KEY_SECONDS)
+            door.keys = await _keys(hub, namespace)
+
+
+async def run(access: Access, namespace: str) -> None:
+    daemon.prepare()
+    async with Client(access) as hub:
+        await until(daemon.termination().wait(), _serve(hub, namespace))

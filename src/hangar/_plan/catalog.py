@@ -1,0 +1,139 @@
+"""What the catalog wants of each tenant."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from hangar._api import names
+from hangar._api.catalog import CatalogEntrySpec
+from hangar._kube import manifest_files, objects, order
+from hangar._kube.merge import merged
+from hangar._kube.objects import Object, dig, key_of
+from hangar._kube.selectors import selects
+from hangar._plan.credentials import MANAGER
+from hangar._plan.planned import Planned, binding, make
+from hangar._support.digest import digest
+from hangar._support.errors import BadInput
+from hangar._workload import Provider
+
+READ_ONLY_LABEL = f"{names.HANGAR}/read-only"
+MAX_OBJECTS = 1000
+POLICY = f"catalog.{names.HANGAR}"
+FIRST_MINOR_WITH_POLICIES = 30
+
+_USER = "request.userInfo.username"
+_EXEMPT = (
+    f"{_USER} in ['system:apiserver', 'system:kube-controller-manager', '{MANAGER.common_name}']"
+    f" || {_USER}.matches('^system:serviceaccount:kube-system:"
+    "(.*-controller|generic-garbage-collector)$')"
+)
+
+
+def account_of(entry: str) -> str:
+    """The provider's ServiceAccount in each tenant."""
+    return f"kube-system/hangar-provider.{entry}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    spec: CatalogEntrySpec
+    objects: Sequence[Object]
+    revision: str
+    fault: str = ""
+    """With one, whatever tenants have of it stays as it is."""
+
+    @classmethod
+    def of(cls, resource: Object) -> "Entry":
+        name, spec = key_of(resource), CatalogEntrySpec.model_validate(resource["spec"])
+        inside = {"manifests", "depends_on", "read_only", "permissions", "delete_user_data"}
+        revision = digest([resource["metadata"]["uid"], spec.model_dump(include=inside)])
+        try:
+            for selector in (spec.tenant_selector, spec.namespace_selector):
+                selects(selector, {})
+            return cls(name, spec, _objects(name, spec), revision)
+        except (BadInput, ValueError) as error:
+            return cls(name, spec, (), revision, f"{str(error).rstrip('.')}.")
+
+    def selects(self, tenant: Object, namespace: Object) -> bool:
+        return selects(self.spec.tenant_selector, objects.labels_of(tenant)) and selects(
+            self.spec.namespace_selector, objects.labels_of(namespace)
+        )
+
+
+def _objects(name: str, spec: CatalogEntrySpec) -> list[Object]:
+    content = spec.manifests.encode(errors="replace")
+    wanted = [resource for _, resource in manifest_files.parse("spec.manifests", content)]
+    if len(wanted) > MAX_OBJECTS:
+        raise BadInput(f"spec.manifests has over {MAX_OBJECTS} objects. Split the entry")
+    if spec.permissions:
+        namespace, account = account_of(name).split("/")
+        rules = [rule.model_dump(by_alias=True, exclude_none=True) for rule in spec.permissions]
+        subject = {"kind": "ServiceAccount", "namespace": namespace, "name": account}
+        rights = [
+            *make(objects.SERVICE_ACCOUNT, account_of(name)),
+            *make(objects.CLUSTER_ROLE, account, rules=rules),
+            *binding(account, account, subject),
+        ]
+        wanted += [resource for _, resource in rights]
+    labels = {names.CATALOG_LABEL: name} | ({READ_ONLY_LABEL: "true"} if spec.read_only else {})
+    marked = [merged(resource, {"metadata": {"labels": labels}}) for resource in wanted]
+    return sorted(marked, key=lambda resource: order.rank(resource["kind"]))
+
+
+def dependency_fault(name: str, entries: Mapping[str, Entry]) -> str:
+    seen: set[str] = set()
+    waiting = list(entries[name].spec.depends_on or [])
+    if missing := [other for other in waiting if other not in entries]:
+        return f"It depends on CatalogEntry {missing[0]}, which does not exist. Create it."
+    while waiting:
+        if (other := waiting.pop()) == name:
+            return "Its dependencies lead back to it. Take one of them out."
+        if other in entries and other not in seen:
+            seen.add(other)
+            waiting += entries[other].spec.depends_on or []
+    return ""
+
+
+def in_order(needs: Mapping[str, Sequence[str]]) -> list[str]:
+    """Each after those that it needs. Those in a circle come last."""
+    ordered: list[str] = []
+    left = sorted(needs)
+    while free := [name for name in left if not set(needs[name]) & set(left)]:
+        ordered, left = ordered + free, [name for name in left if name not in free]
+    return ordered + left
+
+
+def projections(tenant: Object) -> dict[str, Object]:
+    return {record["name"]: record for record in dig(tenant, "status.catalog", [])}
+
+
+def providers_of(tenant: Object, entries: Mapping[str, Object]) -> list[Provider]:
+    return [
+        Provider(name, server["url"], server.get("caBundle", ""))
+        for name in projections(tenant)
+        if (server := dig(entries.get(name), "spec.mcp"))
+        and not objects.is_deleting(entries[name])
+    ]
+
+
+def read_only_policy() -> Planned:
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "resources": ["*"]}
+    policy = {
+        "failurePolicy": "Fail",
+        "matchConstraints": {
+            "objectSelector": {"matchLabels": {READ_ONLY_LABEL: "true"}},
+            "resourceRules": [rule | {"operations": ["UPDATE", "DELETE"]}],
+        },
+        "validations": [
+            {
+                "expression": _EXEMPT,
+                "reason": "Forbidden",
+                "message": "it comes from this cluster's catalog, and is read-only",
+            }
+        ],
+    }
+    enforced = {"policyName": POLICY, "validationActions": ["Deny"]}
+    return [
+        *make(objects.ADMISSION_POLICY, POLICY, spec=policy),
+        *make(objects.ADMISSION_POLICY_BINDING, POLICY, spec=enforced),
+    ]
