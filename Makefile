@@ -42,6 +42,7 @@ bench: $(INSTALLED)
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/testing.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python benchmarks/gateway.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/etcd.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/data.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/keys.py

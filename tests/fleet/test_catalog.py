@@ -122,7 +122,7 @@ def test_what_a_tenant_has_of_its_own_is_not_taken_and_a_slip_removes_nothing(ha
         {"tenantSelector": {"matchLabel": {}}},
         {"dependsOn": ["e"]},
     ):
-        hangar.hub.apply(CATALOG_ENTRY, entry("e", **slip))
+        hangar.apply(entry("e", **slip), flags=["--no-wait"])
         until_entry(hangar, "e", "InvalidSpec")
         assert text_in(hangar, "a", "shared") == "ours"
     hangar("catalog", "remove", "e")

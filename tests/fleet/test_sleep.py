@@ -81,7 +81,8 @@ def test_a_watch_or_a_node_keeps_it_awake_and_probes_do_not(hangar, sleeper):
 
     with closing(route.connect(route.access)) as connection:
         connection.request("GET", "/api/v1/namespaces?watch=true")
-        assert (watch := connection.getresponse()).readline() and outlasts_the_clock()
+        watch = connection.getresponse()
+        assert watch.readline() and outlasts_the_clock()
         hangar.client("t").create(NODE, NODE.new("elsewhere"))
         watch.close()
     assert outlasts_the_clock() and sleeper() == 1

@@ -1,11 +1,12 @@
 import asyncio
+import gc
 import os
 from collections import Counter
 
 import uvloop
 
 from hangar._gateway.forwarder import Forwarder
-from hangar._support import ports
+from hangar._support import ports, rpc
 from hangar._support.address import Address
 
 
@@ -78,3 +79,15 @@ def test_a_connection_waits_only_for_a_backend_that_is_expected():
         return refused, await held
 
     assert uvloop.run(scenario()) == (b"", b".late")
+
+
+def test_the_gateways_socket_outlives_a_garbage_collection(tmp_path):
+    async def ping():
+        return "pong"
+
+    async def scenario():
+        await rpc.serve(tmp_path / "socket", {"ping": ping})
+        gc.collect()
+        return await rpc.call(tmp_path / "socket", "ping")
+
+    assert uvloop.run(scenario()) == "pong"

@@ -142,10 +142,16 @@ class Applier:
             time.sleep(0.02)
 
     def _send(self, kind: Kind, resource: Object, *, dry_run: bool) -> Object:
-        # An entry's manifests would not fit in the annotation with the last applied one.
-        if kind in HANGARS and kind != names.CATALOG_ENTRY:
-            current = self._client.get(kind, key_of(resource))
-            resource = merge.patch_for(current, resource)
+        if kind in HANGARS:
+            current, manifests = (
+                self._client.get(kind, key_of(resource)),
+                dig(resource, "spec.manifests", ""),
+            )
+            if kind == names.CATALOG_ENTRY:  # They would not fit in the last applied manifest.
+                resource = merge.patch_for(current, merge.without(resource, ["spec.manifests"]))
+                resource = merge.merged(resource, {"spec": {"manifests": manifests}})
+            else:
+                resource = merge.patch_for(current, resource)
             if kind == names.ENCRYPTION and (chosen := dig(resource, "spec.provider")):
                 # It takes the place of one that a command has set.
                 provider = dict.fromkeys(dig(current, "spec.provider", {})) | chosen

@@ -12,6 +12,8 @@ from hangar._support.errors import HangarError, NotReady
 from hangar._support.sockets import result_of, short_path
 
 _MAX_LINE = 64 * 2**20
+_servers: dict[Path, asyncio.AbstractServer] = {}
+"""uvloop closes one that nobody holds, whenever the garbage collector next runs."""
 
 
 async def serve(path: Path, methods: Mapping[str, Callable[..., Any]]) -> asyncio.AbstractServer:
@@ -45,7 +47,10 @@ async def serve(path: Path, methods: Mapping[str, Callable[..., Any]]) -> asynci
 
     path.unlink(missing_ok=True)
     with short_path(path) as name:
-        return await asyncio.start_unix_server(answer, name, limit=_MAX_LINE, backlog=4096)
+        _servers[path] = await asyncio.start_unix_server(
+            answer, name, limit=_MAX_LINE, backlog=4096
+        )
+    return _servers[path]
 
 
 async def stream(path: Path, method: str, **arguments: object) -> AsyncGenerator[Any, None]:
