@@ -103,7 +103,8 @@ def compare_routes(hangar: Hangar, rounds: int, stack: ExitStack) -> None:
     (config := hangar.directory / "haproxy.cfg").write_text(
         HAPROXY.format(port=(port := ports.allocate(())), backend=backend)
     )
-    program = shutil.which("haproxy", path="/usr/sbin:/usr/bin") or "haproxy"
+    if not (program := shutil.which("haproxy", path="/usr/sbin:/usr/bin")):
+        raise SystemExit("This needs Debian's haproxy. Install it.")
     proxy = stack.enter_context(
         sandbox.daemon(program, "-f", config, log=config.with_suffix(".log"))
     )
@@ -131,9 +132,8 @@ def compare_routes(hangar: Hangar, rounds: int, stack: ExitStack) -> None:
     for name, (seconds, speed) in medians.items():
         ratios = seconds / medians["direct"][0], speed / medians["direct"][1]
         held = f"{memory[name]:.0f} MiB" if name in memory else ""
-        print(
-            f"| {name} | {seconds * 1000:.2f} ms, {ratios[0]:.2f} | {speed / 1e6:.0f} MB/s, {ratios[1]:.2f} | {held} |"
-        )
+        quick = f"{seconds * 1000:.2f} ms, {ratios[0]:.2f}"
+        print(f"| {name} | {quick} | {speed / 1e6:.0f} MB/s, {ratios[1]:.2f} | {held} |")
     print("| target by SNI | 1.3 | 0.7 | 100 MiB |")
     hangar("delete", "t")
 
