@@ -219,7 +219,8 @@ class Attendance(_Value, frozen=True):
     """How the gateway is to serve a Workload."""
 
     door: Door | None = None
-    running: bool = True
+    replicas: int = 1
+    """While it is awake. With none it is stopped."""
     sleepy: bool = False
     """Whether it is one that sleeps."""
     sleep_after: float | None = None

@@ -118,7 +118,7 @@ def test_what_a_tenant_has_of_its_own_is_not_taken_and_a_slip_removes_nothing(ha
     assert hangar("diagnose").stdout.startswith("Root cause: CatalogEntry e: Tenant default/b")
 
     for slip in (
-        {"manifests": "kind: ["},
+        {"manifests": "kind: !!map [x]"},
         {"tenantSelector": {"matchLabel": {}}},
         {"dependsOn": ["e"]},
     ):
@@ -171,6 +171,23 @@ def test_a_provider_gets_only_what_it_claims_until_it_is_removed(hangar):
     until_entry(hangar, "p", "Ready")
     assert access("a") == held
 
+    hangar.client("a").create(CONFIG_MAP, note("taken"))
+    fewer = [rights[0] | {"verbs": ["get"]}]
+    hangar.apply(entry("p", note("taken"), permissions=fewer), status=1)
+    eventually(lambda: getattr(refusal(client.list, CONFIG_MAP), "code", None) == 403)
+    for key in ("default/taken", "kube-system/hangar-catalog.p"):
+        hangar.client("a").delete(CONFIG_MAP, key)
+
     hangar("catalog", "remove", "p")
     assert not access("a") and not access("b")
     eventually(lambda: getattr(refusal(client.list, CONFIG_MAP), "code", None) == 401)
+
+
+def test_an_entry_that_waits_holds_up_no_other_and_leaves_nothing(hangar):
+    mistyped = KITE.new("default/red") | {"apiVersion": "example.com/v2"}
+    hangar.hub.apply(CATALOG_ENTRY, entry("early", KITES, mistyped))
+    hangar.apply(entry("late", note("late", "here")))
+    assert text_in(hangar, "a", "late") == "here"
+    eventually(lambda: hangar.client("a").get(CRD, "kites.example.com"))
+    hangar("catalog", "remove", "early")
+    eventually(lambda: not hangar.client("a").get(CRD, "kites.example.com"))

@@ -11,6 +11,7 @@ from harness.fleet import Route, entry, provider
 
 BUILT_IN = {"get", "list", "events", "logs", "apply"}
 PING = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "ping"})
+BOMB = "\n".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9 if n else 1}]" for n in range(6))
 FORGED = {"X-Remote-User": "root", "X-Hangar-Tenant": "default/b", "X-Hangar-User": "root"}
 
 
@@ -49,6 +50,8 @@ def test_the_built_in_tools(hangar, a, mode):
         ("get", {"kind": "Kyte", "name": "a"}, "no kind Kyte"),
         ("get", {"kind": "Pod", "name": "../../secrets"}, "name: String should match"),
         ("apply", {"manifest": "a: ["}, "Correct the YAML"),
+        ("apply", {"manifest": "a: !!bool x"}, "does not fit"),
+        ("apply", {"manifest": BOMB}, "30,000 values"),
         ("apply", {"manifest": "- 1"}, "needs an apiVersion"),
         ("nobody__tool", {}, "no tool"),
     ],
@@ -87,7 +90,10 @@ def test_a_providers_tools_are_there_while_others_are_down(hangar, a):
                 tenantSelector={"matchLabels": {"no": "one"}},
             ),
         )
-        eventually(lambda: a.tools(login=a.access) == BUILT_IN | {"weather__echo"})
+        eventually(
+            lambda: a.tools(login=a.access) == BUILT_IN | {"weather__echo", "weather__flood"}
+        )
+        assert a.call("weather__flood", login=a.access).startswith("Error: Provider weather")
         assert "Provider down is down" in a.call("down__echo", login=a.access)
         assert "no tool" in a.call("elsewhere__echo", login=a.access)
 

@@ -16,6 +16,7 @@ from hangar._supervisor.sleep import WAKES_AT_ONCE
 
 from harness import eventually, tenant_manifest
 from harness.fleet import Route
+from harness.killing import kill_manager
 
 
 def processes(hangar, name="t"):
@@ -85,6 +86,8 @@ def test_a_watch_or_a_node_keeps_it_awake_and_probes_do_not(hangar, sleeper):
         assert watch.readline() and outlasts_the_clock()
         hangar.client("t").create(NODE, NODE.new("elsewhere"))
         watch.close()
+    assert outlasts_the_clock()
+    kill_manager(hangar)
     assert outlasts_the_clock() and sleeper() == 1
     hangar.client("t").delete(NODE, "elsewhere")
     hangar.until("t", "Asleep")

@@ -155,6 +155,10 @@ def provider(host="127.0.0.1", port=None):
     def echo(word: str, context: Context) -> str:
         return json.dumps({"word": word, "headers": dict(context.request_context.request.headers)})
 
+    @server.tool()
+    def flood() -> str:
+        return "x" * 5 * 2**20
+
     @server.custom_route("/healthz", methods=["GET"])
     async def health(_):
         return PlainTextResponse("ok")

@@ -37,7 +37,13 @@ def test_a_fleets_day(host, gateways):
 
     hangar.until("t", "Asleep")
     assert not host.pods("t") and hangar.tenant("t")["metadata"]["generation"] == 1
-    assert "kube-system" in own.kubectl("get", "namespaces")
+    for pause in ("true", None):
+        hangar.hub.patch(
+            names.TENANT,
+            "default/t",
+            {"metadata": {"annotations": {names.PAUSE_ANNOTATION: pause}}},
+        )
+        assert "kube-system" in own.kubectl("get", "namespaces")
 
     with provider(sandbox.UPLINK) as url:
         hangar.until("t", "Asleep")

@@ -176,7 +176,7 @@ def test_everything_listens_on_loopback_with_tls_and_authentication(hangar):
         for connection in psutil.Process(pid).net_connections("inet")
         if connection.status == "LISTEN"
     ]
-    assert len(listeners) == 11
+    assert len(listeners) == 12
     for role, address in listeners:
         assert address.ip == "127.0.0.1", role
         for path in ("/metrics", "/api/v1/secrets", "/members"):

@@ -91,3 +91,23 @@ def test_the_gateways_socket_outlives_a_garbage_collection(tmp_path):
         return await rpc.call(tmp_path / "socket", "ping")
 
     assert uvloop.run(scenario()) == "pong"
+
+
+def test_a_client_that_its_server_has_left_counts_no_longer():
+    async def scenario():
+        async def hang_up(reader, writer):
+            await reader.read(1)
+            writer.close()
+
+        used = asyncio.Event()
+        forwarder = Forwarder(used.set)
+        forwarder.update([address_of(await asyncio.start_server(hang_up, "127.0.0.1", 0))], False)
+        _, writer = await asyncio.open_connection(*await front(forwarder))
+        writer.write(b"\x16")
+        async with asyncio.timeout(10):
+            await used.wait()
+            while forwarder.clients:
+                await asyncio.sleep(0)
+        return writer.is_closing()
+
+    assert uvloop.run(scenario()) is False

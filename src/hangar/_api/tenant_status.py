@@ -199,7 +199,9 @@ class Entrance(Model):
 
 class Projection(Model):
     name: str
-    revision: str = Field(description="Of the CatalogEntry, as it was last tried.")
+    revision: str = Field(
+        description="Of the CatalogEntry, as it was last tried. Or arriving, or leaving."
+    )
     problem: str | None = None
 
 

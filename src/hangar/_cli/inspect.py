@@ -116,7 +116,9 @@ def describe(key: str, form: str | None) -> None:
     show_ca_rotation(tenant)
     if entries := dig(tenant, "status.catalog"):
         output.show("\nCatalog:")
-        output.show_table([(e["name"], e.get("problem", "In step.")) for e in entries], "  ")
+        output.show_table(
+            [(e["name"], e["revision"], e.get("problem", "")) for e in entries], "  "
+        )
 
     output.show("\nEvents:")
     selector = f"involvedObject.uid={tenant['metadata']['uid']}"

@@ -16,6 +16,7 @@ WAKE_SECONDS = 60
 MAX_HELD = 1024
 TLS_HANDSHAKE = b"\x16"
 _DIAL_SECONDS = 8
+_LINGER_SECONDS = 60
 
 Connection = TypeVar("Connection")
 
@@ -27,7 +28,6 @@ class _Half(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.peer: _Half | None = None
-        self.at_eof = False
         self.closed = asyncio.Event()
         self.early = b""
 
@@ -41,17 +41,12 @@ class _Half(asyncio.Protocol):
         elif not self.peer.transport.is_closing():
             self.peer.transport.write(data)
 
-    def eof_received(self) -> bool:
-        self.at_eof = True
-        if self.peer is None or self.peer.at_eof or self.peer.transport.is_closing():
-            return False
-        self.peer.transport.write_eof()
-        return True
-
     def connection_lost(self, error: Exception | None) -> None:
         self.closed.set()
-        if self.peer:
+        if self.peer and not self.peer.closed.is_set():
             self.peer.transport.close()
+            if self.peer.transport.get_write_buffer_size():  # It may never read the rest.
+                asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.peer.transport.abort)
 
     def pause_writing(self) -> None:
         if self.peer and not self.peer.transport.is_closing():
@@ -74,18 +69,25 @@ class Incoming(_Half):
         super().__init__()
         self.lifetime = ExitStack()
         self._forwarder = forwarder
-        self._has_spoken = False
+        self.has_spoken = asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self._task = asyncio.create_task(self._forwarder.forward(self))
 
     def data_received(self, data: bytes) -> None:
-        if not self._has_spoken:
-            self._has_spoken = True
+        if not self.has_spoken.is_set():
+            self.has_spoken.set()
             if data.startswith(TLS_HANDSHAKE):  # A load balancer's probe is not a client.
                 self.lifetime.enter_context(self._forwarder.in_use())
         super().data_received(data)
+
+    def eof_received(self) -> bool:
+        """Its answer may still come. A server's end, in contrast, ends the connection."""
+        if self.peer is None or self.peer.transport.is_closing():
+            return False
+        self.peer.transport.write_eof()
+        return True
 
     def connection_lost(self, error: Exception | None) -> None:
         super().connection_lost(error)
@@ -145,9 +147,13 @@ class Forwarder:
         finally:
             self._open -= Counter([backend])
 
-    async def forward(self, client: _Half) -> None:
+    async def forward(self, client: Incoming) -> None:
         loop = asyncio.get_running_loop()
         try:
+            if self.asleep:  # The places to wait are for those who wake it.
+                await asyncio.wait_for(client.has_spoken.wait(), HOLD_SECONDS)
+                if not client.early.startswith(TLS_HANDSHAKE):
+                    raise ConnectionRefusedError
             backend, (_, server) = await self.connect(lambda a: loop.create_connection(_Half, *a))
         except (ConnectionError, TimeoutError):
             client.transport.close()

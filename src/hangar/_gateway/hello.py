@@ -2,7 +2,7 @@
 
 MAX_BYTES = 32 * 2**10
 _HANDSHAKE, _CLIENT_HELLO, _SERVER_NAME, _HOST_NAME = 22, 1, 0, 0
-_MAX_RECORDS = 64
+_MAX_RECORDS = _MAX_EXTENSIONS = 64
 
 
 class Incomplete(Exception):
@@ -53,8 +53,10 @@ def server_name(data: bytes) -> str:
     for length_bytes in (1, 2, 1):  # The session, the ciphers and the compression methods.
         hello.sized(length_bytes)
     extensions = hello.sized(2) if hello.rest else hello
-    while extensions.rest:
+    for _ in range(_MAX_EXTENSIONS):
+        if not extensions.rest:
+            return ""
         kind, body = extensions.number(2), extensions.sized(2)
         if kind == _SERVER_NAME and (listed := body.sized(2)).number(1) == _HOST_NAME:
             return bytes(listed.sized(2).rest).decode("ascii").lower()
-    return ""
+    raise ValueError("it is too long")

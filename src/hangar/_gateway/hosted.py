@@ -100,13 +100,13 @@ class _Served:
                 )
             except (ApiError, Unreachable) as error:
                 logging.warning("cannot report traffic to %s: %s", self._config_map, error)
-                had_clients, pause = 1, 1.0
-            else:
-                pause = self._report_seconds
-            due = time.monotonic() + pause
-            await asyncio.sleep(min(pause, 1))
-            while time.monotonic() < due and not self.forwarder.asleep:
-                await asyncio.sleep(min(due - time.monotonic(), 0.25))
+                await asyncio.sleep(1)
+                self._used.set()
+                continue
+            reported = time.monotonic()
+            await asyncio.sleep(min(self._report_seconds, 1))
+            while time.monotonic() < reported + self._report_seconds and not self.forwarder.asleep:
+                await asyncio.sleep(min(self._report_seconds / 8, 0.25))
             if self.forwarder.clients or (had_clients and not self.forwarder.asleep):
                 self._used.set()
 

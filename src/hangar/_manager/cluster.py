@@ -27,6 +27,7 @@ from hangar._manager import endpoints, gateway_keys, logs
 from hangar._manager.bootstrap import insist
 from hangar._manager.controllers import Controllers
 from hangar._plan.etcd.cluster import Site
+from hangar._runtimes.kubernetes import gateways
 from hangar._runtimes.kubernetes.runtime import KubernetesRuntime
 from hangar._runtimes.kubernetes.stateful import KubernetesStatefulRuntime
 from hangar._runtimes.kubernetes.tunnels import Tunnels
@@ -105,6 +106,10 @@ async def _manage(setup: Setup, policy: Policy) -> None:
 
                 await insist("make the gateway's keys", prepare_gateways)
                 await runtime.use_gateways(setup.namespace, setup.wakes_at_once)
+            else:
+                await insist(
+                    "clear away routes", partial(gateways.clear_away, hub, setup.namespace)
+                )
             allowed = Allowed(files=False, endpoints=setup.backup_endpoints)
             if setup.in_pod:
                 relay = Relay(Path(tempfile.gettempdir(), "uploads"))

@@ -10,7 +10,7 @@ from hangar._pki.certificates import Authority, Identity, KeyPair
 from hangar._plan import credentials, flags
 from hangar._support import duration
 from hangar._support.address import Address
-from hangar._workload import Door, Provider
+from hangar._workload import Door, Provider, WorkloadStatus
 
 _PROXY = Identity("front-proxy-client")
 
@@ -66,10 +66,17 @@ def plan_door(
     secrets: Mapping[str, credentials.Data],
     entrance: Entrance,
     providers: Sequence[Provider],
-    present: Door | None,
+    workload: WorkloadStatus,
 ) -> Door:
-    certificate = b""
-    if not _has_own_headers(tenant):
+    certificate, present = b"", workload.door
+    # Until then, old replicas may heed headers that the spec no longer names.
+    seen = dig(tenant, "status.observedGeneration") == tenant["metadata"]["generation"]
+    is_safe = (
+        (present and present.proxy_certificate)
+        or not workload.replicas
+        or (seen and workload.rolled_out)
+    )
+    if is_safe and not _has_own_headers(tenant):
         pair = credentials.pair_in(secrets[credentials.FRONT_PROXY_CA], "front-proxy-ca")
         authority, certificate = (
             Authority(pair),

@@ -16,6 +16,9 @@ from hangar._support.errors import BadInput
 from hangar._workload import Provider
 
 READ_ONLY_LABEL = f"{names.HANGAR}/read-only"
+ENTRY_UID = f"{names.HANGAR}/catalog-entry-uid"
+ARRIVING, LEAVING = "arriving", "leaving"
+"""In a tenant's status, in place of a revision."""
 MAX_OBJECTS = 1000
 POLICY = f"catalog.{names.HANGAR}"
 FIRST_MINOR_WITH_POLICIES = 30
@@ -50,7 +53,7 @@ class Entry:
         try:
             for selector in (spec.tenant_selector, spec.namespace_selector):
                 selects(selector, {})
-            return cls(name, spec, _objects(name, spec), revision)
+            return cls(name, spec, _objects(name, resource["metadata"]["uid"], spec), revision)
         except (BadInput, ValueError) as error:
             return cls(name, spec, (), revision, f"{str(error).rstrip('.')}.")
 
@@ -60,7 +63,7 @@ class Entry:
         )
 
 
-def _objects(name: str, spec: CatalogEntrySpec) -> list[Object]:
+def _objects(name: str, uid: str, spec: CatalogEntrySpec) -> list[Object]:
     content = spec.manifests.encode(errors="replace")
     wanted = [resource for _, resource in manifest_files.parse("spec.manifests", content)]
     if len(wanted) > MAX_OBJECTS:
@@ -70,7 +73,7 @@ def _objects(name: str, spec: CatalogEntrySpec) -> list[Object]:
         rules = [rule.model_dump(by_alias=True, exclude_none=True) for rule in spec.permissions]
         subject = {"kind": "ServiceAccount", "namespace": namespace, "name": account}
         rights = [
-            *make(objects.SERVICE_ACCOUNT, account_of(name)),
+            *make(objects.SERVICE_ACCOUNT, account_of(name), {"annotations": {ENTRY_UID: uid}}),
             *make(objects.CLUSTER_ROLE, account, rules=rules),
             *binding(account, account, subject),
         ]
@@ -110,7 +113,8 @@ def projections(tenant: Object) -> dict[str, Object]:
 def providers_of(tenant: Object, entries: Mapping[str, Object]) -> list[Provider]:
     return [
         Provider(name, server["url"], server.get("caBundle", ""))
-        for name in projections(tenant)
+        for name, record in projections(tenant).items()
+        if record["revision"] not in (ARRIVING, LEAVING)
         if (server := dig(entries.get(name), "spec.mcp"))
         and not objects.is_deleting(entries[name])
     ]

@@ -39,7 +39,7 @@ for _name in ("int", "float"):
     _Loader.add_constructor(_TAG + _name, _Loader.construct_number)
 
 
-def _check_limits(content: bytes, source: str) -> None:
+def _check_limits(content: bytes, source: str, max_values: int) -> None:
     """Measure the text as if its aliases were expanded, before building anything from it."""
     values = 0
     open_collections: list[tuple[str | None, int]] = []
@@ -56,24 +56,26 @@ def _check_limits(content: bytes, source: str) -> None:
         values += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(open_collections) > MAX_DEPTH:
             raise BadInput(f"{source} nests deeper than {MAX_DEPTH} levels. Flatten it.")
-        if values > MAX_VALUES:
+        if values > max_values:
             raise BadInput(
-                f"{source} holds more than {MAX_VALUES:,} values once its aliases are expanded. "
+                f"{source} holds more than {max_values:,} values once its aliases are expanded. "
                 "Split it, or use fewer aliases."
             )
 
 
-def load_all(content: bytes, source: str) -> list[Any]:
+def load_all(content: bytes, source: str, max_values: int = MAX_VALUES) -> list[Any]:
     """The documents in `content`, without the empty ones. `source` names it in errors."""
     if len(content) > MAX_BYTES:
         raise BadInput(f"{source} is larger than {MAX_BYTES // 2**20} MiB. Split it.")
     try:
-        _check_limits(content, source)
+        _check_limits(content, source, max_values)
         return [document for document in yaml.load_all(content, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         # Not str(error): that can quote a line of a Secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise BadInput(f"{source}{line}: {error.problem}. Correct the YAML.") from error
+    except (LookupError, TypeError) as error:
+        raise BadInput(f"{source} has a value that does not fit its !!tag. Correct it.") from error
     except (yaml.YAMLError, ValueError) as error:
         cause = re.sub(r"\s*\n.*", "", str(error))
         raise BadInput(f"{source} is not YAML: {cause}. Save it as UTF-8 text.") from error

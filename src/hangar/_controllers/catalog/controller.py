@@ -108,9 +108,9 @@ class CatalogController:
         obstacles: list[NotReady] = []
         for tenant in sorted(self._entries.tenants(), key=key_of):
             key, record = key_of(tenant), catalog.projections(tenant).get(entry.name, {})
-            count += (wanted := self._entries.wants(entry, tenant))
-            tried = record.get("revision") == (entry.revision if wanted else "-")
-            if (tried and not record.get("problem")) or not (wanted or record):
+            count += (wanted := entry.name in self._entries.wanted_in(tenant))
+            tried = record.get("revision") == (entry.revision if wanted else catalog.LEAVING)
+            if (wanted and tried and not record.get("problem")) or not (wanted or record):
                 continue
             why = record.get("problem") if tried else None
             if not is_reachable(tenant):

@@ -37,7 +37,7 @@ class Entries:
     def is_leaving(self, name: str) -> bool:
         return is_deleting(self._context.catalog.get(name)) and not self.dependents(name)
 
-    def wants(self, entry: Entry, tenant: Object) -> bool:
+    def _wants(self, entry: Entry, tenant: Object) -> bool:
         """One with a fault is wanted wherever it is, so that a slip removes nothing."""
         if self.is_leaving(entry.name):
             return False
@@ -46,7 +46,12 @@ class Entries:
         return entry.selects(tenant, self._context.namespaces.get(tenant["metadata"]["namespace"]))
 
     def wanted_in(self, tenant: Object) -> dict[str, Entry]:
-        return {name: entry for name, entry in self.all.items() if self.wants(entry, tenant)}
+        wanted = [name for name, entry in self.all.items() if self._wants(entry, tenant)]
+        # What it has stays for as long as another depends on it.
+        present = catalog.projections(tenant).keys() & self.all.keys()
+        for name in wanted:
+            wanted += present.intersection(self.all[name].spec.depends_on or []) - set(wanted)
+        return {name: self.all[name] for name in wanted}
 
     def tenants(self) -> list[Object]:
         context = self._context

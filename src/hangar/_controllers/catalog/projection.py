@@ -50,7 +50,6 @@ class Place(NamedTuple):
 class Inventory(msgspec.Struct):
     places: list[Place] = []
     depends_on: list[str] = []
-    delete_user_data: bool = False
 
 
 Versions = dict[Place, tuple[str, str]]
@@ -120,7 +119,7 @@ class Projector:
         """Raises Stalled for what this tenant will not take."""
         crds = [resource for resource in entry.objects if resource["kind"] == CRD.name]
         known = self.inventories.get(entry.name, Inventory()).places
-        settings = entry.spec.depends_on or [], entry.spec.delete_user_data
+        needs = entry.spec.depends_on or []
         kept: list[Place] = []
         # Its other objects may be of its own kinds.
         for batch in (
@@ -138,16 +137,18 @@ class Projector:
                         due.append((place, resource))
             # Noted first, so that nothing is forgotten after a kill.
             listed = [*dict.fromkeys([*known, *kept])]
-            await self._store(entry.name, Inventory(listed, *settings))
+            await self._store(entry.name, Inventory(listed, needs))
             for place, resource in due:
                 await self._apply(entry, place, resource)
             if batch is crds:
                 await self._await_established([place for place, _ in due])
         identities = {place.identity for place in kept}
         await self._prune(
-            entry.name, [p for p in known if p.identity not in identities], settings[1]
+            entry.name,
+            [p for p in known if p.identity not in identities],
+            entry.spec.delete_user_data,
         )
-        await self._store(entry.name, Inventory(kept, *settings))
+        await self._store(entry.name, Inventory(kept, needs))
 
     @staticmethod
     def _is_ours(entry: Entry, place: Place, current: Object, known: Sequence[Place]) -> bool:
@@ -195,10 +196,14 @@ class Projector:
         if place.identity[:2] != ("apiextensions.k8s.io", CRD.name):
             return place.kind == NAMESPACE
         spec = (await self._client.get(CRD, place.key)).get("spec", {})
-        if not (served := [v["name"] for v in spec.get("versions", []) if v["served"]]):
+        # Any other version may need a webhook that has just been deleted.
+        if not (stored := [v["name"] for v in spec.get("versions", []) if v["storage"]]):
             return True
-        kind = Kind(f"{spec['group']}/{served[0]}", "", spec["names"]["plural"])
-        return bool((await self._client.list(kind, limit=1))["items"])
+        kind = Kind(f"{spec['group']}/{stored[0]}", "", spec["names"]["plural"])
+        try:
+            return bool((await self._client.list(kind, limit=1))["items"])
+        except ApiError:
+            return True
 
     async def _prune(self, name: str, places: Sequence[Place], delete_user_data: bool) -> None:
         for place in reversed(places):
@@ -217,12 +222,39 @@ class Projector:
                 released = {"metadata": {"labels": {catalog.READ_ONLY_LABEL: None}}}
                 await self._client.patch(place.kind, place.key, released)
 
+    async def restrict(self, name: str, entry: Entry | None) -> None:
+        """Take away the rights that its provider no longer claims, whatever else is amiss."""
+        account = catalog.account_of(name)
+        role = account.partition("/")[2]
+        for place in (
+            Place(objects.CLUSTER_ROLE_BINDING, role),
+            Place(objects.CLUSTER_ROLE, role),
+            Place(objects.SERVICE_ACCOUNT, account),
+        ):
+            if labels_of(current := await self._metadata(place)).get(names.CATALOG_LABEL) != name:
+                continue
+            claimed = (
+                r
+                for r in (entry.objects if entry else ())
+                if (r["kind"], key_of(r)) == (place.kind.name, place.key)
+            )
+            wanted = next(claimed, {})
+            # An earlier entry of this name had it, and somebody may still have its token.
+            uids = {
+                objects.annotations_of(one).get(catalog.ENTRY_UID) for one in (wanted, current)
+            }
+            if not (entry and wanted) or len(uids) > 1:
+                await self._client.delete(place.kind, place.key, current["metadata"]["uid"])
+            elif self._versions.get(place) != (
+                entry.revision,
+                current["metadata"]["resourceVersion"],
+            ):
+                await self._apply(entry, place, wanted)
+
     async def withdraw(self, name: str, delete_user_data: bool) -> None:
-        # The provider's rights go first, whatever becomes of the rest.
-        account = Place(objects.SERVICE_ACCOUNT, catalog.account_of(name))
-        await self._prune(name, [*self.inventories[name].places, account], delete_user_data)
+        await self.restrict(name, None)
+        await self._prune(name, self.inventories.get(name, Inventory()).places, delete_user_data)
         await self._client.delete(CONFIG_MAP, _inventory_key(name))
-        del self.inventories[name]
 
     async def guard(self, wanted: bool) -> None:
         """The policy that makes objects read-only."""

@@ -1,7 +1,10 @@
 """Brings one tenant in step with the catalog, and records that in its status.catalog."""
 
+import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+
+import structlog
 
 from hangar._api import names
 from hangar._controllers.catalog.credentials import Credentials, tenant_of
@@ -28,11 +31,13 @@ from hangar._plan.catalog import Entry
 from hangar._plan.tenant import minor_of
 from hangar._support.errors import Stalled, Waiting
 
+log = structlog.get_logger()
+
 _AT_ONCE = 16
 _PASS_SECONDS = 120
 _PROBLEM_SECONDS = 10
-_PATIENCE = 100
-"""Passes in a row that may end in waiting, before that counts as a problem."""
+_PATIENCE_SECONDS = 30
+"""After so long, waiting counts as a problem."""
 
 
 def _bearing(tenant: Object) -> object:
@@ -50,7 +55,7 @@ class ProjectionController:
         self._entries = entries
         self._wake_tenant = wake_tenant
         self._versions: defaultdict[str, Versions] = defaultdict(dict)
-        self._waits: defaultdict[str, int] = defaultdict(int)
+        self._waiting_since: defaultdict[str, dict[str, float]] = defaultdict(dict)
         self._searched: set[str] = set()
         """The tenants whose data is known to have nothing that their status does not tell."""
         context.catalog.listeners.append(self._on_entry)
@@ -72,6 +77,7 @@ class ProjectionController:
         key = key_of(before or after)
         if not after or names.is_being_restored(after):
             self._versions.pop(key, None)
+            self._waiting_since.pop(key, None)
             self._searched.discard(key)
         elif not before and not names.is_being_restored(after):
             self._searched.add(key)
@@ -108,13 +114,23 @@ class ProjectionController:
         ):
             self._need_awake(key, False)
             return None
-        behind = recorded.keys() - wanted.keys() or any(
+        behind = any(
+            not recorded[name].get("problem") for name in recorded.keys() - wanted.keys()
+        ) or any(
             dig(recorded.get(name), "revision") != entry.revision
             or not (recorded[name].get("problem") or self._has_credentials(entry, key))
             for name, entry in wanted.items()
             if not entry.fault
         )
-        self._need_awake(key, bool(behind))
+        self._need_awake(key, behind)
+        # Before anything is put in, so that a removal always finds it.
+        records = {name: {"name": name, "revision": catalog.ARRIVING} for name in wanted} | {
+            name: record
+            if name in wanted or record["revision"] == catalog.LEAVING
+            else {"name": name, "revision": catalog.LEAVING}
+            for name, record in recorded.items()
+        }
+        await self._record(key, records)
         workload = context.runtime.status(name := names.tenant_workload(key))
         if not is_true(tenant, names.READY) or names.is_asleep(tenant):
             return 1 if behind else context.policy.resync_seconds
@@ -123,19 +139,20 @@ class ProjectionController:
         try:
             address = await context.runtime.reach(name)
             async with await manager_client(address, context.ca_of(key)) as client:
-                problems = await self._project(client, tenant, wanted)
+                waits = await self._project(client, tenant, wanted, records)
         except (ApiError, Unreachable, Waiting) as error:
-            self._waits[key] += 1
-            if self._waits[key] < _PATIENCE:
-                return getattr(error, "retry_after", None) or 0.5
-            problems = dict.fromkeys([*wanted, *recorded], f"{str(error)[:500].rstrip('.')}.")
-        else:
-            self._waits.pop(key, None)
-            self._searched.add(key)
-        await self._record(tenant, wanted, problems)
+            log.info("waiting for the tenant's API", cause=str(error))
+            return 1
+        self._searched.add(key)
+        await self._record(key, records)
+        if waits:
+            return 0.2
         self._need_awake(key, False)
         pauses = [entry.spec.repair_seconds for entry in wanted.values()]
-        return min(pauses + [_PROBLEM_SECONDS] * any(problems.values()), default=None)
+        return min(
+            pauses + [_PROBLEM_SECONDS] * any("problem" in r for r in records.values()),
+            default=None,
+        )
 
     def _has_credentials(self, entry: Entry, key: str) -> bool:
         try:
@@ -144,64 +161,67 @@ class ProjectionController:
             return False
 
     async def _project(
-        self, client: Client, tenant: Object, wanted: dict[str, Entry]
-    ) -> dict[str, str]:
-        """For each entry that the tenant now has anything of, what is amiss. Empty if nothing."""
-        key, problems = key_of(tenant), dict[str, str]()
+        self, client: Client, tenant: Object, wanted: dict[str, Entry], records: dict[str, Object]
+    ) -> bool:
+        """Brings `records` up to date. Returns whether any entry is still waiting."""
+        key, waiting = key_of(tenant), set[str]()
         await (projector := Projector(client, self._versions[key])).read_inventories()
+
+        async def attempt(name: str, revision: str, work: Awaitable[None]) -> None:
+            """One entry's trouble is no other's."""
+            problem, since = "", self._waiting_since[key].pop(name, time.monotonic())
+            try:
+                await work
+            except Stalled as refusal:
+                problem = str(refusal)
+            except (ApiError, Waiting) as error:
+                problem, self._waiting_since[key][name] = f"{str(error)[:500].rstrip('.')}.", since
+                if time.monotonic() - since < _PATIENCE_SECONDS:
+                    return waiting.add(name)
+            records[name] = pruned({"name": name, "revision": revision, "problem": problem})
+            if revision == catalog.LEAVING and not problem:
+                del records[name]
+            return None
+
         # First, as another entry may be taking over their objects.
-        needs = {name: held.depends_on for name, held in projector.inventories.items()}
-        for name in reversed(catalog.in_order(needs)):
+        held = {name: inventory.depends_on for name, inventory in projector.inventories.items()}
+        for name in reversed(catalog.in_order({name: [] for name in records} | held)):
             if name not in wanted:
-                last_word = (
-                    self._entries.all[name].spec
-                    if name in self._entries.all
-                    else projector.inventories[name]
-                )
-                await projector.withdraw(name, last_word.delete_user_data)
-        can_guard = (
-            minor_of(tenant["spec"]["kubernetes"]["version"]) >= catalog.FIRST_MINOR_WITH_POLICIES
-        )
-        if can_guard:
+                asked = name in self._entries.all and self._entries.all[name].spec.delete_user_data
+                await attempt(name, catalog.LEAVING, projector.withdraw(name, asked))
+        if minor_of(tenant["spec"]["kubernetes"]["version"]) >= catalog.FIRST_MINOR_WITH_POLICIES:
             await projector.guard(any(entry.spec.read_only for entry in wanted.values()))
         crds = [r for entry in wanted.values() for r in entry.objects if r["kind"] == CRD.name]
-        for name in catalog.in_order({n: e.spec.depends_on or [] for n, e in wanted.items()}):
-            entry, problem = wanted[name], self._entries.fault(name)
+
+        async def bring_in(entry: Entry) -> None:
+            if not entry.fault:
+                await projector.restrict(entry.name, entry)
+            if fault := self._entries.fault(entry.name):
+                raise Stalled("InvalidSpec", fault)
             for other in entry.spec.depends_on or []:
-                if other not in wanted or problems.get(other):
+                if other in waiting:
+                    raise Waiting("Projecting", f"Waiting for CatalogEntry {other}.")
+                if other not in wanted or "problem" in records[other]:
                     lack = (
                         "is not in step here" if other in wanted else "does not select this tenant"
                     )
-                    problem = problem or f"It needs CatalogEntry {other}, which {lack}."
-            if entry.spec.read_only and not can_guard:
-                problem = problem or "spec.readOnly takes Kubernetes 1.30. Upgrade the tenant."
-            try:
-                if not problem:
-                    await projector.project(entry, crds)
-                    await self.credentials.ensure(client, entry, key)
-            except Stalled as refusal:
-                problem = str(refusal)
-            problems[name] = problem
-        return problems
+                    raise Stalled("Dependency", f"It needs CatalogEntry {other}, which {lack}.")
+            version = tenant["spec"]["kubernetes"]["version"]
+            if entry.spec.read_only and minor_of(version) < catalog.FIRST_MINOR_WITH_POLICIES:
+                raise Stalled("TooOld", "spec.readOnly takes Kubernetes 1.30. Upgrade the tenant.")
+            await projector.project(entry, crds)
+            await self.credentials.ensure(client, entry, key)
 
-    async def _record(
-        self, tenant: Object, wanted: dict[str, Entry], problems: dict[str, str]
-    ) -> None:
-        records = [
-            pruned(
-                {
-                    "name": name,
-                    "revision": wanted[name].revision if name in wanted else "-",
-                    "problem": problem,
-                }
-            )
-            for name, problem in sorted(problems.items())
-        ]
-        if records != dig(tenant, "status.catalog", []):
-            context, key = self._context, key_of(tenant)
+        for name in catalog.in_order({n: e.spec.depends_on or [] for n, e in wanted.items()}):
+            await attempt(name, wanted[name].revision, bring_in(wanted[name]))
+        return bool(waiting)
+
+    async def _record(self, key: str, records: dict[str, Object]) -> None:
+        context, listed = self._context, [records[name] for name in sorted(records)]
+        if (tenant := context.tenants.get(key)) and listed != dig(tenant, "status.catalog", []):
             changes = {
                 "metadata": {"uid": tenant["metadata"]["uid"]},
-                "status": {"catalog": records or None},
+                "status": {"catalog": listed or None},
             }
             context.tenants.remember(
                 await context.hub.patch(names.TENANT, key, changes, part="/status")

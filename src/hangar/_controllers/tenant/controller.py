@@ -43,6 +43,7 @@ from hangar._support.errors import NotReady, Stalled, Waiting
 from hangar._workload import Attendance, Exposure, Workload
 
 _KAMAJIS_FINALIZER = f"{names.TENANT_FINALIZER}/soot"
+_FOR_GOOD = 10**9
 _NO_REPLICAS = {"spec": {"controlPlane": {"deployment": {"replicas": 0}}}}
 
 
@@ -61,6 +62,7 @@ class _Pass:
         self.workload_name = names.tenant_workload(self.key)
         self.status = StatusDraft(resource)
         self.waits_to_roll = False
+        self.is_attended = False
         self.sleep = attendance.Sleepiness()
         self.again_within: list[float] = []
 
@@ -116,6 +118,7 @@ class TenantController:
             if not (resource := context.tenants.get(key)) or not context.manages(resource):
                 return None
             if names.is_paused(resource):
+                await self._let_wake(resource)
                 await self._report_pause(resource)
                 return None
         deleting = not resource or is_deleting(resource)
@@ -142,6 +145,8 @@ class TenantController:
                 await self._converge(run)
         except NotReady as error:
             obstacle = error
+        if not (run.is_attended or deleting):
+            await self._let_wake(resource)
         if obstacle and is_true(resource, names.READY):
             self._storage.forget(key)  # The cause may be that its data is gone.
         if not run.waits_to_roll:
@@ -156,6 +161,13 @@ class TenantController:
         if obstacle and obstacle.retry_after is not None:
             run.again_within.append(obstacle.retry_after)
         return min([*run.again_within, context.policy.resync_seconds])
+
+    async def _let_wake(self, resource: Object) -> None:
+        """One that is awake goes on serving when its pass gets nowhere, and so must a sleeper."""
+        workload = self._runtime.status(name := names.tenant_workload(key_of(resource)))
+        replicas = dig(resource, "spec.controlPlane.deployment.replicas", 0)
+        if workload.asleep and replicas:
+            await self._runtime.attend(name, Attendance(workload.door, replicas, True, _FOR_GOOD))
 
     async def _report_pause(self, resource: Object) -> None:
         message = f"Nothing is done for it until the annotation {names.PAUSE_ANNOTATION} is gone."
@@ -286,17 +298,23 @@ class TenantController:
         # A change to its spec is first shown to work.
         seen = dig(resource, "status.observedGeneration") == resource["metadata"]["generation"]
         proven = seen if workload.asleep else is_true(resource, names.READY)
-        needed = run.key in context.needed_awake or self._inside[run.key].has_nodes
+        has_nodes = self._inside[run.key].has_nodes
+        needed = (
+            run.key in context.needed_awake
+            or has_nodes
+            or (has_nodes is None and not workload.asleep)
+        )
         may_sleep = proven and not (busy or needed or names.is_migrating(resource))
         providers = catalog.providers_of(resource, context.catalog.objects)
         door = attendance.plan_door(
-            resource, run.key, owned.secrets, entrance, providers, workload.door
+            resource, run.key, owned.secrets, entrance, providers, workload
         )
         seconds = run.sleep.seconds
         await self._runtime.attend(
             run.workload_name,
-            Attendance(door, bool(tenant.replicas), bool(seconds), seconds if may_sleep else None),
+            Attendance(door, tenant.replicas, bool(seconds), seconds if may_sleep else None),
         )
+        run.is_attended = True
         run.status.gateway(entrance)
         return bool(seconds and may_sleep)
 

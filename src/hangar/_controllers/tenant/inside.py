@@ -51,7 +51,7 @@ class Inside:
     _processes: object = None
     _has_service_account: bool = False
     _looked_at: float = 0
-    has_nodes: bool = False
+    has_nodes: bool | None = None
 
     def repair_soon(self) -> None:
         self._wanted = None

@@ -23,7 +23,7 @@ from hangar._kube.verbs import ApiError, Request
 from hangar._support.errors import BadInput, HangarError
 
 MAX_REQUEST_BYTES = 2**20
-MAX_CALLS_PER_TENANT = 32
+MAX_CALLS_PER_TENANT, MAX_CALLS_PER_USER = 32, 8
 _WHO_AM_I = Request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", b"{}")
 _VISIT = "hangar.visit"
 
@@ -69,7 +69,7 @@ class Endpoint:
             on_call_tool=_call_tool,
         )
         self._sessions = StreamableHTTPSessionManager(server, json_response=True, stateless=True)
-        self._calls: Counter[str] = Counter()
+        self._calls: Counter[object] = Counter()
         self._started = asyncio.Event()
         self._running = asyncio.create_task(self._run())
 
@@ -97,9 +97,11 @@ class Endpoint:
         # A browser would send its client certificate for any page that asks.
         if b"origin" in dict(request.headers) and not visit.caller.authorization:
             raise Refusal(403, "From a browser, use a token.")
-        if self._calls[key := visit.caller.tenant.door.key] >= MAX_CALLS_PER_TENANT:
-            raise Refusal(429, "This tenant has too many calls under way. Wait for some.")
-        self._calls[key] += 1
+        key = visit.caller.tenant.door.key
+        shares = {(key, None): MAX_CALLS_PER_TENANT, (key, visit.user.name): MAX_CALLS_PER_USER}
+        if any(self._calls[share] >= most for share, most in shares.items()):
+            raise Refusal(429, "Too many calls are under way. Wait for some.")
+        self._calls.update(shares.keys())
         try:
             if client.http.they_are_waiting_for_100_continue:
                 await client.send(h11.InformationalResponse(status_code=100, headers=[]))
@@ -109,7 +111,7 @@ class Endpoint:
             async with asyncio.timeout(providers.CALL_SECONDS + 30):
                 return await self._call(visit, request, body)
         finally:
-            self._calls -= Counter([key])
+            self._calls -= Counter(shares.keys())
 
     async def _call(
         self, visit: Visit, request: h11.Request, body: bytes

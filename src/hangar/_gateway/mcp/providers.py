@@ -15,7 +15,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from hangar._api import names
 from hangar._gateway.paths.identity import Notary, User
-from hangar._gateway.paths.upstream import Caller
+from hangar._gateway.paths.upstream import MAX_ANSWER_BYTES, Caller
 from hangar._kube.objects import dig
 from hangar._kube.verbs import Request
 from hangar._support import tls
@@ -38,6 +38,27 @@ class Visit(NamedTuple):
     notary: Notary
 
 
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+                raise httpx2.ReadError("the answer is too long")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def _bound(response: httpx2.Response) -> None:
+    if response.headers.get("Content-Encoding", "identity") != "identity":
+        raise httpx2.ReadError("the answer is compressed")
+    response.stream = _Bounded(response.stream)
+
+
 async def _may_use(visit: Visit, provider: Provider) -> bool:
     what = {"verb": "use", "group": names.HANGAR, "resource": names.CATALOG_ENTRY.plural}
     review = {"spec": {"resourceAttributes": what | {"name": provider.name}}}
@@ -51,10 +72,12 @@ async def _client(visit: Visit, provider: Provider, seconds: float) -> AsyncIter
     key = visit.caller.tenant.door.key
     headers = {
         "Authorization": f"Bearer {visit.notary.attest(key, visit.user, provider.name)}",
+        "Accept-Encoding": "identity",
         "X-Hangar-Tenant": key,
         "X-Hangar-User": quote(visit.user.name, ":@/"),
     }
     settings: Any = {"verify": _context(provider.ca.encode()), "trust_env": False}
+    settings["event_hooks"] = {"response": [_bound]}
     async with (
         asyncio.timeout(seconds),
         httpx2.AsyncClient(headers=headers, timeout=seconds, **settings) as http,

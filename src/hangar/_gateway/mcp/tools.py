@@ -17,6 +17,7 @@ from hangar._support.errors import BadInput, HangarError
 
 _MAX_MANIFEST = 256 * 2**10
 _MAX_OBJECTS = 100
+_MAX_VALUES = 30_000
 _NAME = r"^[^/%.][^/%]*$"
 
 Name = Annotated[str, Field(max_length=253, pattern=_NAME)]
@@ -146,7 +147,9 @@ class Apply(Tool):
 
     async def run(self, caller: Caller) -> str:
         content = self.manifest.encode(errors="replace")
-        documents = await asyncio.to_thread(yamltext.load_all, content, "The manifest")
+        documents = await asyncio.to_thread(
+            yamltext.load_all, content, "The manifest", _MAX_VALUES
+        )
         if not 0 < len(documents) <= _MAX_OBJECTS:
             raise BadInput(f"The manifest needs 1 to {_MAX_OBJECTS} objects.")
         done: list[str] = []
@@ -172,7 +175,7 @@ class Apply(Tool):
             force=self.force and "true",
             dryRun=self.dry_run and "All",
         )
-        body = yamltext.dump(document).encode()
+        body = (await asyncio.to_thread(yamltext.dump, document)).encode()
         applied = await caller.send(Request("PATCH", path, body, "application/apply-patch+yaml"))
         return f"{kind.name} {key_of(applied)} {'is valid' if self.dry_run else 'applied'}"
 

@@ -1,13 +1,13 @@
 """Passing one request to an API server and its answer back, as the bytes come."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 import h11
 
 from hangar._gateway.paths.identity import Headers
-from hangar._gateway.paths.streams import Peer
+from hangar._gateway.paths.streams import MAX_HEAD_BYTES, Peer
 
 _PER_HOP = (b"connection", b"keep-alive", b"te", b"trailer", b"upgrade", b"proxy-")
 _ONLY_OURS = (
@@ -49,21 +49,21 @@ async def _upload(client: Peer, server: Peer) -> None:
             await server.send(event)
     with suppress(OSError):
         await server.send(h11.EndOfMessage())
-    client.http.receive_data(early := await client.stream.read())
-    if early:
-        await asyncio.Future()
+    ahead = 0
+    while ahead < MAX_HEAD_BYTES:
+        client.http.receive_data(early := await client.stream.read())
+        if not early:
+            return
+        ahead += len(early)
+    await asyncio.Future()
 
 
-async def _download(
-    server: Peer, client: Peer, prefix: bytes, heed: Callable[[int], None]
-) -> bool:
+async def _download(server: Peer, client: Peer, prefix: bytes) -> bool:
     """Returns whether the two have switched to another protocol."""
     while isinstance(head := await server.receive(), h11.InformationalResponse):
-        heed(head.status_code)
         await client.send(head)
         if head.status_code == 101:
             return True
-    heed(head.status_code)
     headers = [
         (name, prefix + value if name.lower() == b"location" and value[:1] == b"/" else value)
         for name, value in _without(head.headers.raw_items(), _PER_HOP)
@@ -96,12 +96,9 @@ async def _first_of(*tasks: asyncio.Task[bool | None]) -> bool | None:
     return next(task for task in tasks if task in done).result()
 
 
-async def exchange(
-    client: Peer, server: Peer, request: h11.Request, prefix: bytes, heed: Callable[[int], None]
-) -> None:
-    """`heed` is told the status before the client is."""
+async def exchange(client: Peer, server: Peer, request: h11.Request, prefix: bytes) -> None:
     await server.send(request)
     start = asyncio.create_task
     uploading = start(_upload(client, server))
-    if await _first_of(start(_download(server, client, prefix, heed)), uploading):
+    if await _first_of(start(_download(server, client, prefix)), uploading):
         await _first_of(start(_pump(server, client)), start(_pump(client, server)))

@@ -63,7 +63,9 @@ class _Connection:
         self._client = Peer(h11.SERVER, secured)
         self._place = place
         leaf = secured.tls.get_peer_certificate()
-        self._chain = [leaf, *(secured.tls.get_peer_cert_chain() or [])] if leaf else []
+        self._chain = (
+            [leaf, *(secured.tls.get_peer_cert_chain() or [])][: streams.MAX_CHAIN] if leaf else []
+        )
         self._judged: tuple[object, identity.User | None] = None, None
         self._upstream: Upstream | None = None
 
@@ -96,8 +98,8 @@ class _Connection:
                 await self._refuse(refusal, method)
             # It may still be sending, and would lose the answer to a reset.
             async with asyncio.timeout(1):
-                if client.http.their_state is h11.SEND_BODY:
-                    await client.body(2**22)
+                while client.http.their_state is h11.SEND_BODY and await client.stream.read():
+                    await asyncio.sleep(0)
             return False
         return client.next_cycle()
 
@@ -131,12 +133,13 @@ class _Connection:
         if not (match and (tenant := self._server.door.tenants.get(key))):
             raise Refusal(403, "That path leads to no tenant. Use /clusters/NAMESPACE:NAME.")
         caller, path = self._caller(request, tenant), b"/" + match[3].removeprefix(b"/")
+        if not self._place.settle(key):
+            raise Refusal(429, "There are too many connections to this tenant. Close some.")
         with tenant.forwarder.in_use():
             if path.partition(b"?")[0].rstrip(b"/") != b"/mcp":
                 return await self._relay(request, caller, match[1], path)
             endpoint = await self._server.mcp()
             visit = await endpoint.authenticate(caller, self._server.notary)
-            self._settle(tenant)
             return await self._reply(
                 *await endpoint.answer(visit, request, self._client), request.method
             )
@@ -159,26 +162,16 @@ class _Connection:
             return caller._replace(authorization=authorization)
         raise Refusal(401, "Send a token or a client certificate of this tenant.")
 
-    def _settle(self, tenant: Tenant) -> None:
-        if not self._place.settle(tenant.door.key):
-            raise Refusal(429, "There are too many connections to this tenant. Close some.")
-
     async def _relay(
         self, request: h11.Request, caller: Caller, prefix: bytes, path: bytes
     ) -> None:
-        def heed(status: int) -> None:
-            if status != 401:
-                self._settle(caller.tenant)
-
-        if caller.user:
-            self._settle(caller.tenant)
         source = (b"X-Forwarded-For", self._place.source.encode())
         onward = relay.onward(request, path, [*caller.headers(), source])
         if not (self._upstream and self._upstream.suits(caller)):
             self._drop_upstream()
             self._upstream = await Upstream.open(caller)
         try:
-            await relay.exchange(self._client, self._upstream.peer, onward, prefix, heed)
+            await relay.exchange(self._client, self._upstream.peer, onward, prefix)
         except (OSError, h11.ProtocolError) as error:
             raise Refusal(502, "The tenant's API server broke off. Try again.") from error
         if not self._upstream.peer.next_cycle():

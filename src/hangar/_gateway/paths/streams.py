@@ -12,6 +12,7 @@ from OpenSSL import SSL
 from hangar._pki import keys
 
 MAX_HEAD_BYTES = 64 * 2**10
+MAX_CHAIN = 5
 _CHUNK = 2**18
 _MAX_HANDSHAKE_BYTES = 64 * 2**10
 
@@ -48,7 +49,7 @@ def server_context(certificate: bytes, key: bytes) -> SSL.Context:
     context.set_min_proto_version(SSL.TLS1_2_VERSION)
     context.use_certificate(x509.load_pem_x509_certificate(certificate))
     context.use_privatekey(keys.load(key))
-    context.set_verify(SSL.VERIFY_PEER, lambda *_: True)
+    context.set_verify(SSL.VERIFY_PEER, lambda _, __, ___, depth, ____: depth < MAX_CHAIN)
     context.set_session_id(b"hangar")
     context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
     context.set_options(SSL.OP_NO_TICKET | SSL.OP_NO_RENEGOTIATION)
@@ -105,8 +106,12 @@ class Peer:
     def __init__(self, role: Any, stream: Stream) -> None:
         self.http = h11.Connection(role, MAX_HEAD_BYTES)
         self.stream = stream
+        self._events = 0
 
     async def receive(self) -> Any:
+        self._events += 1
+        if not self._events % 32:  # A body may come in chunks of one byte.
+            await asyncio.sleep(0)
         while (event := self.http.next_event()) is h11.NEED_DATA:
             self.http.receive_data(await self.stream.read())
         return event

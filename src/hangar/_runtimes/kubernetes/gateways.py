@@ -31,6 +31,7 @@ _MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
 _OURS = f"gateway.{names.HANGAR}"
 _SERVICE = "kubernetes.io/service-name"
 _TURN_SECONDS = 60
+_HANDOVER_SECONDS = 5
 
 
 class Gateways:
@@ -52,6 +53,7 @@ class Gateways:
         self._ports: dict[str, int] = {}
         self._active_at: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._leaving: dict[str, float] = {}
         self._queued: dict[str, None] = {}
         self._waking: dict[str, float] = {}
 
@@ -96,14 +98,14 @@ class Gateways:
         assert attendance.door
         current, seconds = self._routes.get(self._route_key(name)), attendance.sleep_after
         before = self.listings.get(name)
-        wanted = Listing(attendance.door, api_port, attendance.running)
-        if attendance.running and attendance.sleepy:
+        wanted = Listing(attendance.door, api_port, bool(attendance.replicas))
+        if name in self._ports:
             every = min(seconds / 4, 60) if seconds else (before and before.report_seconds) or 60
             wanted = replace(wanted, own_port=self._port(name), report_seconds=every)
         mark = annotations_of(current).get(names.ACTIVITY_ANNOTATION, "")
-        if not attendance.running or (status.ready and not status.asleep):
+        if not attendance.replicas or (status.ready and not status.asleep):
             self._end_turn(name)
-        if before and before.asleep_at is not None and attendance.running:
+        if before and before.asleep_at is not None and attendance.replicas:
             wants_to_wake = name in self._queued or not seconds or mark != before.asleep_at
             if not (wants_to_wake and self._take_turn(name)):
                 wanted = replace(wanted, asleep_at=before.asleep_at)
@@ -150,8 +152,29 @@ class Gateways:
             for other in self._queued:
                 self._announce(other)
 
-    async def lead(self, name: str, service: Object) -> None:
-        """Have the gateways' pods stand behind a tenant's Service."""
+    async def steer(
+        self, name: str, service: Object, sleepy: bool, status: WorkloadStatus
+    ) -> bool:
+        """Returns whether the gateways alone are to stand behind the tenant's Service.
+
+        Either way, the new path is there before the old one goes.
+        """
+        listens = name in self.listings and bool(self.listings[name].own_port)
+        if sleepy or (listens and (status.asleep or (status.desired and not status.ready))):
+            self._leaving.pop(name, None)
+            self._port(name)
+            if listens:
+                await self._lead(name, service)
+            return listens
+        if name in self._ports:
+            now = time.monotonic()
+            if (left := self._leaving.setdefault(name, now + _HANDOVER_SECONDS) - now) > 0:
+                self._look_again(name, left)
+            else:
+                await self._stop_leading(name)
+        return False
+
+    async def _lead(self, name: str, service: Object) -> None:
         ready = [
             p for p in self._pods.objects.values() if is_true(p, "Ready") and not is_deleting(p)
         ]
@@ -190,17 +213,28 @@ class Gateways:
             family: f"{names.key_in(name)}.gateway-{family.lower()}" for family in ("IPv4", "IPv6")
         }
 
-    async def stop_leading(self, name: str) -> None:
+    async def _stop_leading(self, name: str) -> None:
         for key in self._slice_keys(name).values():
             if self._slices.get(key):
                 await self._hub.delete(objects.ENDPOINT_SLICE, key)
         self._ports.pop(name, None)
+        self._leaving.pop(name, None)
 
     async def remove(self, name: str) -> None:
-        await self.stop_leading(name)
+        await self._stop_leading(name)
         self._end_turn(name)
         if self._routes.get(key := self._route_key(name)):
             await self._hub.delete(objects.CONFIG_MAP, key)
         if timer := self._timers.pop(name, None):
             timer.cancel()
         self._active_at.pop(name, None)
+
+
+async def clear_away(hub: Client, namespace: str) -> None:
+    """Without gateways, their addresses behind tenants' Services would take connections."""
+    for kind, within, selector in (
+        (objects.ENDPOINT_SLICE, "", f"{_MANAGED_BY}={_OURS}"),
+        (objects.CONFIG_MAP, namespace, listing.SELECTOR),
+    ):
+        for found in (await hub.list(kind, within, labelSelector=selector))["items"]:
+            await hub.delete(kind, key_of(found))

@@ -99,7 +99,10 @@ class KubernetesRuntime:
 
     async def attend(self, name: str, attendance: Attendance) -> None:
         if self._gateways:
-            await self._gateways.attend(name, attendance, self._api_port(name), self.status(name))
+            before = self.status(name)
+            await self._gateways.attend(name, attendance, self._api_port(name), before)
+            if before.asleep and not self._gateways.is_asleep(name):
+                await self._scale(name, attendance.replicas)
 
     def ignored(self, workload: Workload) -> dict[str, list[str]]:
         return {}
@@ -115,8 +118,7 @@ class KubernetesRuntime:
                 )
         made, gateways = [], None if self._rehearsing else self._gateways
         service, *others = front.objects
-        if gateways and front.sleepy:
-            await gateways.lead(name, service)
+        if gateways and await gateways.steer(name, service, front.sleepy, self.status(name)):
             # It selects nothing. Without a selector, its pods' old EndpointSlices would stay.
             service = merged(service, {"spec": {"selector": {names.ROUTE_LABEL: "gateway"}}})
         for wanted in (service, *others):
@@ -128,8 +130,6 @@ class KubernetesRuntime:
                     retry_after=5,
                 )
             made.append(await self._keeper.ensure(self._informers[wanted["kind"]], wanted))
-        if gateways and not front.sleepy:
-            await gateways.stop_leading(name)
         planned = {(wanted["kind"], key_of(wanted)) for wanted in front.objects}
         for informer, found in self._owned(name, *_FRONTS):
             if (informer.kind.name, key_of(found)) not in planned:
@@ -180,9 +180,12 @@ class KubernetesRuntime:
         return twin
 
     async def stop(self, name: str) -> None:
+        await self._scale(name, 0)
+
+    async def _scale(self, name: str, replicas: int) -> None:
         for informer, found in self._owned(name, objects.DEPLOYMENT.name):
-            if found["spec"]["replicas"]:
-                changes = {"spec": {"replicas": 0}}
+            if found["spec"]["replicas"] != replicas:
+                changes = {"spec": {"replicas": replicas}}
                 informer.remember(await self._hub.patch(informer.kind, key_of(found), changes))
 
     async def remove(self, name: str) -> bool:
