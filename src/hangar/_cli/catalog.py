@@ -111,7 +111,7 @@ def remove(name: str, delete_user_data: bool) -> None:
     if not (entry := entries.get(name)):
         return output.say(f"There is no CatalogEntry {name}, so nothing was removed.")
     for other in entries.values():
-        if name in dig(other, "spec.dependsOn", []) and not is_deleting(other):
+        if name in dig(other, "spec.dependsOn", []) and not (other is entry or is_deleting(other)):
             raise BadInput(f"CatalogEntry {key_of(other)} depends on {name}. Remove that first.")
     if delete_user_data:
         session.hub.patch(names.CATALOG_ENTRY, name, {"spec": {"deleteUserData": True}})
