@@ -1,5 +1,6 @@
 import json
 import os
+import resource
 import signal
 import socket
 from contextlib import ExitStack, closing, suppress
@@ -76,7 +77,7 @@ def test_by_path_a_certificate_counts_only_as_the_tenant_would_count_it(hangar):
     assert a.who(login=issue(hangar, "a", "jane\r\nX-Remote-Group: system:masters")) == 401
     assert a.who(login=issue(hangar, "a", "Jürgen")) == "Jürgen"
 
-    brief = issue(hangar, "a", "jane", validity=timedelta(seconds=3))
+    brief = issue(hangar, "a", "jane", validity=timedelta(seconds=8))
     with closing(a.connect(brief)) as connection:
 
         def status(tenant):
@@ -122,6 +123,7 @@ def test_what_leads_to_no_tenant_is_refused(hangar, target, status):
 def test_silent_slow_and_unread_clients_starve_nobody(hangar):
     routes = Route(hangar, "a", "sni"), Route(hangar, "a", "path")
     address = urlsplit(routes[0].access.server)
+    resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
     routes[0].kubectl(
         "create", "-f-", input=json.dumps(CONFIG_MAP.new("default/big", data={"x": "y" * 900_000}))
     )

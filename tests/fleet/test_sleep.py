@@ -85,6 +85,7 @@ def test_a_watch_or_a_node_keeps_it_awake_and_probes_do_not(hangar, sleeper):
         watch = connection.getresponse()
         assert watch.readline() and outlasts_the_clock()
         hangar.client("t").create(NODE, NODE.new("elsewhere"))
+        assert outlasts_the_clock()
         watch.close()
     assert outlasts_the_clock()
     kill_manager(hangar)
@@ -115,7 +116,9 @@ def test_it_wakes_without_the_manager_and_a_few_at_a_time(hangar):
 
 
 def test_maintenance_reaches_it(hangar, sleeper, tmp_path):
-    Route(hangar, "t").kubectl("create", "secret", "generic", "word", "--from-literal=a=kite")
+    Route(hangar, "t", "path").kubectl(
+        "create", "secret", "generic", "word", "--from-literal=a=kite"
+    )
     hangar.until("t", "Asleep")
     hangar("backup", "t", "--to", tmp_path / "t.hangar")
     hangar("rotate", "t", "certificates")

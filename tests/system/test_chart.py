@@ -15,11 +15,12 @@ CHART = Path(__file__).parents[2] / "chart"
 
 @pytest.fixture
 def render(shared_home):
-    def render(*values):
+    def render(*values, part=""):
         command = [shared_home.tool("helm"), "template", CHART, "--namespace=hangar-system"]
         done = subprocess.run([*command, *(f"--set={v}" for v in values)], capture_output=True)
         assert done.returncode == 0, done.stderr
-        return {document["kind"]: document for document in yaml.safe_load_all(done.stdout)}
+        documents = yaml.safe_load_all(done.stdout)
+        return {one["kind"]: one for one in documents if part in one["metadata"]["name"]}
 
     return render
 
@@ -64,3 +65,17 @@ def test_monitoring_selects_the_manager(render):
     assert rendered["PrometheusRule"]["metadata"]["labels"]["a"] == "b"
     rules = rendered["PrometheusRule"]["spec"]["groups"][0]["rules"]
     assert rules == yaml.safe_load((CHART / "alerts.yaml").read_text())["groups"][0]["rules"]
+
+
+def test_the_gateway_reads_no_secret_but_its_own(render):
+    values = "gateway.enabled=true", "gateway.replicas=3", "gateway.service.port=6443"
+    assert flags_of(render(*values, part="manager"))["gateway_address"] == (
+        "hangar-gateway.hangar-system.svc",
+        6443,
+    )
+    gateway = render(*values, part="gateway")
+    assert gateway["Deployment"]["spec"]["replicas"] == 3 and not render(part="gateway")
+    rules = gateway["Role"]["rules"] + gateway["ClusterRole"]["rules"]
+    assert [r.get("resourceNames") for r in rules if "secrets" in r["resources"]] == [
+        ["hangar-gateway"]
+    ]

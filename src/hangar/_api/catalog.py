@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from hangar._api import names
 from hangar._api.schema import Conditions, Embedded, Int32, Model, rules
 
-_NAME = "[a-z]([-a-z0-9]{0,38}[a-z0-9])?"
+_NAME = names.CATALOG_ENTRY_NAME
 _Url = Annotated[str, Field(max_length=2000, pattern=r"^https?://[-.:\[\]A-Za-z0-9_]+(/[!-~]*)?$")]
 _Texts = Annotated[list[Annotated[str, Field(max_length=253)]], Field(max_length=100)]
 

@@ -43,10 +43,15 @@ def add(
     read_only: bool | None,
 ) -> None:
     """Make an entry of manifests, or give one new manifests. What is not given stays."""
+    if not re.fullmatch(names.CATALOG_ENTRY_NAME, name):
+        raise BadInput(
+            f"{name[:100]!r} cannot name an entry. Write at most 40 lower-case letters, digits "
+            "and inner dashes, starting with a letter."
+        )
     session = options.session()
     manifests = yamltext.dump(*(resource for _, resource in manifest_files.read(files)))
     session.prepare()
-    current = session.hub.get(names.CATALOG_ENTRY, name) if name else {}
+    current = session.hub.get(names.CATALOG_ENTRY, name)
     if (everywhere and selector) or not (everywhere or selector or current):
         raise click.UsageError("Give either --selector or --all.")
     spec = current.get("spec", {}) | pruned({"dependsOn": list(depends_on), "readOnly": read_only})
@@ -60,7 +65,7 @@ def add(
         else:
             session.hub.apply(names.CATALOG_ENTRY, names.CATALOG_ENTRY.new(name, spec=spec))
     except ApiError as error:
-        if not (error.is_refusal or error.code in (404, 405)):
+        if not error.is_refusal:
             raise
         raise BadInput(
             f"CatalogEntry {name!r} is refused: {error.causes[:500]}. Correct it."

@@ -116,9 +116,9 @@ def describe(key: str, form: str | None) -> None:
     show_ca_rotation(tenant)
     if entries := dig(tenant, "status.catalog"):
         output.show("\nCatalog:")
-        output.show_table(
-            [(e["name"], e["revision"], e.get("problem", "")) for e in entries], "  "
-        )
+        moving = {names.ARRIVING: "It is being put in.", names.LEAVING: "It is being taken out."}
+        states = [e.get("problem") or moving.get(e["revision"], "In step.") for e in entries]
+        output.show_table([(e["name"], s) for e, s in zip(entries, states, strict=True)], "  ")
 
     output.show("\nEvents:")
     selector = f"involvedObject.uid={tenant['metadata']['uid']}"

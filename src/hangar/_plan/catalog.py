@@ -17,8 +17,6 @@ from hangar._workload import Provider
 
 READ_ONLY_LABEL = f"{names.HANGAR}/read-only"
 ENTRY_UID = f"{names.HANGAR}/catalog-entry-uid"
-ARRIVING, LEAVING = "arriving", "leaving"
-"""In a tenant's status, in place of a revision."""
 MAX_OBJECTS = 1000
 POLICY = f"catalog.{names.HANGAR}"
 FIRST_MINOR_WITH_POLICIES = 30
@@ -114,7 +112,7 @@ def providers_of(tenant: Object, entries: Mapping[str, Object]) -> list[Provider
     return [
         Provider(name, server["url"], server.get("caBundle", ""))
         for name, record in projections(tenant).items()
-        if record["revision"] not in (ARRIVING, LEAVING)
+        if record["revision"] not in (names.ARRIVING, names.LEAVING)
         if (server := dig(entries.get(name), "spec.mcp"))
         and not objects.is_deleting(entries[name])
     ]

@@ -124,11 +124,13 @@ class StatusDraft:
             self._section(parent).pop(name, None)
             self._section(parent).update({name: section} if section else {})
 
-    def gateway(self, entrance: Entrance) -> None:
-        self.status["gateway"] = {
-            "endpoint": str(entrance.address),
-            "caBundle": entrance.ca.decode(),
-        }
+    def gateway(self, entrance: Entrance | None) -> None:
+        self.status.pop("gateway", None)
+        if entrance:
+            self.status["gateway"] = {
+                "endpoint": str(entrance.address),
+                "caBundle": entrance.ca.decode(),
+            }
 
     def placed(self, datastore: str) -> None:
         self._section("storage")["dataStoreName"] = datastore

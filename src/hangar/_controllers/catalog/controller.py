@@ -109,7 +109,7 @@ class CatalogController:
         for tenant in sorted(self._entries.tenants(), key=key_of):
             key, record = key_of(tenant), catalog.projections(tenant).get(entry.name, {})
             count += (wanted := entry.name in self._entries.wanted_in(tenant))
-            tried = record.get("revision") == (entry.revision if wanted else catalog.LEAVING)
+            tried = record.get("revision") == (entry.revision if wanted else names.LEAVING)
             if (wanted and tried and not record.get("problem")) or not (wanted or record):
                 continue
             why = record.get("problem") if tried else None

@@ -124,10 +124,10 @@ class ProjectionController:
         )
         self._need_awake(key, behind)
         # Before anything is put in, so that a removal always finds it.
-        records = {name: {"name": name, "revision": catalog.ARRIVING} for name in wanted} | {
+        records = {name: {"name": name, "revision": names.ARRIVING} for name in wanted} | {
             name: record
-            if name in wanted or record["revision"] == catalog.LEAVING
-            else {"name": name, "revision": catalog.LEAVING}
+            if name in wanted or record["revision"] == names.LEAVING
+            else {"name": name, "revision": names.LEAVING}
             for name, record in recorded.items()
         }
         await self._record(key, records)
@@ -179,7 +179,7 @@ class ProjectionController:
                 if time.monotonic() - since < _PATIENCE_SECONDS:
                     return waiting.add(name)
             records[name] = pruned({"name": name, "revision": revision, "problem": problem})
-            if revision == catalog.LEAVING and not problem:
+            if revision == names.LEAVING and not problem:
                 del records[name]
             return None
 
@@ -188,7 +188,7 @@ class ProjectionController:
         for name in reversed(catalog.in_order({name: [] for name in records} | held)):
             if name not in wanted:
                 asked = name in self._entries.all and self._entries.all[name].spec.delete_user_data
-                await attempt(name, catalog.LEAVING, projector.withdraw(name, asked))
+                await attempt(name, names.LEAVING, projector.withdraw(name, asked))
         if minor_of(tenant["spec"]["kubernetes"]["version"]) >= catalog.FIRST_MINOR_WITH_POLICIES:
             await projector.guard(any(entry.spec.read_only for entry in wanted.values()))
         crds = [r for entry in wanted.values() for r in entry.objects if r["kind"] == CRD.name]

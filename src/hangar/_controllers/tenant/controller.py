@@ -9,6 +9,7 @@ from msgspec import structs
 from hangar._api import names
 from hangar._controllers.context import Context, intent_of
 from hangar._controllers.tenant import adoption, rollouts
+from hangar._controllers.tenant.attendant import Attendant
 from hangar._controllers.tenant.authority import CaRotation
 from hangar._controllers.tenant.inside import LIMITS, Inside, Wanted, manager_client
 from hangar._controllers.tenant.migration import Migrations
@@ -30,7 +31,7 @@ from hangar._kube.objects import (
 )
 from hangar._kube.queue import WorkQueue
 from hangar._pki import lineage
-from hangar._plan import attendance, catalog, conditions, control_plane, credentials, kubeadm
+from hangar._plan import conditions, control_plane, credentials, kubeadm
 from hangar._plan.addons import plan_addons
 from hangar._plan.conditions import Finding
 from hangar._plan.control_plane import EGRESS_CONFIG_MAP
@@ -40,10 +41,9 @@ from hangar._plan.status import StatusDraft, checksum, rollout_obstacle
 from hangar._plan.tenant import LocalNodes, Tenant
 from hangar._support import clock
 from hangar._support.errors import NotReady, Stalled, Waiting
-from hangar._workload import Attendance, Exposure, Workload
+from hangar._workload import Exposure, Workload
 
 _KAMAJIS_FINALIZER = f"{names.TENANT_FINALIZER}/soot"
-_FOR_GOOD = 10**9
 _NO_REPLICAS = {"spec": {"controlPlane": {"deployment": {"replicas": 0}}}}
 
 
@@ -56,14 +56,13 @@ def _awaits_subnet(node_set: Object) -> bool:
 
 
 class _Pass:
-    def __init__(self, resource: Object) -> None:
+    def __init__(self, context: Context, resource: Object) -> None:
         self.resource = resource
         self.key = key_of(resource)
         self.workload_name = names.tenant_workload(self.key)
         self.status = StatusDraft(resource)
         self.waits_to_roll = False
-        self.is_attended = False
-        self.sleep = attendance.Sleepiness()
+        self.attendant = Attendant(context, resource)
         self.again_within: list[float] = []
 
 
@@ -118,7 +117,7 @@ class TenantController:
             if not (resource := context.tenants.get(key)) or not context.manages(resource):
                 return None
             if names.is_paused(resource):
-                await self._let_wake(resource)
+                await Attendant(context, resource).let_wake()
                 await self._report_pause(resource)
                 return None
         deleting = not resource or is_deleting(resource)
@@ -136,7 +135,7 @@ class TenantController:
                 context.tenants, resource, names.TENANT_FINALIZER, present=True
             )
 
-        run, obstacle = _Pass(resource), None
+        run, obstacle = _Pass(context, resource), None
         try:
             with context.hub_refusals():
                 if deleting:
@@ -145,8 +144,8 @@ class TenantController:
                 await self._converge(run)
         except NotReady as error:
             obstacle = error
-        if not (run.is_attended or deleting):
-            await self._let_wake(resource)
+        if not deleting:
+            await run.attendant.let_wake()
         if obstacle and is_true(resource, names.READY):
             self._storage.forget(key)  # The cause may be that its data is gone.
         if not run.waits_to_roll:
@@ -156,18 +155,11 @@ class TenantController:
             run.status.finding(names.UP_TO_DATE, turn or rollouts.DONE)
         status = run.status.finish(self._runtime.status(run.workload_name), obstacle)
         await context.report(context.tenants, resource, status)
-        if run.sleep.seconds and not obstacle and not is_true(resource, names.READY):
+        if run.attendant.sleep.seconds and not obstacle and not is_true(resource, names.READY):
             run.again_within.append(0)  # From now on it may sleep.
         if obstacle and obstacle.retry_after is not None:
             run.again_within.append(obstacle.retry_after)
         return min([*run.again_within, context.policy.resync_seconds])
-
-    async def _let_wake(self, resource: Object) -> None:
-        """One that is awake goes on serving when its pass gets nowhere, and so must a sleeper."""
-        workload = self._runtime.status(name := names.tenant_workload(key_of(resource)))
-        replicas = dig(resource, "spec.controlPlane.deployment.replicas", 0)
-        if workload.asleep and replicas:
-            await self._runtime.attend(name, Attendance(workload.door, replicas, True, _FOR_GOOD))
 
     async def _report_pause(self, resource: Object) -> None:
         message = f"Nothing is done for it until the annotation {names.PAUSE_ANNOTATION} is gone."
@@ -215,7 +207,7 @@ class TenantController:
             context.datastore_of(resource), placement.driver.settings.driver, *placement.account
         )
 
-        sleep = run.sleep = attendance.sleepiness(resource, node_set, context.entrance)
+        sleep = run.attendant.sleep
         front = structs.replace(plan_front(tenant), sleepy=bool(sleep.seconds))
         exposure = await self._runtime.expose(run.workload_name, front)
         status.endpoint(exposure)
@@ -256,7 +248,9 @@ class TenantController:
         )
         rotating = authority.phase != "Complete" or bool(ring and ring.phase != "Complete")
         busy = authority.needs_tenant or bool(ring and ring.phase != "Complete")
-        may_sleep = await self._attend(run, tenant, owned, busy)
+        has_nodes = self._inside[run.key].has_nodes
+        await run.attendant.attend(tenant.replicas, owned.secrets, busy=busy, has_nodes=has_nodes)
+        status.gateway(context.entrance)
         if self._may_apply(run, plan.workload, rotating):
             await self._runtime.apply(plan.workload)
         config = kubeadm.hub_config_map(tenant, tenant.advertised(exposure))
@@ -274,7 +268,8 @@ class TenantController:
             run.again_within.append(30)  # One on a dead node stops counting without a word.
         obstacle = rollout_obstacle(run.key, workload)
         if workload.asleep:
-            obstacle = None if may_sleep else Waiting("Waking", "Waiting for its turn to wake.")
+            waking = Waiting("Waking", "Waiting for its turn to wake.")
+            obstacle = None if run.attendant.may_sleep else waking
         await self.migrations.conclude(resource, status, obstacle)
         trouble = self._storage.trouble(resource)
         if isinstance(trouble, Stalled) and tenant.replicas:
@@ -288,35 +283,6 @@ class TenantController:
                 run.again_within.append(pause)
         if obstacle := self._storage.unmet_wish(resource, placement.account) or obstacle:
             raise obstacle
-
-    async def _attend(self, run: _Pass, tenant: Tenant, owned: Owned, busy: bool) -> bool:
-        """Returns whether it may sleep just now."""
-        context, resource = self._context, run.resource
-        if not (entrance := context.entrance):
-            return False
-        workload = self._runtime.status(run.workload_name)
-        # A change to its spec is first shown to work.
-        seen = dig(resource, "status.observedGeneration") == resource["metadata"]["generation"]
-        proven = seen if workload.asleep else is_true(resource, names.READY)
-        has_nodes = self._inside[run.key].has_nodes
-        needed = (
-            run.key in context.needed_awake
-            or has_nodes
-            or (has_nodes is None and not workload.asleep)
-        )
-        may_sleep = proven and not (busy or needed or names.is_migrating(resource))
-        providers = catalog.providers_of(resource, context.catalog.objects)
-        door = attendance.plan_door(
-            resource, run.key, owned.secrets, entrance, providers, workload
-        )
-        seconds = run.sleep.seconds
-        await self._runtime.attend(
-            run.workload_name,
-            Attendance(door, tenant.replicas, bool(seconds), seconds if may_sleep else None),
-        )
-        run.is_attended = True
-        run.status.gateway(entrance)
-        return bool(seconds and may_sleep)
 
     async def _connect(self, run: _Pass, owned: Owned) -> Client:
         address = await self._runtime.reach(run.workload_name)
@@ -360,7 +326,7 @@ class TenantController:
         run.again_within.append(wanted.repair_seconds(workload))
         reach = partial(self._runtime.reach, run.workload_name)
         await self._inside[run.key].ensure(reach, ca, wanted, workload)
-        if seconds := run.sleep.seconds:
+        if seconds := run.attendant.sleep.seconds:
             # Making a Node is traffic, so one of these looks falls between that and sleep.
             changed = await self._inside[run.key].look_for_nodes(reach, ca, seconds / 3)
             run.again_within.append(0 if changed else seconds / 3)
