@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from hangar._api.names import POOL, TENANT
-from hangar._kube.objects import CONFIG_MAP, dig
+from hangar._kube.objects import CONFIG_MAP, NAMESPACE, dig, is_deleting
 
 from harness import eventually, tenant_manifest
 from harness.etcd import ExternalEtcd
@@ -23,7 +23,7 @@ def test_the_command_gets_a_cluster_and_its_status_is_passed_on(project):
     script = (
         'kubectl create configmap mine; echo "$USE_EXISTING_CLUSTER $HANGAR_TENANT"; cat; exit 7'
     )
-    project.env["GITHUB_ACTIONS"] = "true"
+    script = f"sleep 999 & {script}"  # It would hold the pipes open, if it were left.
     done = project("run", "--", "sh", "-c", script, status=7, input="from stdin")
     assert done.stdout == "configmap/mine created\ntrue run\nfrom stdin"
     bundle = project.directory / "hangar-diagnostics"
@@ -93,12 +93,14 @@ def test_the_next_run_clears_up_after_one_whose_keeper_died_too(project):
 def test_in_a_hub_that_stays_only_what_it_made_goes(project, hangar):
     project.env["HANGAR_HOME"] = str(hangar.home)
     hangar.apply(POOL.new("default/warm", spec={"size": 1}), note := CONFIG_MAP.new("default/old"))
-    file = stack(project, note, CONFIG_MAP.new("default/new"))
+    file = stack(project, note, CONFIG_MAP.new("default/new"), NAMESPACE.new("shared"))
     with project.start("run", "--pool=warm", "-f", file, "--", *WAITING) as process:
         eventually((project.directory / "running").exists)
         (claimed,) = hangar.hub.items(TENANT, labelSelector="kubehangar.io/expires-after-seconds")
+        hangar.put(tenant_manifest("shared/somebodys"))
         process.kill()
         project.await_nothing_left()
+    assert not is_deleting(hangar.hub.get(NAMESPACE, "shared"))
     assert not hangar.tenant(claimed["metadata"]["name"])
     assert hangar.hub.get(CONFIG_MAP, "default/old") and not hangar.hub.get(
         CONFIG_MAP, "default/new"
@@ -119,6 +121,7 @@ def test_the_last_run_on_a_named_stack_stops_it(project, hangar):
     with project.start(*named, "--", "sh", "-c", "touch running; exec sleep 999") as first:
         eventually((project.directory / "running").exists, 120)
         project(*named, "--", "kubectl", "create", "configmap", "note")
+        assert "Another run is using" in project(*named, "--fresh", "true", status=2).stderr
         assert state() == "Ready"
         os.kill(first.pid, signal.SIGTERM)
         assert first.wait() == 128 + signal.SIGTERM
@@ -126,3 +129,7 @@ def test_the_last_run_on_a_named_stack_stops_it(project, hangar):
     project("run", "--name=dev", "--keep-running", "kubectl", "get", "configmap", "note")
     assert state() == "Ready"
     project(*named, "--fresh", "--", "kubectl", "get", "configmap", "note", status=1)
+
+    kept = stack(project, tenant_manifest("dev2", dataStoreSchema="precious"))
+    refusal = project("run", "--hub", hangar.hub_kubeconfig, "-f", kept, "true", status=2).stderr
+    assert "may hold kept data" in refusal

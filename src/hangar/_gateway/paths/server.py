@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 HEAD_SECONDS = 10
 IDLE_SECONDS = 60
 """Less than an API server's 90, so that none closes a connection as we use it."""
+_DRAIN_SECONDS = 5
 _PATH = re.compile(rb"(/clusters/([^/?]{1,200}))(/.*|\?.*|)", re.DOTALL)
 _WEBSOCKET_TOKEN = b"base64url.bearer.authorization.k8s.io."
 
@@ -97,8 +98,9 @@ class _Connection:
             if client.http.our_state in (h11.IDLE, h11.SEND_RESPONSE):
                 await self._refuse(refusal, method)
             # It may still be sending, and would lose the answer to a reset.
-            async with asyncio.timeout(1):
-                while client.http.their_state is h11.SEND_BODY and await client.stream.read():
+            unfinished = client.http.their_state in (h11.SEND_BODY, h11.ERROR)
+            async with asyncio.timeout(_DRAIN_SECONDS):
+                while unfinished and await client.stream.read():
                     await asyncio.sleep(0)
             return False
         return client.next_cycle()
