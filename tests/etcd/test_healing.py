@@ -125,7 +125,8 @@ def test_a_lone_member_that_is_deleted_hands_its_data_on(etcd):
 
 def test_a_lone_member_without_data_does_not_begin_anew(etcd):
     etcd.create(1).destroy(*etcd.members)
-    assert "hangar etcd restore" in etcd.until("QuorumLost")
+    # On a busy machine, quorum is given up before the member has said why it fails.
+    eventually(lambda: "hangar etcd restore" in etcd.until("QuorumLost"))
     assert etcd.attempt("get", "x", "--command-timeout=1s", "--dial-timeout=1s").returncode
 
 

@@ -63,6 +63,8 @@ def obstacle(run: Run, members: Sequence[Member]) -> NotReady:
     for error in run.survey.errors.values():
         if refused := refusal(run, error):
             return refused
+    # One may have failed since they were assessed, and the advice must fit the cause.
+    members = [health.assess(run, member.name) for member in members]
     if (
         len(members) == 1
         and health.failure(run, name := members[0].name)
