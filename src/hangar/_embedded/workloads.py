@@ -177,6 +177,7 @@ class _Planner:
             program,
             env=program.env
             | sources
+            | {"MALLOC_ARENA_MAX": "1"}  # Otherwise each thread keeps what it has freed.
             | {"HANGAR_CACHE": str(self._cache.root), "HANGAR_GATEWAY": gateway},
             ports=(self._port("manager"),),
             readiness=_probe("manager", "/readyz", "hub"),

@@ -99,6 +99,15 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
             self._check_size(len(body))
         return bytes(body)
 
+    async def pages(
+        self, kind: Kind, namespace: str = "", **query: object
+    ) -> AsyncIterator[Object]:
+        query["limit"] = 100
+        while query.get("continue") != "":
+            page = await self.list(kind, namespace, **query)
+            query["continue"] = page["metadata"].get("continue", "")
+            yield page
+
     async def wait_for(
         self, kind: Kind, key: str, holds: Callable[[Object], object], seconds: int
     ) -> Object:

@@ -1,7 +1,7 @@
 """A cache of one kind, kept current by a watch."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping
 
 import structlog
 
@@ -27,12 +27,14 @@ class Informer:
         label_selector: str = "",
         trim: Callable[[Object], Object] = dict,
         namespace: str = "",
+        store: Callable[[], MutableMapping[str, Object]] = dict,
     ) -> None:
         """`trim` gives the part of an object that is worth its memory."""
         self._trim = trim
         self._namespace = namespace
         self.kind = kind
-        self.objects: dict[str, Object] = {}
+        self.objects = store()
+        self._store = store
         self.synced = asyncio.Event()
         self.listeners: list[Listener] = []
         self._client = client
@@ -74,26 +76,25 @@ class Informer:
         if change == "BOOKMARK":
             return
         key = key_of(resource)
-        known = _version(self.objects[key]) if key in self.objects else 0
+        known = _version(held) if (held := self.get(key)) else 0
         if change == "DELETED" and _version(resource) >= known:
             self._replace(key, {})
         elif _version(resource) > known:
             self._replace(key, self._trim(resource))
 
     async def _relist(self) -> str:
-        listed: dict[str, Object] = {}
-        query = {"labelSelector": self._selector, "limit": "500"}
-        while query.get("continue") != "":
-            page = await self._client.list(self.kind, self._namespace, **query)
-            query["continue"] = page["metadata"].get("continue", "")
+        listed = self._store()
+        async for page in self._client.pages(
+            self.kind, self._namespace, labelSelector=self._selector
+        ):
             for item in page["items"]:
                 item["metadata"].pop("managedFields", None)
                 item.update(apiVersion=self.kind.api_version, kind=self.kind.name)
                 listed[key_of(item)] = self._trim(item)
         self._seen_version = _version(page)
         for key in listed.keys() | self.objects.keys():
-            if listed.get(key) != self.objects.get(key):
-                self._replace(key, listed.get(key, {}))
+            if (current := listed.pop(key, {})) != self.get(key):
+                self._replace(key, current)
         self.synced.set()
         return str(self._seen_version)
 

@@ -1,9 +1,10 @@
-"""Runs one pass per key at a time. Keys wait for each other only if a limit is set."""
+"""Runs one pass per key at a time. Unless a limit is set, a slow key holds up no other."""
 
 import asyncio
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import ExitStack, asynccontextmanager
 
 import structlog
 from prometheus_client import Counter, Histogram
@@ -15,6 +16,10 @@ log = structlog.get_logger()
 
 PASSES = Counter("hangar_reconcile_total", "Controller passes.", ["controller", "result"])
 DURATION = Histogram("hangar_reconcile_seconds", "Duration of controller passes.", ["controller"])
+
+# More at once would finish no sooner, and each holds memory. One that is slow stops counting.
+BUSY_AT_ONCE = 16
+SLOW_SECONDS = 2.0
 
 Reconcile = Callable[[str], Awaitable[float | None]]
 """Returns the seconds after which it wants to run again, if any."""
@@ -29,6 +34,7 @@ class WorkQueue:
         timeout: float | None = None,
     ) -> None:
         self._turns = asyncio.Semaphore(at_once or sys.maxsize)
+        self._places = asyncio.Semaphore(BUSY_AT_ONCE)
         self._timeout = timeout
         self._name = name
         self._reconcile = reconcile
@@ -63,15 +69,23 @@ class WorkQueue:
         structlog.contextvars.bind_contextvars(controller=self._name, object=key)
         try:
             while key in self._pending:
-                self._pending.remove(key)
-                if timer := self._timers.pop(key, None):
-                    timer.cancel()
-                async with self._turns:
+                async with self._turns, self._place():
+                    self._pending.remove(key)
+                    if timer := self._timers.pop(key, None):
+                        timer.cancel()
                     delay = await self._run_pass(key)
                 if delay is not None:
                     self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
         finally:
             del self._workers[key]
+
+    @asynccontextmanager
+    async def _place(self) -> AsyncIterator[None]:
+        await self._places.acquire()
+        with ExitStack() as held:
+            held.callback(self._places.release)
+            held.callback(asyncio.get_running_loop().call_later(SLOW_SECONDS, held.close).cancel)
+            yield
 
     async def _run_pass(self, key: str) -> float | None:
         began = time.monotonic()

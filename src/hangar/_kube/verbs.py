@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from typing import Generic, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
+from msgspec.json import decode  # It shares keys between objects, which caches are full of.
+
 from hangar._kube.kubeconfig import Access
 from hangar._kube.login import Login
 from hangar._kube.objects import Kind, Object, key_of
@@ -63,7 +65,7 @@ class Request(NamedTuple):
             return {}
         if code >= 300:
             raise ApiError(code, body)
-        return dict(json.loads(body)) if body.startswith(b"{") else {}
+        return dict(decode(body)) if body.startswith(b"{") else {}
 
 
 def target(path: str, **query: object) -> str:
@@ -72,7 +74,7 @@ def target(path: str, **query: object) -> str:
 
 
 def watch_event(line: bytes) -> tuple[str, Object]:
-    event = json.loads(line)
+    event = decode(line)
     if event["type"] == "ERROR":
         raise ApiError(event["object"].get("code", 500), event["object"])
     return event["type"], event["object"]

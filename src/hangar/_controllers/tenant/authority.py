@@ -39,10 +39,7 @@ _FOR_AGGREGATED_SERVERS = "kube-system/extension-apiserver-authentication"
 
 
 async def _every(client: Client, kind: Kind, selector: str = "") -> AsyncIterator[Object]:
-    query = {"limit": "100", "fieldSelector": selector}
-    while query.get("continue") != "":
-        page = await client.list(kind, "", **query)
-        query["continue"] = page["metadata"].get("continue", "")
+    async for page in client.pages(kind, fieldSelector=selector):
         for item in page["items"]:
             yield item
 
