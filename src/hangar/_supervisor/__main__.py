@@ -16,7 +16,9 @@ async def main() -> None:
             stack.enter_context(locked(home.supervisor_lock, wait=False))
         except BlockingIOError:
             return  # Another supervisor has the home, or `hangar down` has.
-        home.supervisor_lock.write_text(str(os.getpid()))
+        with home.supervisor_lock.open("r+") as lock:  # In place, which a full disk allows.
+            lock.write(str(os.getpid()))
+            lock.truncate()
         daemon.prepare()
         await Supervisor(home).run()
         os._exit(0)  # With the lock held: `hangar down` takes its release for our end.

@@ -40,6 +40,8 @@ def save(directory: Path, record: Record) -> None:
 
 def load(directory: Path, kind: type[Record]) -> Record | None:
     """Nothing, if the directory was being made or removed when the supervisor died."""
+    for draft in directory.glob(".record.json.*"):
+        draft.unlink()
     try:
         return msgspec.json.decode((directory / "record.json").read_bytes(), type=kind)
     except FileNotFoundError:

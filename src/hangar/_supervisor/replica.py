@@ -8,6 +8,9 @@ import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from hangar._gateway.route import Route
 from hangar._supervisor import marker, records
@@ -90,15 +93,16 @@ class Replica:
             ports=self.record.ports,
         )
 
-    def save(self) -> None:
-        records.save(self.directory, self.record)
+    def store(self, **changes: Any) -> None:
+        """On disk first: what a full disk refuses must still look undone."""
+        records.save(self.directory, record := replace(self.record, **changes))
+        self.record = record
 
     def refresh(self, newer: Template) -> None:
         if (template := self.record.template.refreshed(newer)) != self.record.template:
-            self.record.template = template
             self._files.update({file.name: file.content for file in template.files})
             self._write_files()
-            self.save()
+            self.store(template=template)
 
     async def adopt(self, unclaimed: dict[str, int]) -> None:
         """Take our processes out of `unclaimed`, which has process IDs by role."""

@@ -14,6 +14,15 @@ _TURN_SECONDS = 30
 """After this, one that does not come up holds up no other."""
 
 
+def _could_set_asleep(runner: WorkloadRunner, asleep: bool) -> bool:
+    try:
+        runner.set_asleep(asleep)
+    except OSError as error:
+        logging.warning("%s: %s; trying again", runner.name, error)
+        return False
+    return True
+
+
 class Sleep:
     def __init__(self, runners: Mapping[str, WorkloadRunner], router: Router) -> None:
         self._runners = runners
@@ -50,7 +59,7 @@ class Sleep:
                 left = await self._router.doze(runner.name, seconds)
             if left <= 0:
                 logging.info("%s: going to sleep", runner.name)
-                runner.set_asleep(True)
+                left = 0 if _could_set_asleep(runner, True) else seconds
             await asyncio.sleep(max(left, 0.1))
 
     def _wake(self, name: str) -> None:
@@ -64,7 +73,10 @@ class Sleep:
                 if self._runners.get(runner.name) is not runner or not runner.record.asleep:
                     return
                 logging.info("%s: waking", runner.name)
-                runner.set_asleep(False)
+                while runner.record.asleep and not _could_set_asleep(runner, False):
+                    await asyncio.sleep(1)
+                    if self._runners.get(runner.name) is not runner:
+                        return
                 give_up = time.monotonic() + _TURN_SECONDS
                 while runner.desired and not runner.serves and time.monotonic() < give_up:
                     await asyncio.sleep(0.05)

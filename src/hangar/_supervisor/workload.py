@@ -100,8 +100,7 @@ class WorkloadRunner:
 
     def restart(self) -> None:
         for replica in self.replicas.values():
-            replica.record.retiring = True
-            replica.save()
+            replica.store(retiring=True)
         self.notify()
 
     def reserve(self, names: list[str]) -> None:
@@ -240,29 +239,37 @@ class WorkloadRunner:
             self._changed.clear()
             try:
                 await self._converge()
-            except (HangarError, OSError):
-                logging.exception("%s: trying again", self.name)
+            except (HangarError, OSError) as error:
+                logging.warning("%s: %s; trying again", self.name, error)
                 asyncio.get_running_loop().call_later(1, self._changed.set)
 
-    async def _converge(self) -> None:
+    def _step(self) -> None:
         if workload := self.record.workload:
             steps = rollout.next_steps(self.desired, workload.strategy, self.status().replicas)
             for index in steps.retire:
-                self.replicas[index].record.retiring = True
-                self.replicas[index].save()
+                self.replicas[index].store(retiring=True)
+                self.notify()
             for _ in range(steps.start):
                 self._create_replica(workload)
-            if steps.start or steps.retire:
                 self.notify()
+        for replica in self.replicas.values():
+            if replica.address and not replica.record.has_served:
+                replica.store(has_served=True)
+
+    async def _converge(self) -> None:
+        try:
+            self._step()
+        finally:  # Also with a full disk, what there is must run, and be routed to.
+            await self._carry_out()
+
+    async def _carry_out(self) -> None:
+        workload = self.record.workload
         leaving = [r for r in self.replicas.values() if r.record.retiring]
         for replica in self.replicas.values():
             for runner in replica.runners.values():
                 runner.let_yield(bool(workload and workload.yields and workload.replicas))
             if not replica.record.retiring:
                 replica.start()
-            if replica.address and not replica.record.has_served:
-                replica.record.has_served = True
-                replica.save()
         # Unroute before stopping, so that no new connection meets a server on its way out.
         await self._reroute()
         if workload and (group := self._everybody.get(workload.group or "")):
