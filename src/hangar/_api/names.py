@@ -33,6 +33,7 @@ TRIAL_PREFIX = "kms."
 """Of a plugin that runs for a moment. No tenant has a dot in its name."""
 RELAY_PORT = 8082
 MAX_NODES = 32
+MAX_KMS_CREDENTIAL_BYTES = 2**14
 
 ETCD_OPERATOR = "etcd-operator.cozystack.io"
 ETCD_CLUSTER, ETCD_MEMBER, ETCD_SNAPSHOT, ETCD_DEFRAG = ETCD_KINDS = tuple(
@@ -93,7 +94,7 @@ ROTATE_CA_ANNOTATION = f"{HANGAR}/rotate-ca"
 CA_ANNOTATION = f"{HANGAR}/ca"
 """On a Node: the hash of the CA that its certificate is from."""
 REQUEST_ANNOTATION = f"{HANGAR}/request"
-"""A new value has an Encryption count its objects, and try again what has failed."""
+"""A new value has what has failed tried again, and an Encryption count its objects."""
 SCHEDULED_FOR_LABEL = f"{HANGAR}/scheduled-for"
 CATALOG_LABEL = f"{HANGAR}/catalog-entry"
 ROUTE_LABEL = f"{HANGAR}/route"

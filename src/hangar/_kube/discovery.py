@@ -36,10 +36,19 @@ def find(client: BlockingClient, text: str) -> Kind | None:
     return None
 
 
+def listing_request(api_version: str) -> Request | None:
+    """None, if no server could have that version."""
+    if re.fullmatch("([a-z0-9][-.a-z0-9]*/)?[a-z0-9]+", api_version):
+        return Request("GET", group_path(api_version), missing_ok=True)
+    return None
+
+
 def kinds_in(client: BlockingClient, api_version: str) -> dict[str, Kind]:
-    if not re.fullmatch("([-.a-z0-9]+/)?[a-z0-9]+", api_version):
-        return {}
-    listing = client.send(Request("GET", group_path(api_version), missing_ok=True))
+    request = listing_request(api_version)
+    return kinds_listed(api_version, client.send(request) if request else {})
+
+
+def kinds_listed(api_version: str, listing: Object) -> dict[str, Kind]:
     return {
         entry["kind"]: Kind(api_version, entry["kind"], entry["name"], entry["namespaced"])
         for entry in listing.get("resources", [])

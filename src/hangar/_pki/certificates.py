@@ -1,6 +1,5 @@
 """Issuing certificates, and judging whether one is still the certificate wanted."""
 
-import hashlib
 import ipaddress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -226,8 +225,4 @@ def _pair(certificate: x509.Certificate, key: keys.PrivateKey) -> KeyPair:
 
 def public_key_hash(certificate: bytes) -> str:
     """What `kubeadm join --discovery-token-ca-cert-hash` pins."""
-    public_key = _load_certificate(certificate).public_key()
-    encoded = public_key.public_bytes(
-        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-    )
-    return f"sha256:{hashlib.sha256(encoded).hexdigest()}"
+    return f"sha256:{keys.fingerprint(_load_certificate(certificate).public_key()).hex()}"

@@ -8,6 +8,7 @@ from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
+from hangar._pki import keys
 from hangar._pki.certificates import KeyPair, extension_items
 from hangar._support import clock
 
@@ -39,9 +40,7 @@ def split(bundle: bytes) -> list[bytes]:
 
 
 def _key_of(certificate: x509.Certificate) -> bytes:
-    return certificate.public_key().public_bytes(
-        serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
-    )
+    return keys.fingerprint(certificate.public_key())
 
 
 def _signed(issuer: x509.Certificate, certificate: x509.Certificate) -> bool:
@@ -53,7 +52,7 @@ def _signed(issuer: x509.Certificate, certificate: x509.Certificate) -> bool:
 
 
 def anchors(chain: bytes, bundle: bytes) -> set[bytes]:
-    """The public keys in `bundle` to which the chain's first certificate leads."""
+    """The fingerprints of the keys in `bundle` to which the chain's first certificate leads."""
     first, *others = _load(chain)
     reached = [first]
     for certificate in reached:

@@ -6,11 +6,8 @@ The CA's Secret has the state, and the ServiceAccount key's follows from it.
 """
 
 import base64
-import hashlib
 import json
 import os
-
-from cryptography.hazmat.primitives import serialization
 
 from hangar._pki import keys, lineage, trust
 from hangar._pki.certificates import Authority, KeyPair, public_key_hash
@@ -72,12 +69,8 @@ def service_account_keys(held: Data, ca: Data) -> Data:
 
 def has_signed(private_key: bytes, token: bytes) -> bool:
     """By the key ID in the token's header."""
-    public = (
-        keys.load(private_key)
-        .public_key()
-        .public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
-    )
-    key_id = base64.urlsafe_b64encode(hashlib.sha256(public).digest()).rstrip(b"=").decode()
+    fingerprint = keys.fingerprint(keys.load(private_key).public_key())
+    key_id = base64.urlsafe_b64encode(fingerprint).rstrip(b"=").decode()
     try:
         header = json.loads(base64.urlsafe_b64decode(token.partition(b".")[0] + b"=="))
         return bool(header["kid"] == key_id)

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from hangar._api import names
 from hangar._cli.options import Command
 from hangar._kube.objects import Object, pruned
 from hangar._support.errors import BadInput
@@ -15,7 +16,6 @@ FORMS = (
     "An address is https://HOST[:PORT], or http:// on loopback. A module's path is absolute. "
     "Vault's names have letters, digits, dots, dashes and underscores."
 )
-_MAX_CREDENTIAL_BYTES = 2**14
 _FLAGS = {
     "address": ("URL", "Of Vault."),
     "key": ("NAME", "Of the Transit key, or the label of the token's AES key."),
@@ -88,12 +88,12 @@ def read(files: dict[str, Path]) -> dict[str, bytes]:
     for name, path in files.items():
         try:
             with path.open("rb") as file:
-                contents[name] = file.read(_MAX_CREDENTIAL_BYTES + 1)
+                contents[name] = file.read(names.MAX_KMS_CREDENTIAL_BYTES + 1)
         except OSError as error:
             raise BadInput(
                 f"The file for the credential {name} cannot be read: {error.strerror}. "
                 "Give a file's path, and not the secret itself."
             ) from None
-    if sum(map(len, [*contents, *contents.values()])) > _MAX_CREDENTIAL_BYTES:
+    if sum(map(len, [*contents, *contents.values()])) > names.MAX_KMS_CREDENTIAL_BYTES:
         raise BadInput("The credentials have more than 16 KiB. Check the files.")
     return contents

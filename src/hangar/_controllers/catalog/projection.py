@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from hangar._api import names
-from hangar._kube import objects, readiness
+from hangar._kube import discovery, objects, readiness
 from hangar._kube.client import Client
 from hangar._kube.objects import (
     CONFIG_MAP,
@@ -19,7 +19,6 @@ from hangar._kube.objects import (
     Kind,
     Object,
     dig,
-    group_path,
     key_of,
     labels_of,
 )
@@ -31,7 +30,6 @@ from hangar._support.errors import Stalled, Waiting
 _INVENTORY_LABEL = f"{names.HANGAR}/catalog-inventory"
 _FIELD_MANAGER = "hangar-catalog"
 _ONLY_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
-_API_VERSION = re.compile("([a-z0-9][-.a-z0-9]*/)?[a-z0-9]+")
 
 
 class Place(NamedTuple):
@@ -64,7 +62,7 @@ class Projector:
     def __init__(self, client: Client, versions: Versions) -> None:
         self._client = client
         self._versions = versions
-        self._served: dict[str, list[Object]] = {}
+        self._served: dict[str, dict[str, Kind]] = {}
         self.inventories: dict[str, Inventory] = {}
 
     async def read_inventories(self) -> None:
@@ -89,13 +87,10 @@ class Projector:
             self.inventories[name] = inventory
 
     async def _kind(self, api_version: str, name: str) -> Kind | None:
-        if api_version not in self._served and _API_VERSION.fullmatch(api_version):
-            request = Request("GET", group_path(api_version), missing_ok=True)
-            self._served[api_version] = (await self._client.send(request)).get("resources", [])
-        for entry in self._served.get(api_version, []):
-            if entry["kind"] == name and "/" not in entry["name"]:
-                return Kind(api_version, name, entry["name"], entry["namespaced"])
-        return None
+        if api_version not in self._served and (request := discovery.listing_request(api_version)):
+            listing = await self._client.send(request)
+            self._served[api_version] = discovery.kinds_listed(api_version, listing)
+        return self._served.get(api_version, {}).get(name)
 
     async def _place(self, resource: Object, crds: Sequence[Object]) -> Place:
         version, name, metadata = resource["apiVersion"], resource["kind"], resource["metadata"]
@@ -208,7 +203,7 @@ class Projector:
     async def _prune(self, name: str, places: Sequence[Place], delete_user_data: bool) -> None:
         for place in reversed(places):
             self._versions.pop(place, None)
-            if not _API_VERSION.fullmatch(place.kind.api_version):
+            if not discovery.listing_request(place.kind.api_version):
                 continue
             # By its label too: the list is in the tenant's hands.
             if labels_of(current := await self._metadata(place)).get(names.CATALOG_LABEL) != name:

@@ -21,7 +21,6 @@ from hangar._support.errors import Stalled, Waiting
 
 REPLACED = "RemoteKeyReplaced"
 
-_MAX_CREDENTIAL_BYTES = 2**14
 _MAX_CREDENTIAL_NAME = 200
 
 
@@ -133,7 +132,7 @@ class Aim:
             message = f"Secret {key} does not exist, or is empty. Put the credentials there."
             raise Stalled("SecretMissing", message, retry_after=2)
         size = sum(len(name) + len(value) for name, value in data.items())
-        if size > _MAX_CREDENTIAL_BYTES or max(map(len, data)) > _MAX_CREDENTIAL_NAME:
+        if size > names.MAX_KMS_CREDENTIAL_BYTES or max(map(len, data)) > _MAX_CREDENTIAL_NAME:
             message = (
                 f"Secret {key} holds more than 16 KiB, or a key of more than "
                 f"{_MAX_CREDENTIAL_NAME} characters. Leave only the plugin's credentials in it."

@@ -10,7 +10,8 @@ from pydantic import Field
 
 from hangar._api.schema import Model
 from hangar._gateway.paths.upstream import Caller
-from hangar._kube.objects import EVENT, POD, Kind, Object, dig, group_path, key_of
+from hangar._kube import discovery
+from hangar._kube.objects import EVENT, POD, Kind, Object, dig, key_of
 from hangar._kube.verbs import ApiError, Request, target
 from hangar._support import yamltext
 from hangar._support.errors import BadInput, HangarError
@@ -25,13 +26,11 @@ Limit = Annotated[int, Field(ge=1, le=500)]
 
 
 async def _kind(caller: Caller, api_version: str, name: str) -> Kind:
-    if re.fullmatch("([a-z0-9][-.a-z0-9]*/)?[a-z0-9]+", api_version):
-        code, body = await caller.fetch(Request("GET", group_path(api_version)))
-        if code not in (200, 404):
-            raise ApiError(code, body)
-        for entry in json.loads(body)["resources"] if code == 200 else []:
-            if entry["kind"].lower() == name.lower() and "/" not in entry["name"]:
-                return Kind(api_version, entry["kind"], entry["name"], entry["namespaced"])
+    if request := discovery.listing_request(api_version):
+        listing = request.interpret(*await caller.fetch(request))
+        for kind in discovery.kinds_listed(api_version, listing).values():
+            if kind.name.lower() == name.lower():
+                return kind
     raise BadInput(f"This cluster has no kind {name} in {api_version}. Check the spelling.")
 
 
