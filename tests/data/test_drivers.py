@@ -60,6 +60,7 @@ def test_postgresql_takes_one_change_from_several_managers_at_once(hangar):
 
     async def contest():
         for _ in range(10):
+            await asyncio.gather(*(manager.run(manager.make_ledger) for manager in managers))
             await asyncio.gather(*(manager.set_up(account) for manager in managers))
             await asyncio.gather(*(manager.set_password(account, "word") for manager in managers))
         assert await managers[0].owns(account)

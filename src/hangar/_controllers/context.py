@@ -1,7 +1,5 @@
 """What controllers share: the hub, its caches, the runtime and the datastores."""
 
-import asyncio
-from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
@@ -12,6 +10,7 @@ import structlog
 
 from hangar._api import names
 from hangar._controllers.connections import Connections
+from hangar._controllers.data_turns import DataTurns
 from hangar._controllers.encryption.keyrings import Keyrings
 from hangar._controllers.encryption.trials import Trials
 from hangar._datastores.base import Account, Driver, Owner
@@ -21,6 +20,7 @@ from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.merge import with_removals
 from hangar._kube.objects import Object, condition_of, key_of
+from hangar._kube.packed import Packed
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import credentials, events, kine
 from hangar._plan.attendance import Entrance
@@ -74,8 +74,7 @@ class Context:
         self.needed_awake: set[str] = set()
         """The tenants in which the catalog has work."""
         self.connections = Connections(hub, partial(runtime.program, kine.TOOL))
-        self.data_turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        """By tenant: held to read all its data, and to erase it."""
+        self.data_turns = DataTurns()
         self.tenants = Informer(hub, names.TENANT)
         self.datastores = Informer(hub, names.DATASTORE)
         self.generators = Informer(hub, names.KUBECONFIG_GENERATOR)
@@ -84,8 +83,8 @@ class Context:
         self.etcd_clusters = Informer(hub, names.ETCD_CLUSTER)
         """Likewise, for the etcd operator."""
         self.namespaces = Informer(hub, objects.NAMESPACE, trim=_only_metadata)
-        self.secrets = Informer(hub, objects.SECRET, ours)
-        self.config_maps = Informer(hub, objects.CONFIG_MAP, ours)
+        self.secrets = Informer(hub, objects.SECRET, ours, store=Packed)
+        self.config_maps = Informer(hub, objects.CONFIG_MAP, ours, store=Packed)
         self.encryptions = Informer(hub, names.ENCRYPTION)
         self.catalog = Informer(hub, names.CATALOG_ENTRY)
         self.keyrings = Keyrings(hub, self.secrets, self.encryptions)

@@ -149,6 +149,8 @@ class StatusDraft:
                 self._section("storage.config").update(fields)
             else:
                 self._stamped(_SECRET_PATHS[secret], **fields)
+        if credentials.DATASTORE_CERTIFICATE not in secrets:
+            self._section("storage").pop("certificate", None)
 
     def kubeadm_config(self, name: str, data: Mapping[str, str]) -> None:
         digest = checksum({key: value.encode() for key, value in data.items()})

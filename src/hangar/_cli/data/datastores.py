@@ -1,5 +1,7 @@
 """hangar migrate and datastore."""
 
+import os
+
 import click
 
 from hangar._api import names
@@ -25,9 +27,12 @@ def migrate(key: str, to: str, accept_lower_revision: bool) -> None:
     source = _place_of(before := session.tenant(key))
     named = dig(before, "spec.dataStore")
     creation.check_datastore(session, to)
-    accepted = {names.LOWER_REVISION_ANNOTATION: "true" if accept_lower_revision else None}
+    marks = {
+        names.LOWER_REVISION_ANNOTATION: "true" if accept_lower_revision else None,
+        names.REQUEST_ANNOTATION: os.urandom(4).hex(),
+    }
     spec = {} if to == source and not named else {"dataStore": to}
-    session.hub.patch(names.TENANT, key, {"metadata": {"annotations": accepted}, "spec": spec})
+    session.hub.patch(names.TENANT, key, {"metadata": {"annotations": marks}, "spec": spec})
     if not session.waits:
         return
     try:
@@ -36,6 +41,11 @@ def migrate(key: str, to: str, accept_lower_revision: bool) -> None:
         if source and not isinstance(error, TimedOut) and _place_of(session.tenant(key)) == source:
             session.hub.patch(names.TENANT, key, {"spec": {"dataStore": source}})
         raise
+    if _place_of(tenant) != to:
+        raise HangarError(
+            f"Tenant {name} was sent to DataStore {_place_of(tenant)} meanwhile. "
+            "Run this again to move it on."
+        )
     paused = source != to and dig(tenant, "status.migration.pausedMilliseconds")
     output.say(
         f"Tenant {name} is on DataStore {to}."

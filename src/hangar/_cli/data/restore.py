@@ -165,12 +165,12 @@ def _carry_out(
             catalog.parse_version(new["spec"]["kubernetes"]["version"], catalog.KUBERNETES)
         )
         new["metadata"]["annotations"][names.RESTORE_ANNOTATION] = restore_key.partition("/")[2]
-    if encrypted and encrypted.spec:
-        encrypt.submit(session, key, *encrypted)
-    restore = submit(restore_key)
-    if new:
+        # First, as a Restore left without it would overwrite a later tenant of that name.
         new = session.hub.apply(names.TENANT, new)
     try:
+        if encrypted and encrypted.spec:
+            encrypt.submit(session, key, *encrypted)
+        restore = submit(restore_key)
         if upload:
             upload(restore)
         if not session.waits:

@@ -88,7 +88,9 @@ def submit(
         raise BadInput(f"The Encryption is refused: {cause}") from error
     former = _own_secret(session, current)
     if credentials:
-        hub.create(SECRET, SECRET.new(secret_key, data=encode_data(credentials)))
+        # The tenant's for now, so that it is not left for good if this command gets no further.
+        owned = {"ownerReferences": [owner_reference(session.tenant(key))]}
+        hub.create(SECRET, SECRET.new(secret_key, owned, data=encode_data(credentials)))
     made = send(dry_run=False)
     if credentials:
         hub.patch(SECRET, secret_key, {"metadata": {"ownerReferences": [owner_reference(made)]}})

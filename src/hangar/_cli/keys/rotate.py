@@ -48,10 +48,10 @@ def _certificates(session: Session, tenant: Object) -> None:
         return
 
     def is_issued(secret: Object) -> bool:
-        return bool(annotations_of(secret).get(names.ROTATE_ANNOTATION))
+        return not secret or bool(annotations_of(secret).get(names.ROTATE_ANNOTATION))
 
     issued = [waiting.until(session, SECRET, key_of(secret), is_issued) for secret in leaves]
-    sums = [checksum(secret_data(secret)) for secret in issued]
+    sums = [checksum(secret_data(secret)) for secret in issued if secret]
     _until(
         session,
         key,

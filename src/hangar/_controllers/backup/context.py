@@ -133,7 +133,9 @@ class BackupContext:
         self, resource: Object, name: str
     ) -> AsyncIterator[tuple[Object, Keyspace, Account]]:
         """No restore or migration erases the tenant's data meanwhile."""
-        async with self.shared.data_turns[beside(resource, name)]:
+        turns, key = self.shared.data_turns, beside(resource, name)
+        turns.announce_wait(key, resource)
+        async with turns.take(key, f"{resource['kind']} {resource['metadata']['name']}"):
             tenant = self.tenant(resource, name)
             if names.is_being_restored(tenant):
                 raise Waiting("TenantBusy", f"Waiting for the restore of {name}.", retry_after=1)

@@ -106,6 +106,7 @@ class _Run:
                 f"Tenant {spec.tenant} was deleted meanwhile. Create another Restore."
             )
         await self._hold(tenant, status)
+        context.shared.data_turns.announce_wait(key_of(tenant), self._restore)
         if source := spec.source.tenant:
             async with (
                 context.reading(self._restore, source) as (original, keyspace, account),
@@ -282,7 +283,7 @@ class _Run:
     async def _write(self, tenant: Object, pages: AsyncIterator[Page], revision: int = 0) -> int:
         keys, shared = 0, self._context.shared
         async with (
-            shared.data_turns[key_of(tenant)],
+            shared.data_turns.take(key_of(tenant), f"Restore {self._name}"),
             shared.keyspace(tenant) as (keyspace, account),
             Cipher(shared, tenant) as cipher,
         ):

@@ -73,7 +73,7 @@ class Rotation:
     async def _count(self, ring: Keyring) -> Census:
         """And change the keyring as the count demands. No restore or backup runs meanwhile."""
         context = self._context
-        async with context.data_turns[self._key]:
+        async with context.data_turns.take(self._key, "the count of its encrypted objects"):
             if names.is_between_datastores(
                 tenant := context.tenants.get(self._key) or self._tenant
             ):

@@ -264,6 +264,8 @@ class TenantController:
             tenant = replace(tenant, settled_version=tenant.version)
         if workload.rolled_out and not tenant.spec.addons.konnectivity:
             await owned.delete_konnectivitys()
+        if workload.rolled_out and not (names.is_migrating(resource) or run.waits_to_roll):
+            await owned.delete_unused_datastore_certificate()
         if any(replica.retiring for replica in workload.replicas):
             run.again_within.append(30)  # One on a dead node stops counting without a word.
         obstacle = rollout_obstacle(run.key, workload)

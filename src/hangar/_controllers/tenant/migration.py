@@ -42,8 +42,9 @@ _DOING = {
 
 def _attempt(tenant: Object) -> str:
     """What a user changes to have a failed migration tried again at once."""
-    accepted = annotations_of(tenant).get(names.LOWER_REVISION_ANNOTATION, "")
-    return f"{tenant['metadata']['generation']}{accepted[:10]}"
+    marks = names.LOWER_REVISION_ANNOTATION, names.REQUEST_ANNOTATION
+    asked = "".join(annotations_of(tenant).get(mark, "")[:40] for mark in marks)
+    return f"{tenant['metadata']['generation']}{asked}"
 
 
 def _age(record: Object) -> timedelta:
@@ -128,8 +129,10 @@ class Migrations:
         ):
             message = f"It stays on DataStore {source}. {record['message']}"
             return Stalled("MigrationFailed", message, retry_after=30)
-        if names.is_being_restored(tenant) or len(self._moves) >= _AT_ONCE:
-            return Waiting("MigrationQueued", "Its migration waits for its turn.", retry_after=1)
+        restore = annotations_of(tenant).get(names.RESTORE_ANNOTATION)
+        if restore is not None or len(self._moves) >= _AT_ONCE:
+            cause = "other tenants' migrations" if restore is None else f"Restore {restore}"
+            return Waiting("MigrationQueued", f"Its migration waits for {cause}.", retry_after=1)
         try:
             target = target or self._choices.choose(tenant)
             await self._check(tenant, source, target)
@@ -270,7 +273,9 @@ class Migrations:
             )
         given_up = leaving and is_deleting(leaving) and self._storage.trouble_with(name)
         if name != staying and leaving and not given_up:
-            async with context.data_turns[step.key]:
+            async with context.data_turns.take(
+                step.key, "a migration to erase the copy that it has left"
+            ):
                 await (await self._driver(name)).release(owner, keep_data=False)
 
 

@@ -134,6 +134,11 @@ class Owned:
         await self._delete(self._context.secrets, credentials.KONNECTIVITY_LEAVES)
         await self._delete(self._context.config_maps, [EGRESS_CONFIG_MAP])
 
+    async def delete_unused_datastore_certificate(self) -> None:
+        """As after a migration to a DataStore without TLS."""
+        if credentials.DATASTORE_CERTIFICATE not in self.secrets:
+            await self._delete(self._context.secrets, [credentials.DATASTORE_CERTIFICATE])
+
     async def _delete(self, informer: Informer, parts: Sequence[str]) -> None:
         await together(
             self._context.hub.delete(informer.kind, key_of(found), found["metadata"]["uid"])

@@ -135,14 +135,17 @@ class PostgreSQL(SqlServer):
         return (refusing if error.sqlstate else unreachable)(self.settings, cause.rstrip("."))
 
     def make_ledger(self) -> None:
-        with self.session() as cursor:
-            _make_database(cursor, LEDGER)
-        with self.session(LEDGER) as cursor:
-            cursor.execute(
-                "CREATE TABLE IF NOT EXISTS ledger "
-                "(id INT PRIMARY KEY, version INT, content TEXT);"
-                "INSERT INTO ledger VALUES (1, 0, '') ON CONFLICT DO NOTHING"
-            )
+        def work() -> None:
+            with self.session() as cursor:
+                _make_database(cursor, LEDGER)
+            with self.session(LEDGER) as cursor:
+                cursor.execute(
+                    "CREATE TABLE IF NOT EXISTS ledger "
+                    "(id INT PRIMARY KEY, version INT, content TEXT);"
+                    "INSERT INTO ledger VALUES (1, 0, '') ON CONFLICT DO NOTHING"
+                )
+
+        _despite_collisions(work)
 
     def table(self, cursor: Cursor, account: Account) -> Table:
         return _Table(self.run, cursor, account)
@@ -226,7 +229,7 @@ class _Table(Table):
 
     def refuse_inserts(self) -> bool:
         user = self.account.user
-        _do(self.cursor, "REVOKE INSERT ON kine FROM {}", user)
+        _despite_collisions(lambda: _do(self.cursor, "REVOKE INSERT ON kine FROM {}", user))
         return not self.rows("SELECT has_table_privilege(%s, 'kine', 'INSERT')", user)[0][0]
 
     def insert(self, new: Sequence[tuple[object, ...]]) -> None:
