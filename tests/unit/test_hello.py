@@ -6,6 +6,8 @@ import pytest
 
 from hangar._gateway import hello
 
+from harness.fuzzing import ROUNDS
+
 
 def client_hello(name, version=ssl.TLSVersion.TLSv1_3):
     context, sent = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ssl.MemoryBIO()
@@ -50,7 +52,7 @@ def test_what_is_no_hello_is_refused_at_once(data):
 @pytest.mark.parametrize("seed", range(20))
 def test_damage_gives_only_the_stated_outcomes(seed):
     chance, outcomes = random.Random(seed), set()
-    for _ in range(500):
+    for _ in range(ROUNDS):
         data = bytearray(in_records(HELLO, chance.randrange(30, 3000)))
         for _ in range(chance.randrange(1, 6)):
             start = chance.randrange(min(len(data), 300))
