@@ -1,0 +1,1 @@
+"""Random operations and faults on real tenants, and the checks that follow them."""
