@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted lint bench dist constraints
+.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted test-faults lint bench docs dist constraints
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -28,7 +28,7 @@ test-runs test-fleet test-etcd test-data test-keys: test-%: $(INSTALLED)
 	$(BIN)/pytest -o timeout=1200 tests/$* $(ARGS)
 
 # As root, which must leave no files of its own in the checkout.
-test-nodes test-hosted: test-%: $(INSTALLED)
+test-nodes test-hosted test-faults: test-%: $(INSTALLED)
 	tests/e2e/install-packages
 	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=900 tests/$* $(ARGS)
 
@@ -46,8 +46,12 @@ bench: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python benchmarks/etcd.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/data.py
 	PYTHONPATH=tests $(BIN)/python benchmarks/keys.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/scale.py $(ARGS)
 	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
 	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/hosted.py $(ARGS)
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
 
 dist: $(INSTALLED)
 	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir dist .

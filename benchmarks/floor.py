@@ -39,7 +39,7 @@ def running(tool: str, directory: Path, flags: dict[str, str]) -> Iterator[None]
 
 
 def poll(client: BlockingClient, path: str) -> None:
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 300
     while time.monotonic() < deadline:
         with suppress(HangarError):
             client.send(Request("GET", path))
@@ -60,32 +60,41 @@ class Floor:
         }
         stack.enter_context(running("etcd", self._directory, etcd))
 
-        self._port = ports.allocate(())
         ca = Authority.create("floor")
         server = ca.issue(Identity("server", hosts=frozenset(["127.0.0.1"])))
         admin = ca.issue(Identity("admin", ("system:masters",)))
-        access = kubeconfig.Access(
-            f"https://127.0.0.1:{self._port}", ca.pair.certificate, admin.certificate, admin.key
-        )
-        config = kubeconfig.build(access, cluster="floor", user="admin", context="floor")
+        self._access = kubeconfig.Access("", ca.pair.certificate, admin.certificate, admin.key)
         for name, content in {
             "ca.crt": ca.pair.certificate,
             "server.crt": server.certificate,
             "server.key": server.key,
             "sa.key": keys.private_pem(keys.generate()),
-            "kubeconfig": yamltext.dump(config).encode(),
         }.items():
             (self._directory / name).write_bytes(content)
-        self._client = BlockingClient(access, "floor")
 
-    def measure(self) -> float:
+    def measure(self, count: int = 1) -> float:
+        """Of so many control planes, started at once."""
+        taken: set[int] = set()
+        while len(taken) < count:
+            taken.add(ports.allocate(taken))
+        with ExitStack() as stack:
+            began = time.monotonic()
+            for client in [self._start(stack, port) for port in taken]:
+                poll(client, "/readyz")
+                poll(client, "/api/v1/namespaces/default/serviceaccounts/default")
+            return time.monotonic() - began
+
+    def _start(self, stack: ExitStack, port: int) -> BlockingClient:
+        access = self._access._replace(server=f"https://127.0.0.1:{port}")
+        config = kubeconfig.build(access, cluster="floor", user="admin", context="floor")
+        (self._directory / f"{port}.conf").write_text(yamltext.dump(config))
         server = {
             "etcd-servers": self._etcd,
             "etcd-prefix": f"/{uuid.uuid4()}",
             "bind-address": "127.0.0.1",
             "advertise-address": "127.0.0.1",
             "endpoint-reconciler-type": "none",
-            "secure-port": str(self._port),
+            "secure-port": str(port),
             "tls-cert-file": "server.crt",
             "tls-private-key-file": "server.key",
             "client-ca-file": "ca.crt",
@@ -95,17 +104,11 @@ class Floor:
             "service-account-signing-key-file": "sa.key",
             "service-cluster-ip-range": "10.96.0.0/16",
         }
-        client = {"kubeconfig": "kubeconfig", "leader-elect": "false", "secure-port": "0"}
-        began = time.monotonic()
-        with (
-            running("kube-apiserver", self._directory, server),
-            running(
-                "kube-controller-manager",
-                self._directory,
-                client | {"flex-volume-plugin-dir": "volume-plugins"},
-            ),
-            running("kube-scheduler", self._directory, client),
-        ):
-            poll(self._client, "/readyz")
-            poll(self._client, "/api/v1/namespaces/default/serviceaccounts/default")
-            return time.monotonic() - began
+        client = {"kubeconfig": f"{port}.conf", "leader-elect": "false", "secure-port": "0"}
+        for tool, flags in {
+            "kube-apiserver": server,
+            "kube-controller-manager": client | {"flex-volume-plugin-dir": "volume-plugins"},
+            "kube-scheduler": client,
+        }.items():
+            stack.enter_context(running(tool, self._directory, flags))
+        return BlockingClient(access, "floor")

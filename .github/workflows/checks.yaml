@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint demo test, e2e, test-runs, test-fleet, test-etcd, test-data, test-keys, test-nodes, test-hosted]
+        target: [lint demo test, e2e, test-runs, test-fleet, test-etcd, test-data, test-keys, test-nodes, test-hosted, test-faults]
     steps:
       - uses: actions/checkout@v4
         with:

@@ -1,0 +1,223 @@
+"""A hub with 100 and with 1,000 tenants, and 30 that start at once."""
+
+import argparse
+import asyncio
+import re
+import statistics
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, aclosing, contextmanager
+from pathlib import Path
+
+import psutil
+from floor import Floor
+from timing import settle
+
+from hangar._api.names import TENANT
+from hangar._kube import kubeconfig
+from hangar._kube.client import Client
+from hangar._kube.objects import CONFIG_MAP, SECRET, Object, condition_of, owner_reference
+
+from harness import eventually, tenant_manifest
+from harness.home import Hangar, manager, temporary_home
+
+REST_SECONDS = 60
+
+
+@contextmanager
+def home() -> Iterator[Hangar]:
+    with tempfile.TemporaryDirectory() as scratch, temporary_home(Path(scratch)) as hangar:
+        hangar("up")
+        settle()
+        yield hangar
+
+
+def process(hangar: Hangar, role: str) -> psutil.Process:
+    (pid,) = (pids[0] for name, pids in hangar.processes().items() if name.startswith(role))
+    return psutil.Process(pid)
+
+
+def cpu_seconds(of: psutil.Process) -> float:
+    return sum(of.cpu_times()[:2])
+
+
+def row(name: str, measured: str, value: float, target: float, unit: str = "") -> None:
+    verdict = "met" if value <= target else "missed"
+    print(f"| {name} | {measured} | {value:.3g}{unit} | {target}{unit} | {verdict} |", flush=True)
+
+
+async def provision(hangar: Hangar, count: int, replicas: int = 0) -> float:
+    """From the first request until the last tenant is as asked."""
+    reason, done = "Ready" if replicas else "Stopped", set()
+    async with Client(kubeconfig.load(hangar.hub_kubeconfig)) as hub:
+        began = time.monotonic()
+        manifests = [tenant_manifest(f"t{number}", replicas) for number in range(count)]
+        await asyncio.gather(*(hub.create(TENANT, manifest) for manifest in manifests))
+        while len(done) < count:
+            async with aclosing(hub.watch(TENANT, seconds=60, resourceVersion="0")) as changes:
+                async for _, tenant in changes:
+                    if condition_of(tenant, "Ready").get("reason") == reason:
+                        done.add(tenant["metadata"]["name"])
+                    if len(done) == count:
+                        break
+        return time.monotonic() - began
+
+
+def written(hangar: Hangar) -> dict[str, list[Object]]:
+    """By tenant: itself, and then what it owns."""
+    found = {tenant["metadata"]["name"]: [tenant] for tenant in hangar.hub.items(TENANT)}
+    for kind in (SECRET, CONFIG_MAP):
+        for owned in hangar.hub.items(kind, "default"):
+            found[owned["metadata"]["ownerReferences"][0]["name"]].append(owned)
+    return found
+
+
+async def write_bare(hangar: Hangar, tenants: dict[str, list[Object]]) -> float:
+    """One write for each object and one for each status, with the manager stopped."""
+
+    def unborn(resource: Object, **more: object) -> Object:
+        kept = ("name", "namespace", "labels", "annotations", "finalizers")
+        metadata = {field: value for field, value in resource["metadata"].items() if field in kept}
+        return resource | {"metadata": metadata | more}
+
+    async def write(tenant: Object, *owned: Object) -> None:
+        made = await hub.create(TENANT, unborn(tenant))
+        for one in owned:
+            kind = SECRET if one["kind"] == SECRET.name else CONFIG_MAP
+            await hub.create(kind, unborn(one, ownerReferences=[owner_reference(made)]))
+        key = f"default/{made['metadata']['name']}"
+        await hub.patch(TENANT, key, {"status": tenant["status"]}, part="/status")
+
+    (stopped := process(hangar, "system.manager")).suspend()
+    async with Client(kubeconfig.load(hangar.hub_kubeconfig)) as hub:
+        began = time.monotonic()
+        await asyncio.gather(*(write(*objects) for objects in tenants.values()))
+        seconds = time.monotonic() - began
+    stopped.resume()
+    return seconds
+
+
+def hub_writes(hangar: Hangar) -> Counter[str]:
+    """The API server's own count, without its leases."""
+    counts: Counter[str] = Counter()
+    for line in hangar.hub.lines("/metrics"):
+        if line.startswith("apiserver_request_total{"):
+            labels = dict(re.findall(r'(\w+)="([^"]*)"', line))
+            if labels["verb"] not in ("GET", "LIST", "WATCH") and labels["resource"] != "leases":
+                counts[f"{labels['verb']} {labels['resource']}"] += int(float(line.split()[-1]))
+    return counts
+
+
+def passes(hangar: Hangar) -> float:
+    pattern = r'hangar_reconcile_total{controller="tenantcontrolplane",result="success"} (.*)'
+    try:
+        return float(next(iter(re.findall(pattern, manager(hangar, "/metrics"))), 0))
+    except OSError:
+        return 0
+
+
+def memory(hangar: Hangar, count: int, target: int) -> None:
+    settle()
+    status = Path(f"/proc/{process(hangar, 'system.manager').pid}/status").read_text()
+    now, peak = (int(re.search(rf"Vm{n}:\s*(\d+)", status)[1]) / 1024 for n in ("RSS", "HWM"))
+    row(f"Manager's memory, {count}", f"peak {peak:.0f} MiB", now, target, " MiB")
+
+
+def hundred(rounds: int) -> float:
+    ours, bare = [], []
+    for number in range(rounds):
+        with home() as hangar:
+            ours.append(asyncio.run(provision(hangar, 100)))
+            if not number:
+                memory(hangar, 100, 100)
+            tenants = written(hangar)
+        with home() as hangar:
+            bare.append(asyncio.run(write_bare(hangar, tenants)))
+    seconds, floor = statistics.median(ours), statistics.median(bare)
+    row("Provisioning 100", f"{seconds:.1f} s; bare {floor:.1f} s", seconds / floor, 3)
+    return seconds
+
+
+def at_rest(hangar: Hangar) -> None:
+    running = {role: process(hangar, role) for role in ("system.manager", "supervisor")}
+    before, used = hub_writes(hangar), {role: cpu_seconds(p) for role, p in running.items()}
+    time.sleep(REST_SECONDS)
+    ours, others = ((cpu_seconds(p) - used[role]) / REST_SECONDS for role, p in running.items())
+    writes = hub_writes(hangar) - before
+    row("Writes at rest", ", ".join(writes), writes.total(), 0)
+    row("Manager at rest", f"the supervisor {others:.3f}", ours, 0.02, " cores")
+
+
+def create_among(hangar: Hangar, rounds: int) -> None:
+    floors, ours = [], []
+    with ExitStack() as stack:
+        floor = Floor(stack)
+        for number in range(rounds):
+            settle()
+            floors.append(floor.measure())
+            settle()
+            began = time.monotonic()
+            hangar("create", f"late{number}")
+            ours.append(time.monotonic() - began)
+    seconds, bare = statistics.median(ours), statistics.median(floors)
+    row("`create` among them", f"{seconds:.2f} s; F {bare:.2f} s", seconds / bare, 1.25, " F")
+
+
+def restart(hangar: Hangar) -> None:
+    def replicas() -> set[int]:
+        return {p[0] for role, p in hangar.processes().items() if role.startswith("tenant.")}
+
+    settle()
+    count, before, running = len(list(hangar.hub.items(TENANT))), hub_writes(hangar), replicas()
+    began = time.monotonic()
+    (old := process(hangar, "system.manager")).kill()
+    eventually(lambda: not old.is_running())
+    eventually(lambda: time.sleep(0.5) or passes(hangar) >= count, 300)
+    seconds = time.monotonic() - began
+    settle()
+    writes = hub_writes(hangar) - before
+    row("Writes after a restart", f"{seconds:.0f} s for all; {dict(writes)}", writes.total(), 0)
+    row("Processes rolled by it", f"of {len(running)}", len(running - replicas()), 0)
+
+
+def thousand(count: int, hundreds_seconds: float, rounds: int) -> None:
+    with home() as hangar:
+        seconds = asyncio.run(provision(hangar, count))
+        row(f"Provisioning {count}", f"{seconds:.1f} s", seconds / hundreds_seconds, 12)
+        memory(hangar, count, 250)
+        at_rest(hangar)
+        create_among(hangar, rounds)
+        restart(hangar)
+
+
+def crowd(count: int) -> None:
+    with ExitStack() as stack:
+        floor = Floor(stack)
+        settle()
+        bare = floor.measure(count)
+    with home() as hangar:
+        seconds = asyncio.run(provision(hangar, count, replicas=1))
+        log = "".join(path.read_text() for path in hangar.home.glob("logs/*supervisor*/*.log"))
+        assert log.count("starting replica") >= count
+    row(f"{count} running at once", f"{seconds:.0f} s; bare {bare:.0f} s", seconds / bare, 1.15)
+    exits = f"{log.count('exited with')} exits in all"
+    row("Restarts by a probe", exits, log.count("has stopped answering"), 0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--stopped", type=int, default=1000, help="0 leaves them out.")
+    parser.add_argument("--running", type=int, default=30, help="Each takes 300 MB.")
+    options = parser.parse_args()
+    print("| | | Result | Target | |\n|---|---|---|---|---|")
+    if options.stopped:
+        thousand(options.stopped, hundred(options.rounds), options.rounds)
+    if options.running:
+        crowd(options.running)
+
+
+if __name__ == "__main__":
+    main()
