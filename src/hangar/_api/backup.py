@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 from hangar._api import names
 from hangar._api.etcd.location import Bucket, Reference
 from hangar._api.etcd.settings import Int64
-from hangar._api.schema import Conditions, Int32, Model, Time, checked, rules
+from hangar._api.schema import Conditions, Int32, Model, Time, checked, one_of, rules
 
 _TenantName = Annotated[str, Field(max_length=63, pattern=f"^{names.TENANT_NAME}$")]
 _ONCE = checked(("self == oldSelf", "it runs once; create another"))
@@ -15,15 +15,6 @@ _ENCRYPTED_FOR_S3 = (
     "!has(self.destination.s3) || has(self.passphraseSecretRef) || self.allowUnencrypted",
     "an archive holds CA keys; for S3, give passphraseSecretRef or set allowUnencrypted",
 )
-
-
-def _one_of(*fields: str) -> ConfigDict:
-    given = ", ".join(f"has(self.{field})" for field in fields)
-    return ConfigDict(
-        json_schema_extra=rules(
-            (f"[{given}].exists_one(given, given)", f"give one of {', '.join(fields)}"),
-        )
-    )
 
 
 class LocalFile(Model):
@@ -37,7 +28,7 @@ class Transfer(Model):
 
 
 class Place(Model):
-    model_config = _one_of("file", "s3", "transfer")
+    model_config = ConfigDict(json_schema_extra=rules(one_of("file", "s3", "transfer")))
 
     file: LocalFile | None = None
     s3: Bucket | None = Field(default=None, alias="s3")
@@ -45,7 +36,7 @@ class Place(Model):
 
 
 class Origin(Place):
-    model_config = _one_of("file", "s3", "transfer", "tenant")
+    model_config = ConfigDict(json_schema_extra=rules(one_of("file", "s3", "transfer", "tenant")))
 
     tenant: _TenantName | None = Field(default=None, description="One to clone.")
 

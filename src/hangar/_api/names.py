@@ -59,6 +59,7 @@ TENANT_NAME = "[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 PROJECT_LABEL = f"{KAMAJI}/project"
 NAME_LABEL = f"{KAMAJI}/name"
 COMPONENT_LABEL = f"{KAMAJI}/component"
+REPLICA_SELECTOR = f"{NAME_LABEL},{COMPONENT_LABEL}=deployment"
 LIFECYCLE_LABEL = f"{KAMAJI}/certificate_lifecycle_controller"
 MANAGED_BY_LABEL = f"{KAMAJI}/managed-by"
 MANAGED_FOR_LABEL = f"{KAMAJI}/managed-for"
@@ -153,6 +154,10 @@ def key_of_server_name(host: str) -> str:
 
 def gateway_path(key: str) -> str:
     return f"/clusters/{key.replace('/', ':')}"
+
+
+def is_stopped(tenant: Object) -> bool:
+    return bool(dig(tenant, "spec.controlPlane.deployment.replicas") == 0)
 
 
 def is_asleep(tenant: Object) -> bool:

@@ -21,6 +21,11 @@ def rules(*checks: tuple[str, str]) -> dict[str, Any]:
     return {"x-kubernetes-validations": [{"rule": rule, "message": why} for rule, why in checks]}
 
 
+def one_of(*fields: str) -> tuple[str, str]:
+    given = ", ".join(f"has(self.{field})" for field in fields)
+    return f"[{given}].exists_one(given, given)", f"give one of {', '.join(fields)}"
+
+
 def checked(*checks: tuple[str, str]) -> Any:
     return Field(json_schema_extra=rules(*checks))
 

@@ -82,7 +82,7 @@ def list_entries(form: str | None) -> None:
     """List the entries, and the tenants that are not in step."""
     entries = list(options.session().hub.items(names.CATALOG_ENTRY))
     if form:
-        return output.show_data({"apiVersion": "v1", "kind": "List", "items": entries}, form)
+        return output.show_resources(entries, form)
     if not entries:
         return output.say("The catalog is empty. Fill it with `hangar catalog add`.")
     rows = [

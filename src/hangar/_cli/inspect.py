@@ -44,11 +44,6 @@ def _overview(tenant: Object, node_set: Object) -> dict[str, str]:
     }
 
 
-def _for_printing(resource: Object) -> Object:
-    resource["metadata"].pop("managedFields", None)
-    return resource
-
-
 @click.command("list")
 @options.output
 @options.hub
@@ -57,8 +52,7 @@ def list_tenants(form: str | None) -> None:
     session = options.session()
     tenants = session.tenants()
     if form:
-        items = [_for_printing(tenant) for tenant in tenants]
-        output.show_data({"apiVersion": "v1", "kind": "List", "items": items}, form)
+        output.show_resources(tenants, form)
     elif tenants:
         node_sets = session.node_sets()
         rows = [_overview(tenant, node_sets.get(key_of(tenant), {})) for tenant in tenants]
@@ -91,7 +85,7 @@ def describe(key: str, form: str | None) -> None:
     session = options.session()
     tenant = session.tenant(key)
     if form:
-        output.show_data(_for_printing(tenant), form)
+        output.show_data(output.without_bookkeeping(tenant), form)
         return
     node_set = session.node_set(key)
     facts = _overview(tenant, node_set) | {

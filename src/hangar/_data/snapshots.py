@@ -6,9 +6,10 @@ import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from hangar._data.stores import Directory, Store, sync_directory
+from hangar._data.stores import Directory, Store
 from hangar._datastores.etcd.connection import Connection
 from hangar._support.errors import HangarError
+from hangar._support.files import sync_directory
 
 _SECONDS = 1800
 _HASH_BYTES = 32

@@ -11,7 +11,7 @@ from typing import Protocol
 from urllib.parse import urlsplit
 
 from hangar._support.errors import HangarError
-from hangar._support.files import make_private_directory
+from hangar._support.files import make_private_directory, sync_directory
 
 
 class Store(Protocol):
@@ -61,14 +61,6 @@ class Directory:
 
     async def erase(self, path: str) -> None:
         (self._root / path).unlink(missing_ok=True)
-
-
-def sync_directory(path: Path) -> None:
-    handle = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(handle)
-    finally:
-        os.close(handle)
 
 
 class Bucket:

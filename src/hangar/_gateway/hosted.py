@@ -31,7 +31,6 @@ from hangar._support import daemon
 from hangar._support.address import Address
 from hangar._support.tasks import until
 
-_PODS = f"{names.NAME_LABEL},{names.COMPONENT_LABEL}=deployment"
 _KEY_SECONDS = 30
 
 
@@ -114,7 +113,7 @@ class _Served:
 class _Gateway:
     def __init__(self, hub: Client, namespace: str, door: FrontDoor) -> None:
         self.routes = Informer(hub, CONFIG_MAP, listing.SELECTOR, namespace=namespace)
-        self.pods = Informer(hub, POD, _PODS, _trimmed)
+        self.pods = Informer(hub, POD, names.REPLICA_SELECTOR, _trimmed)
         self.routes.listeners.append(self._on_route)
         self.pods.listeners.append(self._on_pod)
         self._hub = hub

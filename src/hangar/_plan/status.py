@@ -221,7 +221,7 @@ class StatusDraft:
         installed = dig(self.status, "kubernetesResources.version.version", "").removeprefix("v")
         wanted = dig(self._resource, "spec.kubernetes.version", "").removeprefix("v")
         before = dig(self.status, "kubernetesResources.version.status", "Provisioning")
-        if dig(self._resource, "spec.controlPlane.deployment.replicas") == 0:
+        if names.is_stopped(self._resource):
             return "NotReady" if workload.replicas else "Sleeping"
         if names.is_migrating({"status": self.status}) and not isinstance(obstacle, Stalled):
             return names.MIGRATING

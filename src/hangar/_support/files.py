@@ -14,6 +14,14 @@ def make_private_directory(path: Path) -> Path:
     return path
 
 
+def sync_directory(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
 def write_private(path: Path, content: bytes) -> None:
     """Replace `path` with a 0600 file that survives a power cut."""
     make_private_directory(path.parent)
@@ -27,6 +35,7 @@ def write_private(path: Path, content: bytes) -> None:
     except OSError:
         draft.unlink(missing_ok=True)
         raise
+    sync_directory(path.parent)
 
 
 @contextmanager

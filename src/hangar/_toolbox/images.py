@@ -4,7 +4,6 @@ import hashlib
 import io
 import json
 import os
-import platform
 import re
 import subprocess
 import tarfile
@@ -15,8 +14,8 @@ from typing import IO, NamedTuple
 
 from hangar._support.files import locked
 from hangar._toolbox.cache import Cache
+from hangar._toolbox.releases import architecture
 
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _BIN = "/usr/local/bin"
 
 
@@ -71,7 +70,7 @@ def write_archive(
         digest = hashlib.file_digest(layer, "sha256").hexdigest()
         settings = {"Env": [f"PATH={_BIN}"], "Entrypoint": recipe.entrypoint, "User": recipe.user}
         config = {
-            "architecture": _ARCHITECTURES.get(platform.machine(), platform.machine()),
+            "architecture": architecture(),
             "os": "linux",
             "config": settings,
             "history": [{"created_by": "hangar"}],

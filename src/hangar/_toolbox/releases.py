@@ -57,7 +57,7 @@ def newest_patch(minor: str) -> str:
     return version
 
 
-def _architecture() -> str:
+def architecture() -> str:
     return _ARCHITECTURES.get(platform.machine(), platform.machine())
 
 
@@ -71,7 +71,7 @@ def _download(
 
 
 def fetch(tool: str, version: str, scratch: Path, progress: Progress) -> Path:
-    path = f"v{version}/bin/linux/{_architecture()}/{tool}"
+    path = f"v{version}/bin/linux/{architecture()}/{tool}"
     sha256 = _first_word(path + ".sha256")
     return _download(
         catalog.KUBERNETES, path, sha256, f"{tool} {version}", scratch / tool, progress
@@ -94,13 +94,13 @@ def _fetch_listed(
 
 def fetch_kine(version: str, scratch: Path, progress: Progress) -> Path:
     """Returns the directory of binaries."""
-    sums, name = f"sha256sum-{_architecture()}.txt", f"kine-{_architecture()}"
+    sums, name = f"sha256sum-{architecture()}.txt", f"kine-{architecture()}"
     return _fetch_listed(catalog.KINE, version, sums, name, scratch / "kine", progress).parent
 
 
 def fetch_etcd(version: str, scratch: Path, progress: Progress) -> Path:
     """Likewise."""
-    stem, target = f"etcd-v{version}-linux-{_architecture()}", scratch / "etcd.tar.gz"
+    stem, target = f"etcd-v{version}-linux-{architecture()}", scratch / "etcd.tar.gz"
     download = _fetch_listed(
         catalog.ETCD, version, "SHA256SUMS", f"{stem}.tar.gz", target, progress
     )

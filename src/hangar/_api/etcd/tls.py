@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 
 from hangar._api.etcd.location import Reference
-from hangar._api.schema import Int32, Model, rules
+from hangar._api.schema import Int32, Model, one_of, rules
 
 _YEAR = 365 * 24 * 3600
 
@@ -35,15 +35,10 @@ class PeerIssuer(Model):
     issuer_ref: Issuer
 
 
-def _one_of(*fields: str) -> tuple[str, str]:
-    given = ", ".join(f"has(self.{field})" for field in fields)
-    return f"[{given}].exists_one(given, given)", f"give one of {', '.join(fields)}"
-
-
 class ClientTls(Model):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            _one_of("serverSecretRef", "certManager", "builtIn"),
+            one_of("serverSecretRef", "certManager", "builtIn"),
             (
                 "!has(self.operatorClientSecretRef) || has(self.serverSecretRef)",
                 "operatorClientSecretRef goes with serverSecretRef",
@@ -79,7 +74,7 @@ def is_mutual(spec: str) -> str:
 
 class PeerTls(Model):
     model_config = ConfigDict(
-        json_schema_extra=rules(_one_of("secretRef", "certManager", "builtIn"))
+        json_schema_extra=rules(one_of("secretRef", "certManager", "builtIn"))
     )
 
     secret_ref: Reference | None = None

@@ -73,7 +73,7 @@ def list_datastores(form: str | None) -> None:
     """List the DataStores, with their load."""
     stores = options.session().hub.list(names.DATASTORE)["items"]
     if form:
-        return output.show_data({"apiVersion": "v1", "kind": "List", "items": stores}, form)
+        return output.show_resources(stores, form)
     rows = [
         (
             *(key_of(found), dig(found, "spec.driver", "-"), _state(found)),

@@ -87,7 +87,7 @@ def list_clusters(form: str | None) -> None:
     session = scope.session()
     clusters = scope.clusters(session, scope.given("namespace") or "")
     if form:
-        return output.show_data({"apiVersion": "v1", "kind": "List", "items": clusters}, form)
+        return output.show_resources(clusters, form)
     if not clusters:
         return output.say("There is no EtcdCluster. Make one with `hangar etcd create NAME`.")
     rows = [

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hangar._api import names
 from hangar._api.backup import Place
 from hangar._api.etcd.location import Reference
+from hangar._controllers import user_secrets
 from hangar._controllers.context import Context
 from hangar._data.relay import Relay
 from hangar._data.stores import Bucket, Directory, Store
@@ -15,13 +16,11 @@ from hangar._datastores.base import Account
 from hangar._datastores.keyspace import Keyspace
 from hangar._kube.informer import Informer
 from hangar._kube.objects import (
-    SECRET,
     Object,
     conditions_of,
     dig,
     is_deleting,
     key_of,
-    secret_data,
 )
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import conditions
@@ -61,11 +60,7 @@ class BackupContext:
         self.informers = [self.backups, self.schedules, self.restores]
 
     async def secret(self, resource: Object, name: str, keys: Sequence[str]) -> list[bytes]:
-        secret = await self.shared.hub.get(SECRET, key := beside(resource, name))
-        data = secret_data(secret)
-        if missing := [wanted for wanted in keys if not data.get(wanted)]:
-            lack = f"has no key {missing[0]}. Add" if secret else "does not exist. Create"
-            raise Stalled("SecretMissing", f"Secret {key} {lack} it.", retry_after=0.5)
+        data = await user_secrets.required(self.shared.hub, beside(resource, name), keys)
         return [data[wanted] for wanted in keys]
 
     async def passphrase(self, resource: Object, reference: Reference | None) -> bytes | None:

@@ -64,5 +64,4 @@ class Entries:
 
 def is_reachable(tenant: Object) -> bool:
     """Now, or before long and without anybody's help."""
-    stopped = dig(tenant, "spec.controlPlane.deployment.replicas") == 0
-    return not (stopped or names.is_stalled(tenant) or names.is_paused(tenant))
+    return not (names.is_stopped(tenant) or names.is_stalled(tenant) or names.is_paused(tenant))

@@ -11,7 +11,7 @@ from hangar._controllers.context import Context
 from hangar._controllers.encryption import census, rewrite
 from hangar._controllers.encryption.census import PLAIN_TEXT, Census
 from hangar._controllers.tenant.inside import manager_client
-from hangar._kube.objects import Object, condition_of, dig, key_of, secret_data
+from hangar._kube.objects import Object, condition_of, key_of, secret_data
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import credentials
 from hangar._plan.encryption.keyring import PLAIN, Keyring
@@ -106,7 +106,7 @@ class Rotation:
         if not any(
             r.updated and r.address for r in self._context.runtime.status(workload).replicas
         ):
-            stopped = dig(self._tenant, "spec.controlPlane.deployment.replicas") == 0
+            stopped = names.is_stopped(self._tenant)
             message = f"The change stands, and rewriting ({found.stale} left) needs the tenant."
             if stopped:
                 raise Stalled("TenantStopped", f"{message} Start it.")

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from hangar._api import names
 from hangar._api.etcd.cluster import EtcdClusterSpec, Observed
 from hangar._api.etcd.location import Location
+from hangar._controllers import user_secrets
 from hangar._controllers.context import Context
 from hangar._controllers.etcd.observer import Observer
 from hangar._kube.informer import Informer
 from hangar._kube.merge import with_removals
-from hangar._kube.objects import SECRET, Kind, Object, dig, includes, key_of, secret_data
+from hangar._kube.objects import SECRET, Kind, Object, dig, includes, key_of
 from hangar._plan.etcd.cluster import Cluster, Site
 from hangar._plan.etcd.tasks import S3_KEYS, Mounted
 from hangar._runtimes.base import StatefulRuntime
-from hangar._support.errors import Stalled
 
 
 class EtcdContext:
@@ -47,12 +47,7 @@ class EtcdContext:
         return sorted(found, key=lambda r: (r["metadata"]["creationTimestamp"], key_of(r)))
 
     async def read_secret(self, cluster: Cluster, name: str, keys: Sequence[str]) -> Mounted:
-        secret = await self.hub.get(SECRET, key := cluster.beside(name))
-        data = secret_data(secret)
-        if missing := [wanted for wanted in keys if not data.get(wanted)]:
-            lack = f"has no key {missing[0]}. Add" if secret else "does not exist. Create"
-            raise Stalled("SecretMissing", f"Secret {key} {lack} it.", retry_after=1)
-        return Mounted(name, data)
+        return Mounted(name, await user_secrets.required(self.hub, cluster.beside(name), keys))
 
     async def keys_for(self, cluster: Cluster, location: Location | None) -> Mounted | None:
         if not (location and location.s3):

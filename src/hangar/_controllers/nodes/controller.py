@@ -101,7 +101,7 @@ class NodeSetController:
         if not tenant_resource or is_deleting(tenant_resource):
             await self._stop(resource, status)
             raise Waiting("NoTenant", f"Waiting for the TenantControlPlane {key}.")
-        if dig(tenant_resource, "spec.controlPlane.deployment.replicas") == 0:
+        if names.is_stopped(tenant_resource):
             await self._stop(resource, status)
             raise Waiting(names.STOPPED, "Stopped with the tenant; the disks are kept.")
         if not (spec.replicas or status.get("nodes")):

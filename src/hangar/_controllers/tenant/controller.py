@@ -179,7 +179,7 @@ class TenantController:
         moving = await self.migrations.advance(resource, status)
         held = names.is_being_restored(resource) or self.migrations.stops(run.key)
         asked = merged(resource, _NO_REPLICAS) if held and "spec" in resource else resource
-        if dig(asked, "spec.controlPlane.deployment.replicas") == 0:
+        if names.is_stopped(asked):
             await self._runtime.stop(run.workload_name)
         try:
             await self._run(run, asked)

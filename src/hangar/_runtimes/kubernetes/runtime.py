@@ -39,7 +39,6 @@ from hangar._workload import (
 )
 
 _OURS = f"{names.PROJECT_LABEL}=kamaji"
-_PODS = f"{names.NAME_LABEL},{names.COMPONENT_LABEL}=deployment"
 _FRONTS = (objects.SERVICE.name, objects.INGRESS.name, objects.TLS_ROUTE.name)
 _ROUTE_VERSIONS = ("v1", "v1alpha3", "v1alpha2")
 
@@ -73,7 +72,7 @@ class KubernetesRuntime:
             objects.INGRESS,
         ):
             self._follow(Informer(self._hub, kind, _OURS))
-        self._follow(Informer(self._hub, objects.POD, _PODS, status.trimmed))
+        self._follow(Informer(self._hub, objects.POD, names.REPLICA_SELECTOR, status.trimmed))
         for informer in self._informers.values():
             await informer.synced.wait()
 
