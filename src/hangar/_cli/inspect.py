@@ -8,7 +8,16 @@ from hangar._api import names
 from hangar._cli import options
 from hangar._cli.keys.overview import show_ca_rotation, show_encryption
 from hangar._client import nodes, output, waiting
-from hangar._kube.objects import EVENT, Object, condition_of, dig, is_deleting, is_true, key_of
+from hangar._kube.objects import (
+    EVENT,
+    Object,
+    condition_of,
+    dig,
+    is_deleting,
+    is_true,
+    key_of,
+    without_bookkeeping,
+)
 from hangar._kube.verbs import ApiError
 
 _OBSERVED = "status.kubernetesResources"
@@ -85,7 +94,7 @@ def describe(key: str, form: str | None) -> None:
     session = options.session()
     tenant = session.tenant(key)
     if form:
-        output.show_data(output.without_bookkeeping(tenant), form)
+        output.show_data(without_bookkeeping(tenant), form)
         return
     node_set = session.node_set(key)
     facts = _overview(tenant, node_set) | {

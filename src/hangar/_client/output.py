@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from hangar._kube.objects import Object
+from hangar._kube.objects import Object, without_bookkeeping
 from hangar._support import clock, yamltext
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -32,11 +32,6 @@ def show(text: str) -> None:
 
 def show_data(data: object, form: str) -> None:
     click.echo(json.dumps(data, indent=2) if form == "json" else yamltext.dump(data).rstrip("\n"))
-
-
-def without_bookkeeping(resource: Object) -> Object:
-    resource["metadata"].pop("managedFields", None)
-    return resource
 
 
 def show_resources(resources: Sequence[Object], form: str) -> None:

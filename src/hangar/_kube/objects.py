@@ -135,6 +135,11 @@ def controller_of(resource: Object) -> Object:
     return next((owner for owner in owners_of(resource) if owner.get("controller")), {})
 
 
+def without_bookkeeping(resource: Object) -> Object:
+    resource["metadata"].pop("managedFields", None)
+    return resource
+
+
 def is_deleting(resource: Object) -> bool:
     return "deletionTimestamp" in resource["metadata"]
 

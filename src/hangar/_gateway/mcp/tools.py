@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 from mcp import types
@@ -11,7 +12,7 @@ from pydantic import Field
 from hangar._api.schema import Model
 from hangar._gateway.paths.upstream import Caller
 from hangar._kube import discovery
-from hangar._kube.objects import EVENT, POD, Kind, Object, dig, key_of
+from hangar._kube.objects import EVENT, POD, Kind, Object, dig, key_of, without_bookkeeping
 from hangar._kube.verbs import ApiError, Request, target
 from hangar._support import yamltext
 from hangar._support.errors import BadInput, HangarError
@@ -34,16 +35,11 @@ async def _kind(caller: Caller, api_version: str, name: str) -> Kind:
     raise BadInput(f"This cluster has no kind {name} in {api_version}. Check the spelling.")
 
 
-def _brief(resource: Object) -> Object:
-    resource["metadata"].pop("managedFields", None)
-    return resource
-
-
 class Tool(Model, extra="forbid"):
     reads_only: ClassVar[bool] = True
 
-    async def run(self, caller: Caller) -> str:
-        raise NotImplementedError
+    @abstractmethod
+    async def run(self, caller: Caller) -> str: ...
 
     @classmethod
     def described(cls) -> types.Tool:
@@ -66,7 +62,7 @@ class Get(Tool):
     async def run(self, caller: Caller) -> str:
         kind = await _kind(caller, self.api_version, self.kind)
         key = f"{self.namespace}/{self.name}" if kind.namespaced else self.name
-        return json.dumps(_brief(await caller.send(Request("GET", kind.path(key)))))
+        return json.dumps(without_bookkeeping(await caller.send(Request("GET", kind.path(key)))))
 
 
 class List(Tool):
@@ -88,7 +84,7 @@ class List(Tool):
             "continue": self.cursor,
         }
         page = await caller.send(Request("GET", target(kind.path(within), **query)))
-        items = [_brief(kind.typed(item)) for item in page["items"]]
+        items = [without_bookkeeping(kind.typed(item)) for item in page["items"]]
         return json.dumps({"items": items, "next": page["metadata"].get("continue")})
 
 
