@@ -28,9 +28,9 @@ def names_in(client):
     return {item["metadata"]["name"] for item in client.list(CONFIG_MAP, "default")["items"]}
 
 
-def takes_writes(etcd):
-    words = ["--request-timeout=5s", "create", "-f", "-"]
-    note = json.dumps(CONFIG_MAP.new("") | {"metadata": {"generateName": "probe-"}})
+def takes_write(etcd, name):
+    words = ["--request-timeout=5s", "apply", "-f", "-"]
+    note = json.dumps(CONFIG_MAP.new(f"default/{name}"))
     process = etcd.hangar.start("kubectl", "guest", "--", *words)
     process.communicate(note)
     return process.returncode == 0
@@ -100,7 +100,7 @@ class Story:
 
         etcd.hangar("etcd", "recover", etcd.key, "--accept-data-loss", "--timeout=5m")
         assert len(etcd.listing()) == 3 and etcd.status["endpoint"] == before["endpoint"]
-        eventually(lambda: takes_writes(etcd), 120)
+        eventually(lambda: takes_write(etcd, "recovered"), 120)
         assert "kept" in names_in(etcd.hangar.client("guest"))
 
     def test_a_watcher_from_before_a_restore_sees_the_restored_state(self, etcd):
@@ -118,5 +118,6 @@ class Story:
                 lambda: "earlier" in seen.names and "later-0" not in seen.names,
                 120,
             )
-            client.create(CONFIG_MAP, CONFIG_MAP.new("default/afterwards"))
+            # A pod leaves its Service while a controller that lost its lease starts again.
+            eventually(lambda: takes_write(etcd, "afterwards"), 120)
             eventually(lambda: "afterwards" in seen.names)
