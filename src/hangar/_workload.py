@@ -115,6 +115,8 @@ class Component(_Value, frozen=True):
     """In place of `readiness`, until it first passes."""
     after: str | None = None
     """The component to wait for: until it is ready or, behind a GATE, until it first answers."""
+    favoured: bool = False
+    """Whether it gets the CPU before other processes, where Hangar may arrange that."""
 
 
 class Template(_Value, frozen=True):

@@ -1,7 +1,10 @@
+import os
 import re
 import shutil
+import subprocess
 from contextlib import closing
 
+import psutil
 import pytest
 
 from hangar._api.names import DATASTORE, TENANT
@@ -144,3 +147,13 @@ def test_correcting_an_endpoint_that_hangs(external, hangar):
         hangar.until("steady", "DataStoreUnreachable")
         hangar.hub.apply(DATASTORE, external.manifest("external"))
         hangar.until("steady", "Stopped")
+
+
+def test_the_default_datastore_gets_the_cpu_first_where_that_is_allowed(hangar):
+    def niceness(role):
+        threads = psutil.Process(hangar.processes()[role][0]).threads()
+        return {os.getpriority(os.PRIO_PROCESS, thread.id) for thread in threads}
+
+    allowed = not subprocess.run(["nice", "-n", "-10", "true"], capture_output=True).stderr
+    usual = niceness("system.hub/0/etcd")
+    assert niceness("system.datastore/0/etcd") == ({-10} if allowed else usual)

@@ -154,7 +154,9 @@ class _Planner:
         return self._workload("hub", 0, components, *files, self._home.hub_kubeconfig.name)
 
     def datastore(self) -> Workload:
-        return self._workload("datastore", 1, [self._etcd("datastore")], *_etcd_files("datastore"))
+        # When tenants crowd it out, their controllers lose their leases, and restart.
+        etcd = replace(self._etcd("datastore"), favoured=True)
+        return self._workload("datastore", 1, [etcd], *_etcd_files("datastore"))
 
     def gateway(self) -> Workload:
         program = self._python(

@@ -5,11 +5,13 @@ import logging
 import signal
 import time
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 
 from hangar._supervisor import logs, priority
 from hangar._supervisor.probe import Prober, Result
 from hangar._supervisor.process import Process
+from hangar._supervisor.turns import Turns
 from hangar._workload import ComponentStatus
 
 STABLE_SECONDS = 30
@@ -40,6 +42,7 @@ class ComponentRunner:
         after: asyncio.Event | None,
         on_change: Callable[[], None],
         startup: Prober | None = None,
+        turns: Turns | None = None,
     ) -> None:
         self.name = name
         self.log = log
@@ -52,6 +55,7 @@ class ComponentRunner:
         self._liveness = liveness
         self._startup = startup
         self._after = after
+        self._turns = turns
         self._on_change = on_change
         self._task: asyncio.Task[None] | None = None
         self._exits = 0
@@ -110,11 +114,17 @@ class ComponentRunner:
         while True:
             if self._after and not self.process:
                 await self._after.wait()
-            await self._run_once()
+            async with self._turn():
+                await self._run_once()
             self._exits += 1
             self.process = None
             self._report(Result(False), force=True)
             await asyncio.sleep(back_off(self._exits))
+
+    def _turn(self) -> AbstractAsyncContextManager[None]:
+        if self.process or not self._turns:
+            return nullcontext()
+        return self._turns.take(self.ready, urgent=not (self._failures or self._yields))
 
     async def _run_once(self) -> None:
         log_offset = logs.size_of(self.log)

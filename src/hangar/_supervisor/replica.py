@@ -13,10 +13,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from hangar._gateway.route import Route
-from hangar._supervisor import marker, records
+from hangar._supervisor import marker, priority, records
 from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.probe import Prober
 from hangar._supervisor.process import Process
+from hangar._supervisor.turns import Turns
 from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.files import make_private_directory
@@ -36,6 +37,7 @@ class Replica:
         workload: str,
         index: int,
         record: records.ReplicaRecord,
+        turns: Turns,
         on_change: Callable[[], None],
     ) -> None:
         self.index = index
@@ -49,6 +51,7 @@ class Replica:
         self.runners: dict[str, ComponentRunner] = {}
         for component in record.template.components:
             log = home.log(workload, component.name, index)
+            serves = any(port.name == record.template.serving_port for port in component.ports)
             self.runners[component.name] = ComponentRunner(
                 component.name,
                 log,
@@ -58,6 +61,7 @@ class Replica:
                 startup=self._prober(component.startup),
                 after=self._cue(component),
                 on_change=on_change,
+                turns=turns if serves and GATE in record.ports else None,
             )
 
     def backends(self, name: str | None = None) -> tuple[Address, ...]:
@@ -188,4 +192,7 @@ class Replica:
         self._write_files()
         command = [str(component.executable), *(expand(a, self._value_of) for a in component.args)]
         directory = Path(self._value_of("scratch", ""))
-        return Process.start(command, self._environment(component), directory, log, time.time())
+        process = Process.start(command, self._environment(component), directory, log, time.time())
+        if component.favoured:
+            priority.favour(process.pid)
+        return process

@@ -16,6 +16,7 @@ from hangar._supervisor import logs, marker, records
 from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.router import Router
 from hangar._supervisor.sleep import Sleep
+from hangar._supervisor.turns import Turns
 from hangar._supervisor.workload import WorkloadRunner
 from hangar._support import daemon, rpc
 from hangar._support.address import Address
@@ -37,6 +38,7 @@ class Supervisor:
         self._runners: dict[str, WorkloadRunner] = {}
         self._subscribers: set[_Subscriber] = set()
         self._router = Router(home.gateway_socket, self._on_route)
+        self._turns = Turns()
         self._sleep = Sleep(self._runners, self._router)
         self._stopping = daemon.termination()
 
@@ -156,7 +158,9 @@ class Supervisor:
             runner.notify()
 
     def _load(self, name: str) -> WorkloadRunner:
-        runner = WorkloadRunner(self._home, name, self._router, self._runners, self._publish)
+        runner = WorkloadRunner(
+            self._home, name, self._router, self._turns, self._runners, self._publish
+        )
         self._runners[name] = runner
         return runner
 

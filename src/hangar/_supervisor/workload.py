@@ -14,6 +14,7 @@ from hangar._gateway.route import Route
 from hangar._supervisor import records, rollout
 from hangar._supervisor.replica import Replica
 from hangar._supervisor.router import Router
+from hangar._supervisor.turns import Turns
 from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.errors import HangarError
@@ -27,6 +28,7 @@ class WorkloadRunner:
         home: Home,
         name: str,
         router: Router,
+        turns: Turns,
         everybody: Mapping[str, "WorkloadRunner"],
         on_change: Callable[[str], None],
     ) -> None:
@@ -35,6 +37,7 @@ class WorkloadRunner:
         self._home = home
         self._directory = home.workloads / name
         self._router = router
+        self._turns = turns
         self._everybody = everybody
         self._on_change = on_change
         self._changed = asyncio.Event()
@@ -197,7 +200,9 @@ class WorkloadRunner:
         task.add_done_callback(self._tasks.discard)
 
     def _add(self, index: int, record: records.ReplicaRecord) -> Replica:
-        self.replicas[index] = Replica(self._home, self.name, index, record, self.notify)
+        self.replicas[index] = Replica(
+            self._home, self.name, index, record, self._turns, self.notify
+        )
         return self.replicas[index]
 
     def _members(self) -> list["WorkloadRunner"]:
