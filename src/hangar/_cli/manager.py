@@ -207,9 +207,12 @@ def manager(**given: Any) -> None:
     os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
     # structlog loads Rich if it can, for a console renderer that the manager does not use.
     sys.modules["rich"] = None  # type: ignore[assignment]
-    import asyncio
+    import asyncio.sslproto
 
     from hangar._controllers.context import Policy
+
+    # Each TLS connection holds a buffer of this size, by default 256 KiB, and each watch is one.
+    asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
 
     policy = Policy(
         default_datastore=given["datastore"] or names.DEFAULT_DATASTORE,

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from hangar._api import names
 from hangar._controllers.context import Context
@@ -18,6 +19,7 @@ from hangar._kube.objects import (
     owners_of,
     secret_data,
 )
+from hangar._kube.verbs import ApiError
 from hangar._pki import lineage
 from hangar._plan import credentials, rotation
 from hangar._plan.control_plane import EGRESS_CONFIG_MAP
@@ -185,8 +187,12 @@ class Owned:
 
     async def _ensure_root(self, tenant: Tenant, part: str) -> None:
         hub, key = self._context.hub, f"{self._key}-{part}"
+        secret = self._cached(part)
+        if not secret and "status" not in self._resource:
+            with suppress(ApiError):  # Few new tenants bring their own, so this saves a look.
+                secret = await self._create_root(tenant, part)
         # One that the user supplies has no label yet, so it is not in the cache.
-        secret = self._cached(part) or await hub.get(SECRET, key)
+        secret = secret or await hub.get(SECRET, key)
         if self._is_a_namesakes(secret):
             await hub.delete(SECRET, key, secret["metadata"]["uid"])
             secret = {}
