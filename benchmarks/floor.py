@@ -79,12 +79,17 @@ class Floor:
             taken.add(ports.allocate(taken))
         with ExitStack() as stack:
             began = time.monotonic()
-            for client in [self._start(stack, port) for port in taken]:
+            clients = {port: self._start_server(stack, port) for port in taken}
+            for port, client in clients.items():
+                if count > 1:  # A controller-manager gives up after waiting for ten seconds.
+                    poll(client, "/readyz")
+                self._start_controllers(stack, port)
+            for client in clients.values():
                 poll(client, "/readyz")
                 poll(client, "/api/v1/namespaces/default/serviceaccounts/default")
             return time.monotonic() - began
 
-    def _start(self, stack: ExitStack, port: int) -> BlockingClient:
+    def _start_server(self, stack: ExitStack, port: int) -> BlockingClient:
         access = self._access._replace(server=f"https://127.0.0.1:{port}")
         config = kubeconfig.build(access, cluster="floor", user="admin", context="floor")
         (self._directory / f"{port}.conf").write_text(yamltext.dump(config))
@@ -104,11 +109,13 @@ class Floor:
             "service-account-signing-key-file": "sa.key",
             "service-cluster-ip-range": "10.96.0.0/16",
         }
+        stack.enter_context(running("kube-apiserver", self._directory, server))
+        return BlockingClient(access, "floor")
+
+    def _start_controllers(self, stack: ExitStack, port: int) -> None:
         client = {"kubeconfig": f"{port}.conf", "leader-elect": "false", "secure-port": "0"}
         for tool, flags in {
-            "kube-apiserver": server,
             "kube-controller-manager": client | {"flex-volume-plugin-dir": "volume-plugins"},
             "kube-scheduler": client,
         }.items():
             stack.enter_context(running(tool, self._directory, flags))
-        return BlockingClient(access, "floor")

@@ -1,4 +1,4 @@
-"""A hub with 100 and with 1,000 tenants, and 30 that start at once."""
+"""A hub with 100 and with 1,000 tenants, and with 10 and 30 that start at once."""
 
 import argparse
 import asyncio
@@ -18,12 +18,22 @@ from timing import settle
 from hangar._api.names import TENANT
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
-from hangar._kube.objects import CONFIG_MAP, SECRET, Object, condition_of, owner_reference
+from hangar._kube.objects import (
+    CONFIG_MAP,
+    CRD,
+    NAMESPACE,
+    SECRET,
+    Object,
+    condition_of,
+    owner_reference,
+)
+from hangar._plan.protection import plan_protection
 
 from harness import eventually, tenant_manifest
 from harness.home import Hangar, manager, temporary_home
 
 REST_SECONDS = 60
+REWRITABLE = (TENANT, SECRET, CONFIG_MAP, CRD, NAMESPACE, *{k for k, _ in plan_protection()})
 
 
 @contextmanager
@@ -169,16 +179,21 @@ def restart(hangar: Hangar) -> None:
     def replicas() -> set[int]:
         return {p[0] for role, p in hangar.processes().items() if role.startswith("tenant.")}
 
+    def versions() -> set[tuple[str, str]]:
+        found = (r["metadata"] for kind in REWRITABLE for r in hangar.hub.items(kind))
+        return {(metadata["uid"], metadata["resourceVersion"]) for metadata in found}
+
     settle()
-    count, before, running = len(list(hangar.hub.items(TENANT))), hub_writes(hangar), replicas()
+    count, before, running = len(list(hangar.hub.items(TENANT))), versions(), replicas()
+    requests = hub_writes(hangar)
     began = time.monotonic()
     (old := process(hangar, "system.manager")).kill()
     eventually(lambda: not old.is_running())
     eventually(lambda: time.sleep(0.5) or passes(hangar) >= count, 300)
     seconds = time.monotonic() - began
     settle()
-    writes = hub_writes(hangar) - before
-    row("Writes after a restart", f"{seconds:.0f} s for all; {dict(writes)}", writes.total(), 0)
+    measured = f"of {len(before)}, in {seconds:.0f} s; sent {dict(hub_writes(hangar) - requests)}"
+    row("Objects rewritten after a restart", measured, len(versions() - before), 0)
     row("Processes rolled by it", f"of {len(running)}", len(running - replicas()), 0)
 
 
@@ -198,10 +213,13 @@ def crowd(count: int) -> None:
         settle()
         bare = floor.measure(count)
     with home() as hangar:
-        seconds = asyncio.run(provision(hangar, count, replicas=1))
+        seconds = asyncio.run(asyncio.wait_for(provision(hangar, count, replicas=1), 10 * bare))
+        settle()
+        resting = psutil.cpu_percent(20) / 100 * psutil.cpu_count()
         log = "".join(path.read_text() for path in hangar.home.glob("logs/*supervisor*/*.log"))
         assert log.count("starting replica") >= count
-    row(f"{count} running at once", f"{seconds:.0f} s; bare {bare:.0f} s", seconds / bare, 1.15)
+    measured = f"{seconds:.0f} s; bare {bare:.0f} s; then {resting:.2f} cores at rest"
+    row(f"{count} running at once", measured, seconds / bare, 1.15)
     exits = f"{log.count('exited with')} exits in all"
     row("Restarts by a probe", exits, log.count("has stopped answering"), 0)
 
@@ -210,13 +228,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--stopped", type=int, default=1000, help="0 leaves them out.")
-    parser.add_argument("--running", type=int, default=30, help="Each takes 300 MB.")
+    parser.add_argument("--running", type=int, nargs="*", default=[10, 30], help="300 MB each.")
     options = parser.parse_args()
     print("| | | Result | Target | |\n|---|---|---|---|---|")
     if options.stopped:
         thousand(options.stopped, hundred(options.rounds), options.rounds)
-    if options.running:
-        crowd(options.running)
+    for count in options.running:
+        crowd(count)
 
 
 if __name__ == "__main__":
