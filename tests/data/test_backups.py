@@ -7,11 +7,21 @@ from hangar._api.names import (
     BACKUP_SCHEDULE,
     PAUSE_ANNOTATION,
     RESTORE,
+    RESTORE_ANNOTATION,
     TENANT,
     is_stalled,
 )
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import CONFIG_MAP, NAMESPACE, NODE, POD, SECRET, SERVICE_ACCOUNT, dig
+from hangar._kube.objects import (
+    CONFIG_MAP,
+    NAMESPACE,
+    NODE,
+    POD,
+    SECRET,
+    SERVICE_ACCOUNT,
+    condition_of,
+    dig,
+)
 from hangar._kube.verbs import ApiError, Request
 
 from harness import eventually, minio, tenant_manifest
@@ -19,6 +29,7 @@ from harness.cluster import pod
 from harness.databases import PostgreSQL
 from harness.home import temporary_home
 from harness.killing import killing
+from harness.sandbox import VERSIONS
 from harness.watcher import Watcher
 
 
@@ -277,3 +288,23 @@ def test_the_hub_comes_back_from_its_archive(fresh, tmp_path):
     fresh("restore", "--system", "hub", "--from", file, "--accept-data-loss")
     fresh("start", "t")
     assert has(BlockingClient(access, "test"), "precious") == uid
+
+
+def test_a_clone_that_is_overtaken_by_an_upgrade_gets_the_new_version(hangar):
+    def change(holder, version):
+        metadata, spec = {"annotations": {RESTORE_ANNOTATION: holder}}, {"version": version}
+        hangar.hub.patch(TENANT, "default/t", {"metadata": metadata, "spec": {"kubernetes": spec}})
+
+    def is_queued():
+        said = [condition_of(r, "Ready").get("message") for r in hangar.hub.items(RESTORE)]
+        return "Waiting for the restore of t." in said
+
+    old, new = (f"v{version}" for version in VERSIONS)
+    hangar.put(tenant_manifest("t", 0, kubernetes={"version": old, "kubelet": {}}))
+    change("elsewhere", old)
+    cloning = hangar.start("clone", "t", "twin")
+    eventually(is_queued)
+    change(None, new)
+    said = cloning.communicate()[1]
+    assert not cloning.returncode and "upgraded meanwhile" in said, said
+    assert hangar.tenant("twin")["spec"]["kubernetes"]["version"] == new

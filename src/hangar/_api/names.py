@@ -192,6 +192,10 @@ def is_stalled(resource: Object) -> bool:
     return is_true(resource, STALLED)
 
 
+def serves(tenant: Object) -> bool:
+    return bool(dig(tenant, "status.kubernetesResources.deployment.readyReplicas"))
+
+
 def pool_state(tenant: Object) -> str | None:
     return labels_of(tenant).get(POOL_STATE_LABEL)
 

@@ -15,7 +15,6 @@ from hangar._client.blueprint import Blueprint
 from hangar._client.session import Session
 from hangar._kube.objects import (
     Object,
-    dig,
     key_of,
 )
 from hangar._support.errors import HangarError
@@ -119,7 +118,7 @@ def create(key: str | None, config: str | None, fresh: bool, no_merge: bool, **g
         tenant = waiting.until_settled(session, names.TENANT, key)
     except HangarError:
         tenant = session.hub.get(names.TENANT, key)
-        if kubeconfig_path and dig(tenant, "status.kubernetesResources.deployment.readyReplicas"):
+        if kubeconfig_path and names.serves(tenant):
             _merge(session, tenant, kubeconfig_path)  # Its old replicas still serve.
         raise
     running = waiting.wanted_replicas(tenant)

@@ -23,8 +23,9 @@ from hangar._cli import (
 )
 from hangar._cli.catalog import catalog
 from hangar._cli.data.backup import backup
+from hangar._cli.data.clone import clone
 from hangar._cli.data.datastores import datastore, migrate
-from hangar._cli.data.restore import clone, restore
+from hangar._cli.data.restore import restore
 from hangar._cli.diagnose import diagnose
 from hangar._cli.etcd.group import etcd, plugin
 from hangar._cli.keys.encrypt import decrypt, encrypt

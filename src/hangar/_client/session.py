@@ -14,7 +14,7 @@ from hangar._client import output
 from hangar._embedded import lifecycle, manifest
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import SECRET, Object, dig, group_path, key_of, secret_data
+from hangar._kube.objects import SECRET, Object, beside, dig, group_path, key_of, secret_data
 from hangar._kube.verbs import Request, Unreachable
 from hangar._support.errors import BadInput, HangarError, NotFound
 from hangar._support.home import Home
@@ -185,12 +185,11 @@ class Session:
         raise NotFound(f"There is no tenant {names.short(key)}. `hangar list` shows them all.")
 
     def admin_access(self, tenant: Object, *, for_nodes: bool = False) -> kubeconfig.Access:
-        metadata = tenant["metadata"]
         name = dig(tenant, "status.kubeconfig.admin.secretName")
-        secret = self.hub.get(SECRET, f"{metadata['namespace']}/{name}") if name else {}
+        secret = self.hub.get(SECRET, beside(tenant, name)) if name else {}
         if not (content := secret_data(secret).get("admin.conf")):
             raise HangarError(
-                f"Tenant {metadata['name']} has no kubeconfig yet. "
+                f"Tenant {tenant['metadata']['name']} has no kubeconfig yet. "
                 "`hangar describe` says what it is waiting for."
             )
         access = kubeconfig.parse(content, f"Secret {name}")

@@ -11,7 +11,7 @@ from hangar._client import reach, waiting
 from hangar._client.session import FIELD_MANAGER, Session
 from hangar._kube import discovery, kubeconfig
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import Kind, Object, condition_of, dig, is_true
+from hangar._kube.objects import Kind, Object, condition_of, is_true
 from hangar._support.errors import BadInput, HangarError, Stalled, Waiting
 
 Connect = Callable[[], AbstractContextManager[BlockingClient]]
@@ -71,10 +71,6 @@ def file(path: Path) -> Connect:
     return connect
 
 
-def serves(tenant: Object) -> bool:
-    return bool(dig(tenant, "status.kubernetesResources.deployment.readyReplicas"))
-
-
 def tenant(session: Session, key: str) -> Connect:
     @contextmanager
     def connect() -> Iterator[BlockingClient]:
@@ -82,7 +78,7 @@ def tenant(session: Session, key: str) -> Connect:
             found, name = client.get(names.TENANT, key), names.short(key)
         if not found:
             raise Waiting("NoTenant", f"there is no tenant {name} yet")
-        if not (serves(found) or is_true(found, names.READY)):
+        if not (names.serves(found) or is_true(found, names.READY)):
             why = condition_of(found, names.READY).get("message", "It is new.")
             hopeless = waiting.is_hopeless(session, found)
             raise (Stalled if hopeless else Waiting)("NotServing", f"tenant {name}: {why}")

@@ -7,7 +7,7 @@ from hangar._api import names
 from hangar._client.session import Session
 from hangar._embedded import lifecycle
 from hangar._helper import launch
-from hangar._kube.objects import Kind, Object, condition_of, dig, is_true, key_of
+from hangar._kube.objects import Kind, Object, beside, condition_of, dig, is_true, key_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._support.errors import HangarError, TimedOut
 
@@ -31,13 +31,15 @@ def _check_managed(label: str, tenant: Object) -> None:
         )
 
 
-def _watch(
+def until(
     session: Session,
     kind: Kind,
     key: str,
     done: Callable[[Object], bool],
-    heed_stalls: bool = True,
+    *,
+    heed_stalls: bool = False,
 ) -> Object:
+    """Stalls are passed over by default, as a cure begins while the object is stalled."""
     label, stalled_since = _label(kind, key), None
     reason = "Waiting for the manager."
     with session.progress() as progress:
@@ -51,7 +53,7 @@ def _watch(
                     if kind == names.TENANT:
                         _check_managed(label, resource)
                     ready = condition_of(resource, names.READY)
-                    if heed_stalls and is_true(resource, names.STALLED):
+                    if heed_stalls and names.is_stalled(resource):
                         reason, stalled_since = ready["message"], stalled_since or time.monotonic()
                         if time.monotonic() - stalled_since > STALL_SECONDS:
                             raise HangarError(f"{label}: {reason}")
@@ -72,21 +74,9 @@ def _watch(
                 )
 
 
-def until(
-    session: Session,
-    kind: Kind,
-    key: str,
-    done: Callable[[Object], bool],
-    *,
-    heed_stalls: bool = False,
-) -> Object:
-    """A cure begins while the object is stalled."""
-    return _watch(session, kind, key, done, heed_stalls)
-
-
 def until_deleted(session: Session, kind: Kind, resource: Object) -> None:
-    uid = resource["metadata"]["uid"]
-    _watch(session, kind, key_of(resource), lambda current: dig(current, "metadata.uid") != uid)
+    key, uid = key_of(resource), resource["metadata"]["uid"]
+    until(session, kind, key, lambda now: dig(now, "metadata.uid") != uid, heed_stalls=True)
 
 
 def until_stopped(session: Session, key: str) -> Object:
@@ -94,7 +84,7 @@ def until_stopped(session: Session, key: str) -> Object:
         phase = dig(tenant, "status.kubernetesResources.version.status")
         return phase == "Sleeping" and bool(condition_of(tenant, names.READY))
 
-    tenant = _watch(session, names.TENANT, key, stopped, heed_stalls=False)
+    tenant = until(session, names.TENANT, key, stopped)
     _until_nodes_follow(session, tenant)
     return tenant
 
@@ -117,7 +107,7 @@ def _until_nodes_follow(session: Session, tenant: Object) -> None:
         )
 
     if not session.external_hub and session.node_set(key_of(tenant)):
-        _watch(session, names.NODE_SET, key_of(tenant), settled)
+        until(session, names.NODE_SET, key_of(tenant), settled, heed_stalls=True)
 
 
 def workloads_of(resource: Object) -> list[str]:
@@ -126,10 +116,7 @@ def workloads_of(resource: Object) -> list[str]:
     roster = (
         dig(resource, "status.members", []) if resource["kind"] == names.ETCD_CLUSTER.name else []
     )
-    return [
-        names.workload("member", f"{resource['metadata']['namespace']}/{e['name']}")
-        for e in roster
-    ]
+    return [names.workload("member", beside(resource, e["name"])) for e in roster]
 
 
 def runs(session: Session, resource: Object) -> bool:
@@ -165,7 +152,7 @@ def until_settled(session: Session, kind: Kind, key: str) -> Object:
             )
         return is_true(resource, names.READY) and runs(session, resource)
 
-    resource = _watch(session, kind, key, settled)
+    resource = until(session, kind, key, settled, heed_stalls=True)
     applied = condition_of(resource, names.FULLY_APPLIED)
     if applied.get("status") == "False":
         session.say(f"Warning: {_label(kind, key)}: {applied['message']}")

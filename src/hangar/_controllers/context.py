@@ -194,7 +194,7 @@ class Context:
         reported = resource | {"status": status}
         ready = condition_of(reported, names.READY)
         if ready and before.get("reason") != ready["reason"]:
-            stalled = objects.is_true(reported, names.STALLED)
+            stalled = names.is_stalled(reported)
             await self.event(resource, ready["reason"], ready["message"], warning=stalled)
 
     async def event(self, resource: Object, reason: str, message: str, *, warning: bool) -> None:

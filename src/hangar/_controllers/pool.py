@@ -9,6 +9,7 @@ from hangar._kube.informer import Informer
 from hangar._kube.objects import (
     Object,
     annotations_of,
+    beside,
     condition_of,
     controller_of,
     dig,
@@ -30,7 +31,7 @@ _AFTER_CLAIM_SECONDS = 0.25
 
 def _pool_of(tenant: Object) -> str | None:
     name = labels_of(tenant).get(names.POOL_LABEL)
-    return name and f"{tenant['metadata']['namespace']}/{name}"
+    return name and beside(tenant, name)
 
 
 def _is_unclaimed(tenant: Object) -> bool:
@@ -76,7 +77,7 @@ class PoolController:
     @staticmethod
     def _source_key(pool: Object) -> str | None:
         name = dig(pool, "spec.source")
-        return name and f"{pool['metadata']['namespace']}/{name}"
+        return name and beside(pool, name)
 
     async def reconcile(self, key: str) -> float | None:
         context, pool = self._context, self.pools.get(key)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 from hangar._datastores.keyspace import Keyspace
 from hangar._pki import trust
 from hangar._pki.certificates import Authority, KeyPair
+from hangar._support.address import Address
 from hangar._support.errors import Stalled
 
 
@@ -61,6 +62,11 @@ class Settings:
                 retry_after=1,
             ) from error
         return authority
+
+    @property
+    def first_address(self) -> Address:
+        host, _, port = self.endpoints[0].rpartition(":")
+        return Address(host.strip("[]"), int(port))
 
     def kine_endpoint(self, account: Account, password: str) -> str:
         """None of its parts has a character that would need escaping."""

@@ -20,6 +20,7 @@ from hangar._kube.objects import (
     POD,
     SECRET,
     Object,
+    beside,
     dig,
     is_deleting,
     key_of,
@@ -39,7 +40,7 @@ def _trimmed(pod: Object) -> Object:
     serves = "kube-apiserver" in ready and not is_deleting(pod)
     return {
         "metadata": {f: pod["metadata"][f] for f in ("name", "namespace", "resourceVersion")},
-        "tenant": f"{pod['metadata']['namespace']}/{labels_of(pod)[names.NAME_LABEL]}",
+        "tenant": beside(pod, labels_of(pod)[names.NAME_LABEL]),
         "ip": dig(pod, "status.podIP")
         if serves and dig(pod, "status.phase") == "Running"
         else None,

@@ -6,7 +6,7 @@ from collections.abc import Callable, MutableMapping
 import structlog
 
 from hangar._kube.client import Client
-from hangar._kube.objects import Kind, Object, key_of
+from hangar._kube.objects import Kind, Object, key_of, without_bookkeeping
 from hangar._kube.verbs import ApiError, Unreachable
 
 log = structlog.get_logger()
@@ -88,9 +88,8 @@ class Informer:
             self.kind, self._namespace, labelSelector=self._selector
         ):
             for item in page["items"]:
-                item["metadata"].pop("managedFields", None)
                 item.update(apiVersion=self.kind.api_version, kind=self.kind.name)
-                listed[key_of(item)] = self._trim(item)
+                listed[key_of(item)] = self._trim(without_bookkeeping(item))
         self._seen_version = _version(page)
         for key in listed.keys() | self.objects.keys():
             if (current := listed.pop(key, {})) != self.get(key):
@@ -101,7 +100,6 @@ class Informer:
     def _replace(self, key: str, resource: Object) -> None:
         before = self.objects.pop(key, {})
         if resource:
-            resource["metadata"].pop("managedFields", None)
-            self.objects[key] = resource
+            self.objects[key] = without_bookkeeping(resource)
         for listener in self.listeners:
             listener(before, resource)

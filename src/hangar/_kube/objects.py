@@ -135,6 +135,11 @@ def controller_of(resource: Object) -> Object:
     return next((owner for owner in owners_of(resource) if owner.get("controller")), {})
 
 
+def beside(resource: Object, name: object) -> str:
+    """The key of that name in the resource's namespace."""
+    return f"{resource['metadata']['namespace']}/{name}"
+
+
 def without_bookkeeping(resource: Object) -> Object:
     resource["metadata"].pop("managedFields", None)
     return resource

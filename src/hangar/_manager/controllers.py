@@ -28,7 +28,7 @@ from hangar._controllers.pool import PoolController
 from hangar._controllers.tenant.controller import TenantController
 from hangar._kube.informer import Informer
 from hangar._kube.queue import WorkQueue
-from hangar._manager.endpoints import EncryptionInventory, EtcdInventory, Inventory
+from hangar._manager.inventories import EncryptionInventory, EtcdInventory, Inventory
 
 log = structlog.get_logger()
 

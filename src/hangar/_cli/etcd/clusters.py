@@ -14,6 +14,7 @@ from hangar._client import output, waiting
 from hangar._client.session import Session
 from hangar._kube.objects import (
     Object,
+    beside,
     condition_of,
     conditions_of,
     dig,
@@ -206,7 +207,7 @@ def restore(name: str, snapshot: str, accepted: bool) -> None:
     """Replace the cluster's data by a snapshot's. Its endpoint and certificates stay."""
     session = scope.session()
     cluster = scope.cluster(session, name)
-    key = scope.key(session, f"{cluster['metadata']['namespace']}/{snapshot}")
+    key = scope.key(session, beside(cluster, snapshot))
     found = session.hub.get(names.ETCD_SNAPSHOT, key)
     if dig(found, "status.phase") != "Complete":
         raise BadInput(f"There is no complete EtcdSnapshot {names.short(key)}. Check the name.")

@@ -16,6 +16,7 @@ from hangar._kube.merge import with_removals
 from hangar._kube.objects import (
     SECRET,
     Object,
+    beside,
     conditions_of,
     dig,
     encode_data,
@@ -38,7 +39,7 @@ def provider_in(spec: Object) -> tuple[str, Object]:
 def _own_secret(session: Session, encryption: Object) -> Object:
     """The one with its credentials, if a command has made it."""
     name = dig(provider_in(encryption.get("spec", {}))[1], "secretRef.name")
-    secret = name and session.hub.get(SECRET, f"{encryption['metadata']['namespace']}/{name}")
+    secret = name and session.hub.get(SECRET, beside(encryption, name))
     owners = [owner["uid"] for owner in owners_of(secret or {})]
     return secret if dig(encryption, "metadata.uid") in owners else {}
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from hangar._api import names
-from hangar._client import reach, targets
+from hangar._client import reach
 from hangar._client.diagnosis import logs
 from hangar._client.diagnosis.causes import OURS, WORKLOADS, Chain, Link, Tracer
 from hangar._client.diagnosis.logs import Log
@@ -18,7 +18,7 @@ from hangar._client.session import FIELD_MANAGER, Session
 from hangar._embedded import lifecycle
 from hangar._kube import objects
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import Kind, Object, dig, key_of, labels_of
+from hangar._kube.objects import Kind, Object, beside, dig, key_of, labels_of
 from hangar._kube.verbs import ApiError, Request
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.home import Home, system_workload
@@ -113,11 +113,11 @@ class Examination(ExitStack):
         ]
         tenants = self._look_at_hub(session, keys)
         for tenant in tenants if keys else ():
-            if not targets.serves(tenant):
+            if not names.serves(tenant):
                 self._gaps.append(
                     f"Tenant {key_of(tenant)} does not run, so nothing in it was read."
                 )
-        serving = [t for t in tenants if targets.serves(t) and (keys or not _is_spare(t))]
+        serving = [t for t in tenants if names.serves(t) and (keys or not _is_spare(t))]
         if len(serving) > MAX_TENANTS:
             self._gaps.append(f"Only {MAX_TENANTS} tenants were looked into. Name one.")
         for tenant in serving[:MAX_TENANTS]:
@@ -235,7 +235,7 @@ def _is_managers(pod: Object) -> bool:
 def _is_hosted(pod: Object, keys: Sequence[str]) -> bool:
     labels = labels_of(pod)
     if tenant := labels.get(names.NAME_LABEL):
-        return not keys or f"{pod['metadata']['namespace']}/{tenant}" in keys
+        return not keys or beside(pod, tenant) in keys
     return names.ETCD_CLUSTER_LABEL in labels
 
 

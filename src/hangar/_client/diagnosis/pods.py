@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from hangar._kube import readiness
-from hangar._kube.objects import CONFIG_MAP, NODE, SECRET, VOLUME_CLAIM, Kind, Object, dig
+from hangar._kube.objects import CONFIG_MAP, NODE, SECRET, VOLUME_CLAIM, Kind, Object, beside, dig
 
 _REFERENCES = {
     **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), SECRET),
@@ -30,7 +30,7 @@ def needs(pod: Object) -> Iterator[tuple[Kind, str]]:
     for kind, name in _referred(pod["spec"]) if dig(pod, "status.phase") == "Pending" else ():
         # Without a node, only its claims can be what it waits for.
         if node or kind == VOLUME_CLAIM:
-            yield kind, f"{pod['metadata']['namespace']}/{name}"
+            yield kind, beside(pod, name)
 
 
 def containers(pod: Object) -> list[Object]:

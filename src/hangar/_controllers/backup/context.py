@@ -15,13 +15,7 @@ from hangar._data.stores import Bucket, Directory, Store
 from hangar._datastores.base import Account
 from hangar._datastores.keyspace import Keyspace
 from hangar._kube.informer import Informer
-from hangar._kube.objects import (
-    Object,
-    conditions_of,
-    dig,
-    is_deleting,
-    key_of,
-)
+from hangar._kube.objects import Object, beside, conditions_of, dig, is_deleting, key_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._plan import conditions
 from hangar._plan.etcd.tasks import S3_KEYS
@@ -44,10 +38,6 @@ class Located(NamedTuple):
     store: Store
     path: str
     uri: str
-
-
-def beside(resource: Object, name: str) -> str:
-    return f"{resource['metadata']['namespace']}/{name}"
 
 
 class BackupContext:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from hangar._api import names
 from hangar._api.backup import RestoreSpec
-from hangar._controllers.backup.context import FINISHED, BackupContext, beside
+from hangar._controllers.backup.context import FINISHED, BackupContext
 from hangar._controllers.context import owner_of
 from hangar._controllers.encryption.recrypt import Cipher
 from hangar._controllers.tenant.move import MAX_FILLING_WRITES
@@ -16,6 +16,7 @@ from hangar._kube.objects import (
     SECRET,
     Object,
     annotations_of,
+    beside,
     condition_of,
     dig,
     encode_data,
@@ -113,6 +114,8 @@ class _Run:
                 Cipher(context.shared, original) as cipher,
             ):
                 pages = keyspace.pages(await keyspace.revision())
+                # Again, as an upgrade can have begun while this waited for its turn.
+                self._check_version(tenant, context.tenant(self._restore, source)["spec"])
                 pages = cipher.opened(pages, cipher.keys, account.key_prefix, _prefix_of(tenant))
                 inherited = (list(filter(cloning.is_inherited, page)) async for page in pages)
                 status["keys"] = await self._write(tenant, inherited)
@@ -188,13 +191,16 @@ class _Run:
         await self._revision_for(tenant, manifest)
         status["checksum"] = reader.checksum
 
-    async def _check_target(self, tenant: Object, spec: Object) -> None:
+    def _check_version(self, tenant: Object, spec: Object) -> None:
         had, has = (str(dig(given, "kubernetes.version")) for given in (spec, tenant["spec"]))
         if not re.fullmatch(r"v?1\.[0-9]{1,4}\..*", had) or minor_of(had) > minor_of(has):
             raise HangarError(
                 f"The data is of Kubernetes {had[:40]}, and tenant {self._spec.tenant} runs "
                 f"{has}. Upgrade it first."
             )
+
+    async def _check_target(self, tenant: Object, spec: Object) -> None:
+        self._check_version(tenant, spec)
         if names.keeps_more_than_events_elsewhere(tenant):
             raise HangarError(
                 f"Tenant {self._spec.tenant} keeps more than events in spec.dataStoreOverrides, "

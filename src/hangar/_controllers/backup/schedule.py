@@ -3,10 +3,11 @@
 import copy
 
 from hangar._api import names
-from hangar._controllers.backup.context import FINISHED, BackupContext, beside
+from hangar._controllers.backup.context import FINISHED, BackupContext
 from hangar._kube.objects import (
     Object,
     annotations_of,
+    beside,
     condition_of,
     dig,
     key_of,

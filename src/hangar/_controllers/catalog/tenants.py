@@ -16,6 +16,7 @@ from hangar._kube.client import Client
 from hangar._kube.objects import (
     CRD,
     Object,
+    beside,
     condition_of,
     dig,
     is_deleting,
@@ -96,7 +97,7 @@ class ProjectionController:
             and self.credentials.secrets.objects
             and (name := labels_of(after).get(names.NAME_LABEL))
         ):
-            self.queue.add(f"{after['metadata']['namespace']}/{name}")
+            self.queue.add(beside(after, name))
 
     def _need_awake(self, key: str, needed: bool) -> None:
         if needed != (key in self._context.needed_awake):

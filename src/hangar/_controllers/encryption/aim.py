@@ -12,7 +12,15 @@ from hangar._controllers.encryption.preflight import Passed, Preflights
 from hangar._controllers.encryption.trials import opens, sample_of
 from hangar._kms import preflight
 from hangar._kms.protocol import KmsError
-from hangar._kube.objects import SECRET, Object, annotations_of, is_deleting, key_of, secret_data
+from hangar._kube.objects import (
+    SECRET,
+    Object,
+    annotations_of,
+    beside,
+    is_deleting,
+    key_of,
+    secret_data,
+)
 from hangar._plan.encryption import health, resources
 from hangar._plan.encryption.keyring import MAX_KEYS, PLAIN, Keyring
 from hangar._plan.schedule import times_around
@@ -127,7 +135,7 @@ class Aim:
     async def _credentials(self, remote: Remote) -> dict[str, bytes]:
         if not remote.secret_ref:
             return {}
-        key = f"{self._encryption['metadata']['namespace']}/{remote.secret_ref.name}"
+        key = beside(self._encryption, remote.secret_ref.name)
         if not (data := secret_data(await self._context.hub.get(SECRET, key))):
             message = f"Secret {key} does not exist, or is empty. Put the credentials there."
             raise Stalled("SecretMissing", message, retry_after=2)

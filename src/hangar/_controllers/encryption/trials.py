@@ -11,7 +11,7 @@ from hangar._api import names
 from hangar._kms.protocol import HEALTHY, KmsError, NoAnswer, Plugin, Wrapped
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
-from hangar._kube.objects import SECRET, Object, encode_data, key_of, labels_of
+from hangar._kube.objects import SECRET, Object, beside, encode_data, key_of, labels_of
 from hangar._kube.queue import WorkQueue
 from hangar._plan.encryption import sidecars
 from hangar._plan.encryption.keyring import Keyring, Sample
@@ -60,7 +60,7 @@ class Trials:
     ) -> AsyncIterator[Plugin]:
         """Raises KmsError if the plugin does not come up."""
         name = f"{names.TRIAL_PREFIX}{os.urandom(6).hex()}"
-        key = f"{tenant['metadata']['namespace']}/{name}"
+        key = beside(tenant, name)
         plugin = sidecars.plugin_for(_NUMBER, provider, credentials, ring, name, self._image)
         pod = plan_trial_pod(Tenant.of(tenant), name, plugin)
         workload = Workload(

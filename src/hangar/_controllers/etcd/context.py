@@ -11,7 +11,7 @@ from hangar._controllers.context import Context
 from hangar._controllers.etcd.observer import Observer
 from hangar._kube.informer import Informer
 from hangar._kube.merge import with_removals
-from hangar._kube.objects import SECRET, Kind, Object, dig, includes, key_of
+from hangar._kube.objects import SECRET, Kind, Object, beside, dig, includes, key_of
 from hangar._plan.etcd.cluster import Cluster, Site
 from hangar._plan.etcd.tasks import S3_KEYS, Mounted
 from hangar._runtimes.base import StatefulRuntime
@@ -79,4 +79,4 @@ class EtcdContext:
 
 def cluster_key_of(resource: Object) -> str:
     name = dig(resource, "spec.clusterName") or dig(resource, "spec.clusterRef.name")
-    return f"{resource['metadata']['namespace']}/{name}"
+    return beside(resource, name)

@@ -18,7 +18,7 @@ from hangar._controllers.etcd import (
 from hangar._controllers.etcd.context import EtcdContext, cluster_key_of
 from hangar._controllers.etcd.credentials import Credentials
 from hangar._controllers.etcd.run import Run
-from hangar._kube.objects import Object, dig, is_deleting, labels_of
+from hangar._kube.objects import Object, beside, dig, is_deleting, labels_of
 from hangar._kube.queue import WorkQueue
 from hangar._plan.etcd import status, versions
 from hangar._plan.etcd.cluster import OPERATOR, cluster_of_member
@@ -48,7 +48,7 @@ class EtcdClusterController:
 
     def _on_secret(self, before: Object, after: Object) -> None:
         if name := labels_of(secret := before or after).get(names.ETCD_CLUSTER_LABEL):
-            self.queue.add(f"{secret['metadata']['namespace']}/{name}")
+            self.queue.add(beside(secret, name))
 
     def on_workload(self, name: str) -> None:
         kind, key = name.partition(".")[0], names.key_in(name)

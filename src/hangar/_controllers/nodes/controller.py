@@ -175,9 +175,7 @@ class NodeSetController:
         access = kubeconfig.parse(admin, credentials.ADMIN)
         if key in self._views and self._views[key].access != access:
             await self._look_away(key)
-        if key not in self._views and dig(
-            tenant, "status.kubernetesResources.deployment.readyReplicas"
-        ):
+        if key not in self._views and names.serves(tenant):
             self._views[key] = View(access, lambda: self.queue.add(key))
         view = self._views.get(key)
         return view if view and view.filled else None

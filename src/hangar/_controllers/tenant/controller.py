@@ -22,12 +22,14 @@ from hangar._kube.merge import merged
 from hangar._kube.objects import (
     Object,
     annotations_of,
+    beside,
     condition_of,
     conditions_of,
     dig,
     is_deleting,
     is_true,
     key_of,
+    labels_of,
 )
 from hangar._kube.queue import WorkQueue
 from hangar._pki import lineage
@@ -50,9 +52,7 @@ _NO_REPLICAS = {"spec": {"controlPlane": {"deployment": {"replicas": 0}}}}
 def _awaits_subnet(node_set: Object) -> bool:
     """A control plane that started without it would at once have to start again."""
     wanted = dig(node_set, "spec.replicas") and not is_deleting(node_set)
-    return bool(
-        wanted and not dig(node_set, "status.subnet") and not is_true(node_set, names.STALLED)
-    )
+    return bool(wanted and not dig(node_set, "status.subnet") and not names.is_stalled(node_set))
 
 
 class _Pass:
@@ -100,8 +100,7 @@ class TenantController:
 
     def _on_owned(self, before: Object, after: Object) -> None:
         for owned in filter(None, (before, after)):
-            metadata = owned["metadata"]
-            key = f"{metadata['namespace']}/{metadata.get('labels', {}).get(names.NAME_LABEL)}"
+            key = beside(owned, labels_of(owned).get(names.NAME_LABEL))
             if self._context.tenants.get(key):
                 self.queue.add(key)
 

@@ -40,11 +40,11 @@ class MySQL(SqlServer):
 
     def connect(self, database: str, user: str, password: str) -> Any:
         settings = self.settings
-        host, _, port = settings.endpoints[0].rpartition(":")
+        host, port = settings.first_address
         ca, client = settings.ca.certificate, settings.client
         return pymysql.connect(
-            host=host.strip("[]"),
-            port=int(port),
+            host=host,
+            port=port,
             database=database or None,
             user=user,
             password=password.encode(),

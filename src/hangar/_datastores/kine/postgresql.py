@@ -99,7 +99,7 @@ class PostgreSQL(SqlServer):
 
     def connect(self, database: str, user: str, password: str, pair: KeyPair | None = None) -> Any:
         settings, pair = self.settings, pair or self.settings.client
-        host, _, port = settings.endpoints[0].rpartition(":")
+        host, port = settings.first_address
         files = {
             "sslrootcert": settings.ca.certificate,
             "sslcert": pair.certificate,
@@ -110,7 +110,7 @@ class PostgreSQL(SqlServer):
                 n: stack.enter_context(memory_file(pem)) for n, pem in files.items() if pem
             }
             connection = psycopg.connect(
-                host=host.strip("[]"),
+                host=host,
                 port=port,
                 dbname=database,
                 user=user,

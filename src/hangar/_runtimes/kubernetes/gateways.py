@@ -16,6 +16,7 @@ from hangar._kube.informer import Informer
 from hangar._kube.objects import (
     Object,
     annotations_of,
+    beside,
     dig,
     includes,
     is_deleting,
@@ -77,7 +78,7 @@ class Gateways:
 
     def _on_slice(self, before: Object, after: Object) -> None:
         found = after or before
-        key = f"{found['metadata']['namespace']}/{labels_of(found).get(_SERVICE)}"
+        key = beside(found, labels_of(found).get(_SERVICE))
         self._announce(names.tenant_workload(key))
 
     def is_asleep(self, name: str) -> bool:

@@ -16,7 +16,16 @@ from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.merge import merged
-from hangar._kube.objects import Kind, Object, controller_of, dig, group_path, key_of, labels_of
+from hangar._kube.objects import (
+    Kind,
+    Object,
+    beside,
+    controller_of,
+    dig,
+    group_path,
+    key_of,
+    labels_of,
+)
 from hangar._kube.selectors import selects
 from hangar._kube.verbs import Request
 from hangar._runtimes.kubernetes import deployment, status
@@ -252,7 +261,7 @@ class KubernetesRuntime:
     def _on_change(self, kind: Kind, before: Object, after: Object) -> None:
         for resource, present in ((before, False), (after, True)):
             if tenant := resource and labels_of(resource).get(names.NAME_LABEL):
-                name = names.tenant_workload(f"{resource['metadata']['namespace']}/{tenant}")
+                name = names.tenant_workload(beside(resource, tenant))
                 entries, entry = self._index[name], (kind.name, key_of(resource))
                 (entries.add if present else entries.discard)(entry)
                 if not entries:

@@ -10,7 +10,15 @@ from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.merge import with_removals
-from hangar._kube.objects import Object, annotations_of, dig, is_deleting, key_of, labels_of
+from hangar._kube.objects import (
+    Object,
+    annotations_of,
+    beside,
+    dig,
+    is_deleting,
+    key_of,
+    labels_of,
+)
 from hangar._kube.verbs import ApiError
 from hangar._plan.ownership import check_ours, still_there
 from hangar._runtimes.base import ClaimStatus
@@ -182,7 +190,7 @@ class KubernetesStatefulRuntime:
     def _on_change(self, before: Object, after: Object) -> None:
         resource = after or before
         cluster = labels_of(resource).get(names.ETCD_CLUSTER_LABEL)
-        group = names.workload("etcd", f"{resource['metadata']['namespace']}/{cluster}")
+        group = names.workload("etcd", beside(resource, cluster))
         for listener in self.listeners:
             listener(annotations_of(resource).get(pod.WORKLOAD, group))
 
