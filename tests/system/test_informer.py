@@ -1,10 +1,14 @@
 import asyncio
 
+import pytest
+
 from hangar._api.names import KUBECONFIG_GENERATOR as KIND
 from hangar._api.names import PAUSE_ANNOTATION
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
+from hangar._kube.objects import CONFIG_MAP
+from hangar._kube.verbs import ApiError
 
 
 class Behind(Informer):
@@ -37,3 +41,32 @@ def test_an_expired_watch_loses_no_deletion(hangar):
             return present, informer.listings
 
     assert asyncio.run(changes()) == ([True, False], 2)
+
+
+class Deaf(Client):
+    async def watch(self, *arguments, **query):
+        async for change, resource in super().watch(*arguments, **query):
+            if change != "MODIFIED":
+                yield change, resource
+
+
+def test_a_conflict_brings_a_change_that_the_watch_has_lost(hangar, monkeypatch):
+    monkeypatch.setattr("hangar._kube.informer.LAG_SECONDS", 0)
+    key = "default/lost"
+    hangar.hub.create(CONFIG_MAP, CONFIG_MAP.new(key, {"labels": {"lost": ""}}))
+
+    async def caught_up():
+        async with Deaf(kubeconfig.load(hangar.hub_kubeconfig)) as client:
+            informer, heard = Informer(client, CONFIG_MAP, "lost"), asyncio.Queue()
+            informer.listeners.append(lambda _, after: heard.put_nowait(after))
+            running = asyncio.create_task(informer.run())
+            stale = await heard.get()
+            await client.patch(CONFIG_MAP, key, {"data": {"new": "yes"}})
+            with pytest.raises(ApiError, match="has been modified"):
+                await client.put(CONFIG_MAP, stale)
+            current = await asyncio.wait_for(heard.get(), 30)
+            running.cancel()
+            return current["data"]
+
+    assert asyncio.run(caught_up()) == {"new": "yes"}
+    hangar.hub.delete(CONFIG_MAP, key)

@@ -28,6 +28,8 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
     def __init__(self, access: Access, connections: int = 32, max_bytes: float = math.inf) -> None:
         """`max_bytes` limits each answer, for a server that somebody else controls."""
         super().__init__(access, FIELD_MANAGER)
+        self.conflict_listeners: list[Callable[[str], None]] = []
+        """Called with the path of an object that had changed when it was written."""
         self._max_bytes = max_bytes
         self._renewing = asyncio.Lock()
         self._session = aiohttp.ClientSession(
@@ -90,6 +92,9 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
 
     async def send(self, request: Request) -> Object:
         async with self._open(request, REQUEST_SECONDS) as response:
+            if response.status == 409 and request.method in ("PATCH", "PUT"):
+                for listener in self.conflict_listeners:
+                    listener(request.target.partition("?")[0].removesuffix("/status"))
             return request.interpret(response.status, await self._read(response))
 
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:

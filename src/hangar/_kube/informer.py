@@ -8,8 +8,11 @@ import structlog
 from hangar._kube.client import Client
 from hangar._kube.objects import Kind, Object, key_of, without_bookkeeping
 from hangar._kube.verbs import ApiError, Unreachable
+from hangar._support.tasks import until
 
 log = structlog.get_logger()
+
+LAG_SECONDS = 10
 
 Listener = Callable[[Object, Object], None]
 """Called with the object before and after a change; an absent one is empty."""
@@ -40,6 +43,8 @@ class Informer:
         self._client = client
         self._selector = label_selector
         self._seen_version = 0
+        self._watching = False
+        self._missed_a_change = asyncio.Event()
 
     def get(self, key: str) -> Object:
         return self.objects.get(key, {})
@@ -51,6 +56,28 @@ class Informer:
         return resource
 
     async def run(self) -> None:
+        self._client.conflict_listeners.append(self._on_conflict)
+        try:
+            while True:
+                await until(self._missed_a_change.wait(), self._follow())
+                log.warning("watch missed a change", kind=self.kind.name)
+                self._missed_a_change.clear()
+        finally:
+            self._client.conflict_listeners.remove(self._on_conflict)
+
+    def _on_conflict(self, path: str) -> None:
+        """A watch can lose an event when the hub's etcd crashes, and every retry would fail."""
+
+        def check(version: int) -> None:
+            if (current := self.get(key)) and _version(current) == version and self._watching:
+                self._missed_a_change.set()
+
+        *_, namespace, _, name = path.split("/")
+        key = f"{namespace}/{name}" if self.kind.namespaced else name
+        if self.kind.path(key) == path and (held := self.get(key)):
+            asyncio.get_running_loop().call_later(LAG_SECONDS, check, _version(held))
+
+    async def _follow(self) -> None:
         version, failures = "", 0
         while True:
             try:
@@ -83,7 +110,7 @@ class Informer:
             self._replace(key, self._trim(resource))
 
     async def _relist(self) -> str:
-        listed = self._store()
+        self._watching, listed = False, self._store()
         async for page in self._client.pages(
             self.kind, self._namespace, labelSelector=self._selector
         ):
@@ -94,6 +121,7 @@ class Informer:
         for key in listed.keys() | self.objects.keys():
             if (current := listed.pop(key, {})) != self.get(key):
                 self._replace(key, current)
+        self._watching = True
         self.synced.set()
         return str(self._seen_version)
 
