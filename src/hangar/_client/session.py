@@ -15,7 +15,7 @@ from hangar._embedded import lifecycle, manifest
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import SECRET, Object, beside, dig, group_path, key_of, secret_data
-from hangar._kube.verbs import Request, Unreachable
+from hangar._kube.verbs import ApiError, Request, Unreachable
 from hangar._support.errors import BadInput, HangarError, NotFound
 from hangar._support.home import Home
 from hangar._toolbox import catalog
@@ -30,6 +30,12 @@ class _EmbeddedHub(BlockingClient):
             return super().send(request)
         except Unreachable as error:
             raise Unreachable("The hub is not running. Start it with `hangar up`.") from error
+        except ApiError as error:
+            if error.code not in (503, 504):
+                raise
+            raise Unreachable(
+                f"The hub is not ready ({error}). Run `hangar up`, which waits for it."
+            ) from error
 
 
 class Session:

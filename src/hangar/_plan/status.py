@@ -39,10 +39,12 @@ def checksum(data: Mapping[str, bytes]) -> str:
 def rollout_obstacle(key: str, workload: WorkloadStatus) -> NotReady | None:
     """What the replicas still lack, if anything."""
     if failing := workload.failing:
+        is_full = "no space left" in str(failing.failure).lower()
         return Stalled(
             "ComponentFailing",
             f"{failing.name} keeps exiting: {failing.failure} "
-            f"(correct its flags; `hangar logs {key} {failing.name}` has more).",
+            f"({'free some space' if is_full else 'correct its flags'}; "
+            f"`hangar logs {key} {failing.name}` has more).",
         )
     if workload.failure:
         return Stalled("ReplicasFailing", workload.failure)
