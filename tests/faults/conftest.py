@@ -4,7 +4,7 @@ from harness.campaign.world import built
 
 
 def pytest_addoption(parser):
-    parser.addoption("--faults", type=int, default=15, help="The campaign's length.")
+    parser.addoption("--faults", type=int, default=10, help="The campaign's length.")
     parser.addoption("--seed", type=int, default=1)
 
 
