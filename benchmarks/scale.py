@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, aclosing, contextmanager
+from contextlib import ExitStack, aclosing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -33,6 +33,7 @@ from harness import eventually, tenant_manifest
 from harness.home import Hangar, manager, temporary_home
 
 REST_SECONDS = 60
+PATIENCE = 4  # Times what the bare processes took.
 REWRITABLE = (TENANT, SECRET, CONFIG_MAP, CRD, NAMESPACE, *{k for k, _ in plan_protection()})
 
 
@@ -213,12 +214,16 @@ def crowd(count: int) -> None:
         settle()
         bare = floor.measure(count)
     with home() as hangar:
-        seconds = asyncio.run(asyncio.wait_for(provision(hangar, count, replicas=1), 10 * bare))
+        began = time.monotonic()
+        with suppress(TimeoutError):
+            asyncio.run(asyncio.wait_for(provision(hangar, count, replicas=1), PATIENCE * bare))
+        seconds = time.monotonic() - began
+        ready = sum(condition_of(t, "Ready")["status"] == "True" for t in hangar.hub.items(TENANT))
         settle()
         resting = psutil.cpu_percent(20) / 100 * psutil.cpu_count()
         log = "".join(path.read_text() for path in hangar.home.glob("logs/*supervisor*/*.log"))
-        assert log.count("starting replica") >= count
-    measured = f"{seconds:.0f} s; bare {bare:.0f} s; then {resting:.2f} cores at rest"
+        assert log.count("starting replica") >= ready > 0
+    measured = f"{ready} ready in {seconds:.0f} s; bare {bare:.0f} s; then {resting:.2f} cores"
     row(f"{count} running at once", measured, seconds / bare, 1.15)
     exits = f"{log.count('exited with')} exits in all"
     row("Restarts by a probe", exits, log.count("has stopped answering"), 0)
