@@ -218,7 +218,8 @@ def crowd(count: int) -> None:
         with suppress(TimeoutError):
             asyncio.run(asyncio.wait_for(provision(hangar, count, replicas=1), PATIENCE * bare))
         seconds = time.monotonic() - began
-        ready = sum(condition_of(t, "Ready")["status"] == "True" for t in hangar.hub.items(TENANT))
+        conditions = (condition_of(tenant, "Ready") for tenant in hangar.hub.items(TENANT))
+        ready = sum(condition.get("status") == "True" for condition in conditions)
         settle()
         resting = psutil.cpu_percent(20) / 100 * psutil.cpu_count()
         log = "".join(path.read_text() for path in hangar.home.glob("logs/*supervisor*/*.log"))
