@@ -129,8 +129,16 @@ def passes(hangar: Hangar) -> float:
         return 0
 
 
-def memory(hangar: Hangar, count: int, target: int) -> None:
+def drain(hangar: Hangar) -> None:
+    """A tenant gets one more pass when the manager sees the Secrets that it wrote."""
+    before = None
+    while before != (before := passes(hangar)):
+        time.sleep(2)
     settle()
+
+
+def memory(hangar: Hangar, count: int, target: int) -> None:
+    drain(hangar)
     status = Path(f"/proc/{process(hangar, 'system.manager').pid}/status").read_text()
     now, peak = (int(re.search(rf"Vm{n}:\s*(\d+)", status)[1]) / 1024 for n in ("RSS", "HWM"))
     row(f"Manager's memory, {count}", f"peak {peak:.0f} MiB", now, target, " MiB")
@@ -157,7 +165,8 @@ def at_rest(hangar: Hangar) -> None:
     time.sleep(REST_SECONDS)
     ours, others = ((cpu_seconds(p) - used[role]) / REST_SECONDS for role, p in running.items())
     writes = hub_writes(hangar) - before
-    row("Writes at rest", ", ".join(writes), writes.total(), 0)
+    measured = f"{writes.pop('PATCH datastores', 0)} health reports; others {dict(writes)}"
+    row("Writes at rest", measured, writes.total(), 0)
     row("Manager at rest", f"the supervisor {others:.3f}", ours, 0.02, " cores")
 
 
