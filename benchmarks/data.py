@@ -97,7 +97,7 @@ def seconds_in(hangar: Hangar, kind: Kind, spec: Object, start: str | None) -> f
     first_seen = {None: time.monotonic()}
 
     def is_complete() -> bool:
-        for resource in hangar.hub.follow(kind, "default/timed", 5):
+        for resource in hangar.hub.follow(kind, "default/timed"):
             first_seen.setdefault(phase := dig(resource, "status.phase"), time.monotonic())
             if phase == "Complete":
                 return True

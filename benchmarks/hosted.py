@@ -25,7 +25,7 @@ TAKEOVER_TARGET_SECONDS = 20
 def time_creation(host: Host, replicas: int) -> float:
     began, hub = time.monotonic(), host.hangar.hub
     hub.apply(TENANT, tenant_manifest("timed", replicas))
-    eventually(lambda: any(is_true(t, "Ready") for t in hub.follow(TENANT, "default/timed", 10)))
+    eventually(lambda: any(is_true(t, "Ready") for t in hub.follow(TENANT, "default/timed")))
     took = time.monotonic() - began
     host.hangar.drop("timed")
     return took

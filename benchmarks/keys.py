@@ -61,7 +61,7 @@ def rotation(hangar: Hangar) -> tuple[float, float]:
     began, command = time.monotonic(), hangar.start("rotate", "big", "encryption-key")
     first_seen: dict[str, float] = {}
     while "Retiring" not in first_seen:
-        for resource in hangar.hub.follow(ENCRYPTION, "default/big", 5):
+        for resource in hangar.hub.follow(ENCRYPTION, "default/big"):
             first_seen.setdefault(dig(resource, "status.phase"), time.monotonic())
             if "Retiring" in first_seen:
                 break
