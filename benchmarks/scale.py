@@ -25,6 +25,7 @@ from hangar._kube.objects import (
     SECRET,
     Object,
     condition_of,
+    is_true,
     owner_reference,
 )
 from hangar._plan.protection import plan_protection
@@ -227,8 +228,7 @@ def crowd(count: int) -> None:
         with suppress(TimeoutError):
             asyncio.run(asyncio.wait_for(provision(hangar, count, replicas=1), PATIENCE * bare))
         seconds = time.monotonic() - began
-        conditions = (condition_of(tenant, "Ready") for tenant in hangar.hub.items(TENANT))
-        ready = sum(condition.get("status") == "True" for condition in conditions)
+        ready = sum(is_true(tenant, "Ready") for tenant in hangar.hub.items(TENANT))
         settle()
         resting = psutil.cpu_percent(20) / 100 * psutil.cpu_count()
         log = "".join(path.read_text() for path in hangar.home.glob("logs/*supervisor*/*.log"))
