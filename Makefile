@@ -8,12 +8,13 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
 demo: export HANGAR_HUB :=
+demo: export HANGAR_HUB_CONTEXT :=
 demo: $(INSTALLED)
 	@trap '$(BIN)/hangar down --purge >/dev/null 2>&1' EXIT; trap 'exit 130' INT TERM; set -ex; \
 	$(BIN)/hangar create demo --no-merge; \
 	$(BIN)/hangar list; \
-	$(BIN)/hangar kubectl demo -- create configmap hello --from-literal=from=hangar; \
-	$(BIN)/hangar kubectl demo -- get namespaces,serviceaccounts,configmaps; \
+	$(BIN)/hangar kubectl demo create configmap hello --from-literal=from=hangar; \
+	$(BIN)/hangar kubectl demo get namespaces,serviceaccounts,configmaps; \
 	{ set +x; } 2>/dev/null
 
 test: $(INSTALLED)
@@ -39,13 +40,14 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports --no-logo
 
 bench: $(INSTALLED)
+	tests/e2e/install-packages
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python benchmarks/run.py $(ARGS)
 	$(BIN)/python benchmarks/testing.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/gateway.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/etcd.py $(ARGS)
-	PYTHONPATH=tests $(BIN)/python benchmarks/data.py
-	PYTHONPATH=tests $(BIN)/python benchmarks/keys.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/data.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python benchmarks/keys.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/scale.py $(ARGS)
 	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
 	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/hosted.py $(ARGS)

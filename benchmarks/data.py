@@ -1,6 +1,5 @@
 """Times backups, restores, clones and migrations. With tests/ on the PYTHONPATH."""
 
-import argparse
 import asyncio
 import os
 import statistics
@@ -13,12 +12,13 @@ from pathlib import Path
 
 from aetcd import rpc
 from floor import Floor
-from timing import settle
+from timing import parser_for, settle, sized
 
-from hangar._api.names import BACKUP, RESTORE
-from hangar._datastores.etcd.client import EtcdClient, prefix_end
+from hangar._api.job import Job
 from hangar._embedded import pki
-from hangar._kube.objects import CONFIG_MAP, Kind, Object, dig
+from hangar._features.backup.resource import Backup, Restore
+from hangar._kube.objects import CONFIG_MAP, Object, dig
+from hangar._storage.etcd.client import EtcdClient, prefix_end
 from hangar._support.home import Home
 
 from harness import eventually
@@ -26,7 +26,7 @@ from harness.databases import MariaDB, Nats, PostgreSQL
 from harness.etcd import ExternalEtcd
 from harness.home import Hangar, temporary_home
 
-SIZES = 10_000, 100_000
+SIZES = sized((10_000, 100_000), (100,))
 
 
 class Bare:
@@ -90,15 +90,15 @@ def fill(hangar: Hangar, bare: Bare, count: int) -> bytes:
     return prefix
 
 
-def seconds_in(hangar: Hangar, kind: Kind, spec: Object, start: str | None) -> float:
+def seconds_in(hangar: Hangar, model: type[Job], spec: Object, start: str | None) -> float:
     """From its creation, or from the phase `start`, until it is complete."""
     settle()
-    hangar.hub.apply(kind, kind.new("default/timed", spec=spec))
+    hangar.hub.apply(model.KIND, model.KIND.new("default/timed", spec=spec))
     first_seen = {None: time.monotonic()}
 
     def is_complete() -> bool:
-        for resource in hangar.hub.follow(kind, "default/timed"):
-            first_seen.setdefault(phase := dig(resource, "status.phase"), time.monotonic())
+        for resource in hangar.hub.follow(model, "default/timed"):
+            first_seen.setdefault(phase := resource.phase, time.monotonic())
             if phase == "Complete":
                 return True
         return False
@@ -109,7 +109,7 @@ def seconds_in(hangar: Hangar, kind: Kind, spec: Object, start: str | None) -> f
             "kubehangar.io/restore" not in dig(hangar.tenant("big"), "metadata.annotations", {})
         )
     )
-    hangar.hub.delete(kind, "default/timed")
+    hangar.hub.delete(model.KIND, "default/timed")
     return first_seen["Complete"] - first_seen[start]
 
 
@@ -134,28 +134,28 @@ def measure_size(hangar: Hangar, count: int, floor: float) -> None:
     items = bare.read(prefix := fill(hangar, bare, count))
     row(f"{count}: bare read", read := timed(bare.read, prefix), read)
     row(f"{count}: bare write", write := timed(bare.write, items), write)
-    backup = seconds_in(hangar, BACKUP, {"tenant": "big", "destination": file}, None)
+    backup = seconds_in(hangar, Backup, {"tenant": "big", "destination": file}, None)
     row(f"{count}: backup", backup, read, target=3)
-    copy = seconds_in(hangar, RESTORE, {"tenant": "big", "source": file}, "Writing")
+    copy = seconds_in(hangar, Restore, {"tenant": "big", "source": file}, "Writing")
     row(f"{count}: the copy in a restore", copy, write, target=3)
     hangar("start", "big")
     row(f"{count}: clone", timed(hangar, "clone", "big", "twin"), floor, " F", 1.5 + copy / floor)
-    hangar("delete", "twin")
+    hangar("delete", "twin", "--purge")
     row(f"{count}: writes paused, etcd to etcd", pause_of(hangar, "big", "other"), floor, " F", 2)
     (pid,) = (pids[0] for role, pids in hangar.processes().items() if "system.manager" in role)
     peak = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
     print(f"| {count}: the manager's peak memory so far | | {int(peak) // 1024} MiB | | |")
-    hangar("delete", "big")
+    hangar("delete", "big", "--purge")
 
 
-def measure_pairs(hangar: Hangar, floor: float) -> None:
+def measure_pairs(hangar: Hangar, stores: list[str], floor: float) -> None:
     hangar("create", "big")
     fill(hangar, Bare(hangar), SIZES[0])
     hangar("start", "big")
-    for before, store in pairwise(("default", "postgres", "maria", "nats", "other")):
+    for before, store in pairwise(("default", *stores, "other")):
         paused = pause_of(hangar, "big", store)
         row(f"{SIZES[0]}: writes paused, {before} to {store}", paused, floor, " F")
-    hangar("delete", "big")
+    hangar("delete", "big", "--purge")
 
 
 def measure_api(hangar: Hangar, store: str) -> None:
@@ -163,7 +163,7 @@ def measure_api(hangar: Hangar, store: str) -> None:
     hangar("create", "small", "--datastore", store)
     client, writes, lists = hangar.client("small"), [], []
     settle()
-    for number in range(200):
+    for number in range(sized(200, 2)):
         began = time.monotonic()
         client.create(CONFIG_MAP, CONFIG_MAP.new(f"default/n{number}", data={"a": "x" * 900}))
         writes.append(time.monotonic() - began)
@@ -176,14 +176,14 @@ def measure_api(hangar: Hangar, store: str) -> None:
         *(f"{1000 * statistics.median(times):.1f} |" for times in (writes, lists)),
         flush=True,
     )
-    hangar("delete", "small")
+    hangar("delete", "small", "--purge")
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_known_args()
+    rounds = parser_for(__doc__, rounds=3).parse_args().rounds
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        kinds = {"postgres": PostgreSQL, "maria": MariaDB, "nats": Nats}
+        kinds = {"postgres": PostgreSQL} | sized({"maria": MariaDB, "nats": Nats}, {})
         servers = {name: stack.enter_context(kind()) for name, kind in kinds.items()}
         hangar = stack.enter_context(temporary_home(directory))
         hangar("tools", "fetch", "kine")
@@ -194,12 +194,12 @@ def main() -> None:
             *(server.manifest(name) for name, server in (servers | {"other": etcd}).items())
         )
         bare_start = Floor(stack)
-        floor = statistics.median(settle() or bare_start.measure() for _ in range(3))
+        floor = statistics.median(settle() or bare_start.measure() for _ in range(rounds))
         print("| | seconds | ratio | target | |\n|---|---|---|---|---|")
         row("F", floor, floor, " F")
         for count in SIZES:
             measure_size(hangar, count, floor)
-        measure_pairs(hangar, floor)
+        measure_pairs(hangar, list(servers), floor)
         print("\n| | write, ms | list of 200, ms |\n|---|---|---|")
         for store in ("default", *servers):
             measure_api(hangar, store)

@@ -1,6 +1,5 @@
 """Times an EtcdCluster against the same steps with etcdctl. With tests/ on the PYTHONPATH."""
 
-import argparse
 import os
 import re
 import statistics
@@ -10,12 +9,12 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from timing import settle
+from timing import parser_for, settle
 
+from hangar._binaries.catalog import CURRENT_ETCD
 from hangar._pki.certificates import Authority, Identity
-from hangar._plan.flags import render
 from hangar._support import ports
-from hangar._toolbox.catalog import CURRENT_ETCD
+from hangar._support.flags import render
 
 from harness.etcd_cluster import FORMER_ETCD, MUTUAL, ManagedEtcd, fetch_etcd
 from harness.etcd_writer import EtcdWriter
@@ -115,9 +114,7 @@ def row(name: str, times: list[float], *rest: str) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_known_args()[0].rounds
+    rounds = parser_for(__doc__).parse_args().rounds
     scripted, managed, stalls = [], [], []
     with tempfile.TemporaryDirectory() as scratch, temporary_home(Path(scratch)) as hangar:
         fetch_etcd(hangar)

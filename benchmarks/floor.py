@@ -12,16 +12,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from hangar._binaries import catalog
+from hangar._binaries.cache import Cache
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.verbs import Request
 from hangar._pki import keys
 from hangar._pki.certificates import Authority, Identity
-from hangar._plan.flags import render
 from hangar._support import ports, yamltext
 from hangar._support.errors import HangarError
-from hangar._toolbox import catalog
-from hangar._toolbox.cache import Cache
+from hangar._support.flags import render
 
 
 @contextmanager

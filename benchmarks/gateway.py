@@ -1,6 +1,5 @@
 """Times the gateway beside a direct connection and HAProxy, and a wake against the floor."""
 
-import argparse
 import http.client
 import shutil
 import statistics
@@ -14,7 +13,7 @@ from urllib.parse import urlsplit
 
 import psutil
 from floor import Floor
-from timing import report, settle
+from timing import parser_for, report, settle, sized
 
 from hangar._kube.objects import CONFIG_MAP
 from hangar._support import daemon, ports
@@ -23,7 +22,7 @@ from harness import eventually, sandbox
 from harness.fleet import Route
 from harness.home import Hangar, temporary_home
 
-GETS, WATCHES, LISTED, LISTED_BYTES = 500, 2000, 400, 100_000
+GETS, WATCHES, LISTED, LISTED_BYTES = sized((500, 2000, 400, 100_000), (5, 5, 5, 100))
 HAPROXY = """
 global
     maxconn 4096
@@ -32,7 +31,7 @@ defaults
     timeout connect 5s
     timeout client 10m
     timeout server 10m
-listen door
+listen tenant
     bind 127.0.0.1:{port}
     tcp-request inspect-delay 5s
     tcp-request content accept if {{ req.ssl_hello_type 1 }}
@@ -43,6 +42,15 @@ PROTOBUF = {"Accept": "application/vnd.kubernetes.protobuf"}
 
 def pid_of(hangar: Hangar, role: str) -> int:
     return next(pids[0] for name, pids in hangar.processes().items() if name.startswith(role))
+
+
+def only_api_server(hangar: Hangar) -> int | None:
+    found = [
+        pids[0]
+        for role, pids in hangar.processes().items()
+        if role.startswith("tenant.") and role.endswith("/kube-apiserver")
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def at_port(hangar: Hangar, port: int) -> Route:
@@ -94,11 +102,12 @@ def memory_with_watches(route: Route, pid: int) -> float:
 
 def compare_routes(hangar: Hangar, rounds: int, stack: ExitStack) -> None:
     hangar("create", "t")
+    by_path = Route(hangar, "t", "path")  # First, as asking for it replaces the API server.
     client, text = hangar.client("t"), {"text": "x" * LISTED_BYTES}
     with ThreadPoolExecutor(4) as threads:
         made = (CONFIG_MAP.new(f"default/c{number}", data=text) for number in range(LISTED))
         list(threads.map(lambda one: client.create(CONFIG_MAP, one), made))
-    words = psutil.Process(pid_of(hangar, "tenant.default.t/0/kube-apiserver")).cmdline()
+    words = psutil.Process(eventually(lambda: only_api_server(hangar))).cmdline()
     backend = next(int(w.partition("=")[2]) for w in words if w.startswith("--secure-port="))
     (config := hangar.directory / "haproxy.cfg").write_text(
         HAPROXY.format(port=(port := ports.allocate(())), backend=backend)
@@ -114,7 +123,7 @@ def compare_routes(hangar: Hangar, rounds: int, stack: ExitStack) -> None:
         "direct": (at_port(hangar, backend), None),
         "HAProxy": (at_port(hangar, port), proxy.pid),
         "by SNI": (Route(hangar, "t", "sni"), gateway),
-        "by path": (Route(hangar, "t", "path"), gateway),
+        "by path": (by_path, gateway),
     }
     memory = {
         "by SNI": memory_with_watches(*routes["by SNI"])
@@ -155,9 +164,7 @@ def time_wakes(hangar: Hangar, rounds: int, floor: Floor) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_args().rounds
+    rounds = parser_for(__doc__).parse_args().rounds
     daemon.prepare()
     with ExitStack() as stack:
         hangar = stack.enter_context(

@@ -1,6 +1,5 @@
 """Times Hangar on a cluster, against the floor. As root, with tests/ on the PYTHONPATH."""
 
-import argparse
 import statistics
 import tempfile
 import time
@@ -9,14 +8,14 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from floor import Floor
-from timing import report, settle
+from timing import parser_for, report, settle
 
-from hangar._api.names import TENANT
-from hangar._kube.objects import is_true
+from hangar._api.tenant import Tenant
 
 from harness import eventually, sandbox, tenant_manifest
 from harness.home import temporary_home
 from harness.hosting import Host
+from harness.names import TENANT
 
 TARGETS = {"apply to Ready, one replica": 3, "apply to Ready, two replicas": 3}
 TAKEOVER_TARGET_SECONDS = 20
@@ -25,7 +24,7 @@ TAKEOVER_TARGET_SECONDS = 20
 def time_creation(host: Host, replicas: int) -> float:
     began, hub = time.monotonic(), host.hangar.hub
     hub.apply(TENANT, tenant_manifest("timed", replicas))
-    eventually(lambda: any(is_true(t, "Ready") for t in hub.follow(TENANT, "default/timed")))
+    eventually(lambda: any(t and t.is_ready for t in hub.follow(Tenant, "default/timed")))
     took = time.monotonic() - began
     host.hangar.drop("timed")
     return took
@@ -46,9 +45,7 @@ def time_takeover(host: Host) -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_known_args()[0].rounds
+    rounds = parser_for(__doc__).parse_args().rounds
     samples, takeovers = defaultdict(list), []
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))

@@ -1,6 +1,5 @@
 """Times the rotation of an encryption key. With tests/ on the PYTHONPATH."""
 
-import argparse
 import asyncio
 import json
 import os
@@ -13,16 +12,16 @@ from pathlib import Path
 import aiohttp
 from data import row, timed
 from floor import Floor
-from timing import settle
+from timing import parser_for, settle, sized
 
-from hangar._api.names import ENCRYPTION
-from hangar._kube.objects import SECRET, Object, dig, encode_data
+from hangar._features.encryption.resource import Encryption
+from hangar._kube.objects import SECRET, Object, encode_data
 from hangar._support import tls
 
 from harness import kms
 from harness.home import Hangar, temporary_home
 
-COUNT = 10_000
+COUNT = sized(10_000, 300)
 CONCURRENCIES = 4, 16, 64
 
 
@@ -61,8 +60,8 @@ def rotation(hangar: Hangar) -> tuple[float, float]:
     began, command = time.monotonic(), hangar.start("rotate", "big", "encryption-key")
     first_seen: dict[str, float] = {}
     while "Retiring" not in first_seen:
-        for resource in hangar.hub.follow(ENCRYPTION, "default/big"):
-            first_seen.setdefault(dig(resource, "status.phase"), time.monotonic())
+        for resource in hangar.hub.follow(Encryption, "default/big"):
+            first_seen.setdefault(resource.status.phase, time.monotonic())
             if "Retiring" in first_seen:
                 break
     said = command.communicate()
@@ -72,21 +71,21 @@ def rotation(hangar: Hangar) -> tuple[float, float]:
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__).parse_known_args()
+    rounds = parser_for(__doc__, rounds=3).parse_args().rounds
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         vault = stack.enter_context(kms.Vault(kms.install_vault(directory / "conda"), directory))
         hangar = stack.enter_context(temporary_home(directory))
         hangar("up")
         bare_start = Floor(stack)
-        floor = statistics.median(settle() or bare_start.measure() for _ in range(3))
+        floor = statistics.median(settle() or bare_start.measure() for _ in range(rounds))
         print("| | seconds | ratio | target | |\n|---|---|---|---|---|")
         row("F", floor, floor, " F")
         hangar("create", "big")
         kms.put_secret(hangar.client("big"), "one")
         for name, flags in (("Vault", vault.flags("big")), ("local key", ["--provider=local"])):
             hangar("encrypt", "big", *flags)
-            rest = statistics.median(rotation(hangar)[1] for _ in range(3))
+            rest = statistics.median(rotation(hangar)[1] for _ in range(rounds))
             row(f"the rest of a rotation, one Secret, {name}", rest, floor, " F", 5)
 
         made = [

@@ -1,6 +1,5 @@
 """Times whole `hangar` commands against the floor, interleaved in one run."""
 
-import argparse
 import os
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 import psutil
 from floor import Floor
-from timing import report, settle
+from timing import parser_for, report, settle, sized
 
 from hangar._helper import linux
 from hangar._supervisor import marker
@@ -45,7 +44,7 @@ NODE_STEPS = [
     Step("create big --replicas 3 --nodes 2", "create, three replicas and two nodes", 7),
     Step("delete big"),
 ]
-MEMORY_TENANTS = 10
+MEMORY_TENANTS = sized(10, 1)
 MEMORY_TARGET_MIB = 100
 
 
@@ -89,8 +88,7 @@ def manager_memory_mib() -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser = parser_for(__doc__)
     parser.add_argument("--no-memory", action="store_true")
     parser.add_argument("--nodes", action="store_true", help="Time nodes instead, as root.")
     options = parser.parse_args()

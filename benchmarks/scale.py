@@ -1,6 +1,5 @@
 """A hub with 100 and with 1,000 tenants, and with 10 and 30 that start at once."""
 
-import argparse
 import asyncio
 import re
 import statistics
@@ -13,27 +12,21 @@ from pathlib import Path
 
 import psutil
 from floor import Floor
-from timing import settle
+from timing import parser_for, settle, sized
 
-from hangar._api.names import TENANT
+from hangar._api.tenant import Tenant
+from hangar._features.tenant.plan.protection import plan_protection
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
-from hangar._kube.objects import (
-    CONFIG_MAP,
-    CRD,
-    NAMESPACE,
-    SECRET,
-    Object,
-    condition_of,
-    is_true,
-    owner_reference,
-)
-from hangar._plan.protection import plan_protection
+from hangar._kube.objects import CONFIG_MAP, CRD, NAMESPACE, SECRET, Object
 
 from harness import eventually, tenant_manifest
 from harness.home import Hangar, manager, temporary_home
+from harness.names import TENANT
+from harness.objects import condition_of, is_true
 
-REST_SECONDS = 60
+FEW = sized(100, 5)
+REST_SECONDS = sized(60, 1)
 PATIENCE = 4  # Times what the bare processes took.
 REWRITABLE = (TENANT, SECRET, CONFIG_MAP, CRD, NAMESPACE, *{k for k, _ in plan_protection()})
 
@@ -98,7 +91,9 @@ async def write_bare(hangar: Hangar, tenants: dict[str, list[Object]]) -> float:
         made = await hub.create(TENANT, unborn(tenant))
         for one in owned:
             kind = SECRET if one["kind"] == SECRET.name else CONFIG_MAP
-            await hub.create(kind, unborn(one, ownerReferences=[owner_reference(made)]))
+            await hub.create(
+                kind, unborn(one, ownerReferences=[Tenant.parse(made).as_owner().to_dict()])
+            )
         key = f"default/{made['metadata']['name']}"
         await hub.patch(TENANT, key, {"status": tenant["status"]}, part="/status")
 
@@ -122,7 +117,7 @@ def hub_writes(hangar: Hangar) -> Counter[str]:
     return counts
 
 
-def passes(hangar: Hangar) -> float:
+def reconciles(hangar: Hangar) -> float:
     pattern = r'hangar_reconcile_total{controller="tenantcontrolplane",result="success"} (.*)'
     try:
         return float(next(iter(re.findall(pattern, manager(hangar, "/metrics"))), 0))
@@ -131,9 +126,9 @@ def passes(hangar: Hangar) -> float:
 
 
 def drain(hangar: Hangar) -> None:
-    """A tenant gets one more pass when the manager sees the Secrets that it wrote."""
+    """A tenant gets one more reconcile when the manager sees the Secrets that it wrote."""
     before = None
-    while before != (before := passes(hangar)):
+    while before != (before := reconciles(hangar)):
         time.sleep(2)
     settle()
 
@@ -149,14 +144,14 @@ def hundred(rounds: int) -> float:
     ours, bare = [], []
     for number in range(rounds):
         with home() as hangar:
-            ours.append(asyncio.run(provision(hangar, 100)))
+            ours.append(asyncio.run(provision(hangar, FEW)))
             if not number:
-                memory(hangar, 100, 100)
+                memory(hangar, FEW, 100)
             tenants = written(hangar)
         with home() as hangar:
             bare.append(asyncio.run(write_bare(hangar, tenants)))
     seconds, floor = statistics.median(ours), statistics.median(bare)
-    row("Provisioning 100", f"{seconds:.1f} s; bare {floor:.1f} s", seconds / floor, 3)
+    row(f"Provisioning {FEW}", f"{seconds:.1f} s; bare {floor:.1f} s", seconds / floor, 3)
     return seconds
 
 
@@ -200,7 +195,7 @@ def restart(hangar: Hangar) -> None:
     began = time.monotonic()
     (old := process(hangar, "system.manager")).kill()
     eventually(lambda: not old.is_running())
-    eventually(lambda: time.sleep(0.5) or passes(hangar) >= count, 300)
+    eventually(lambda: time.sleep(0.5) or reconciles(hangar) >= count, 300)
     seconds = time.monotonic() - began
     settle()
     measured = f"of {len(before)}, in {seconds:.0f} s; sent {dict(hub_writes(hangar) - requests)}"
@@ -218,7 +213,7 @@ def thousand(count: int, hundreds_seconds: float, rounds: int) -> None:
         restart(hangar)
 
 
-def crowd(count: int) -> None:
+def start_together(count: int) -> None:
     with ExitStack() as stack:
         floor = Floor(stack)
         settle()
@@ -230,7 +225,7 @@ def crowd(count: int) -> None:
         seconds = time.monotonic() - began
         ready = sum(is_true(tenant, "Ready") for tenant in hangar.hub.items(TENANT))
         settle()
-        resting = psutil.cpu_percent(20) / 100 * psutil.cpu_count()
+        resting = psutil.cpu_percent(sized(20, 1)) / 100 * psutil.cpu_count()
         log = "".join(path.read_text() for path in hangar.home.glob("logs/*supervisor*/*.log"))
         assert log.count("starting replica") >= ready > 0
     measured = f"{ready} ready in {seconds:.0f} s; bare {bare:.0f} s; then {resting:.2f} cores"
@@ -240,16 +235,17 @@ def crowd(count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--stopped", type=int, default=1000, help="0 leaves them out.")
-    parser.add_argument("--running", type=int, nargs="*", default=[10, 30], help="300 MB each.")
+    parser = parser_for(__doc__, rounds=3)
+    parser.add_argument("--stopped", type=int, default=sized(1000, 10), help="0 leaves them out.")
+    parser.add_argument(
+        "--running", type=int, nargs="*", default=sized([10, 30], [2]), help="300 MB each."
+    )
     options = parser.parse_args()
     print("| | | Result | Target | |\n|---|---|---|---|---|")
     if options.stopped:
         thousand(options.stopped, hundred(options.rounds), options.rounds)
     for count in options.running:
-        crowd(count)
+        start_together(count)
 
 
 if __name__ == "__main__":

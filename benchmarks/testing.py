@@ -1,6 +1,5 @@
 """Times what tests wait for against the floor, interleaved in one run."""
 
-import argparse
 import os
 import subprocess
 import sys
@@ -12,11 +11,11 @@ from pathlib import Path
 
 from floor import Floor
 from run import hangar
-from timing import report, settle
+from timing import parser_for, report, settle, sized
 
 from hangar import Hub
 
-TESTS = 20
+TESTS = sized(20, 2)
 SUITE = f"""
 import pytest
 
@@ -57,9 +56,7 @@ def time_suite() -> float:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    rounds = parser.parse_args().rounds
+    rounds = parser_for(__doc__).parse_args().rounds
     os.environ.pop("HANGAR_HUB", None)
     hangar("tools", "fetch")
     samples: dict[str, list[float]] = defaultdict(list)

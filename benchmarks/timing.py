@@ -1,14 +1,34 @@
+import argparse
 import os
 import statistics
+import sys
 import time
+from typing import TypeVar
 
 import psutil
+
+T = TypeVar("T")
+
+_IS_QUICK = "--quick" in sys.argv
+
+
+def sized(full: T, quick: T) -> T:
+    return quick if _IS_QUICK else full
+
+
+def parser_for(description: str | None, rounds: int = 7) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--rounds", type=int, default=sized(rounds, 1))
+    parser.add_argument(
+        "--quick", action="store_true", help="Only show that it works: one round, of small sizes."
+    )
+    return parser
 
 
 def settle() -> None:
     """Let the last step's aftermath pass, so that the next has the machine to itself."""
-    deadline = time.monotonic() + 15
-    while psutil.cpu_percent(0.3) > 15 and time.monotonic() < deadline:
+    deadline = time.monotonic() + sized(15, 0)
+    while time.monotonic() < deadline and psutil.cpu_percent(0.3) > 15:
         pass
 
 

@@ -48,6 +48,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The KMS of tenant {{ $labels.tenant }} fails, and soon its writes will. See `hangar describe`.
+      - alert: HangarKmsTokenExpiring
+        expr: hangar_kms_token_expiring == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The Vault token of tenant {{ $labels.tenant }} will end. See `hangar describe`.
       - alert: HangarEncryptionStalled
         expr: hangar_encryption_stalled == 1
         for: 15m

@@ -30,6 +30,12 @@ externalIPRanges: []
 clusterDomain: cluster.local
 extraArgs: []
 
+# Limits what each control plane's pods can reach.
+networkPolicy:
+  enabled: true
+  # More of a NetworkPolicy's egress rules, for every tenant, such as one for a private OIDC issuer.
+  extraEgress: []
+
 # One port for all tenants, their sleep, and MCP.
 gateway:
   enabled: false
@@ -61,8 +67,10 @@ etcd:
       version: 3.6.17
       replicas: 3
       storage: {size: 8Gi}
-      options: {quotaBackendBytes: 4294967296}
       defragmentation: {}
+      # Without a destination, the last 4 are kept on the claim `datastore-snapshots`, which the
+      # manager makes. null turns them off.
+      snapshots: {schedule: "0 */6 * * *"}
 
 resources:
   requests: {cpu: 50m, memory: 128Mi}

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from hangar._api import manifests
 from hangar._cli.main import hangar
 from hangar._kube.objects import Object
+from hangar._manager import manifests
 
 _NOTICE = "`make docs` writes this page from the code."
 
@@ -24,7 +24,7 @@ def _command(command: click.Command, context: click.Context) -> Iterator[str]:
     yield f"\n## {context.command_path}\n\n`{usage}`\n\n{text}"
     options = [one for one in command.params if isinstance(one, click.Option)]
     if records := list(filter(None, (one.get_help_record(context) for one in options))):
-        yield "\n| Option | |\n|---|---|"
+        yield "\n| Option | Description |\n|---|---|"
         yield from (f"| `{_cell(flags)}` | {_cell(help)} |" for flags, help in records)
     if isinstance(command, click.Group):
         for name in command.list_commands(context):
@@ -33,7 +33,7 @@ def _command(command: click.Command, context: click.Context) -> Iterator[str]:
 
 
 def commands() -> Iterator[str]:
-    yield f"# Command reference\n\n[Commands](commands.md) has the overview. {_NOTICE}"
+    yield f"# Command reference\n\n[The command line](cli.md) has the overview. {_NOTICE}"
     yield from _command(hangar, click.Context(hangar, info_name="hangar"))
 
 
@@ -66,27 +66,27 @@ def _fields(schema: Object, prefix: str) -> Iterator[str]:
 
 def _rules(schema: Object) -> list[str]:
     return [
-        f"Refused with: {rule['message']}." for rule in schema.get("x-kubernetes-validations", ())
+        f"Validation: {rule['message']}." for rule in schema.get("x-kubernetes-validations", ())
     ]
 
 
 def resources() -> Iterator[str]:
     yield f"# Resource reference\n\n`kubectl explain` shows the same. {_NOTICE}"
-    for crd in [*manifests.tenant_crds(), manifests.node_set_crd(), *manifests.etcd_crds()]:
+    for crd in manifests.crds(nodes=True):
         spec, (version,) = crd["spec"], crd["spec"]["versions"]
         schema = version["schema"]["openAPIV3Schema"]
         scope = "namespaced" if spec["scope"] == "Namespaced" else "cluster-wide"
         yield f"\n## {spec['names']['kind']}\n\n`{spec['group']}/{version['name']}`, {scope}."
         yield " ".join([schema["description"], *_rules(schema)])
-        yield "\n| Field | Type | |\n|---|---|---|"
+        yield "\n| Field | Type | Description |\n|---|---|---|"
         yield from _fields(schema, "")
 
 
 def pages() -> dict[str, str]:
-    lines = {"reference-commands.md": commands(), "reference-resources.md": resources()}
+    lines = {"reference/commands.md": commands(), "reference/resources.md": resources()}
     return {name: "\n".join(its) + "\n" for name, its in lines.items()}
 
 
 if __name__ == "__main__":
     for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text)
+        (Path(__file__).parent / name).write_text(text)

@@ -24,6 +24,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # A test installs the last release.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
@@ -32,7 +33,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/hangar
-          key: binaries-${{ matrix.target }}-${{ hashFiles('src/hangar/_toolbox/**') }}
+          key: binaries-${{ matrix.target }}-${{ hashFiles('src/hangar/_binaries/**') }}
       - name: Let tests make user namespaces
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: make ${{ matrix.target }}

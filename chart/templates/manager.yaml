@@ -42,6 +42,10 @@ spec:
             {{- range .Values.externalIPRanges }}
             - {{ printf "--external-ip-range=%s" . | quote }}
             {{- end }}
+            - --network-policies={{ .Values.networkPolicy.enabled }}
+            {{- range .Values.networkPolicy.extraEgress }}
+            - {{ printf "--extra-egress=%s" (toJson .) | quote }}
+            {{- end }}
             {{- range .Values.backupEndpoints }}
             - {{ printf "--backup-endpoint=%s" . | quote }}
             {{- end }}

@@ -26,7 +26,7 @@ rules:
       - kubeconfiggenerators.kamaji.clastix.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [kubehangar.io]
-    resources: [backups, backupschedules, restores, encryptions, pools, catalogentries]
+    resources: [backups, backupschedules, restores, encryptions, pools, catalogentries, retainedtenants]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [kubehangar.io]
     resources:
@@ -36,6 +36,7 @@ rules:
       - encryptions/status
       - pools/status
       - catalogentries/status
+      - retainedtenants/status
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -46,6 +47,7 @@ rules:
       - encryptions.kubehangar.io
       - pools.kubehangar.io
       - catalogentries.kubehangar.io
+      - retainedtenants.kubehangar.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [""]
     resources: [configmaps]
@@ -53,6 +55,9 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, pods]
     verbs: [list, watch]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, patch, delete]
@@ -60,7 +65,7 @@ rules:
     resources: [deployments]
     verbs: [get, list, watch, create, update, delete, patch]
   - apiGroups: [networking.k8s.io]
-    resources: [ingresses]
+    resources: [ingresses, networkpolicies]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [gateway.networking.k8s.io]
     resources: [tlsroutes]

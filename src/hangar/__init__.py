@@ -8,13 +8,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from hangar._library.cluster import Cluster
-    from hangar._library.hub import Hub
-    from hangar._library.tenant import Tenant
+    from hangar._sdk.cluster import Cluster
+    from hangar._sdk.hub import Hub
+    from hangar._sdk.tenant import Tenant
     from hangar._support.errors import BadInput, HangarError, NotFound, TimedOut
 
 __all__ = ["BadInput", "Cluster", "HangarError", "Hub", "NotFound", "Tenant", "TimedOut"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if not TYPE_CHECKING:
 
@@ -23,7 +23,7 @@ if not TYPE_CHECKING:
         if name not in __all__:
             raise AttributeError(f"module 'hangar' has no attribute {name!r}")
         is_error = name not in ("Cluster", "Hub", "Tenant")
-        module = "_support.errors" if is_error else f"_library.{name.lower()}"
+        module = "_support.errors" if is_error else f"_sdk.{name.lower()}"
         return getattr(importlib.import_module(f"hangar.{module}"), name)
 
     def __dir__() -> list[str]:

@@ -133,6 +133,8 @@ class NodeStatus(_Value, frozen=True):
     images: tuple[str, ...] = ()
     resolves: bool = False
     failure: str | None = None
+    failed_image: str | None = None
+    """The archive that the failure is about, if it is about one."""
 
 
 class ClusterStatus(_Value, frozen=True):

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from hangar._support.address import Address
@@ -161,6 +161,8 @@ class OnCluster(_Value, frozen=True):
     """This and the rest are a Deployment's."""
     selector: dict[str, str] = {}
     strategy: dict[str, Any] = {}
+    egress: tuple[Address, ...] = ()
+    """What its pods must reach. An address without a host is that port at any."""
 
 
 class Workload(_Value, frozen=True):
@@ -183,7 +185,7 @@ class Workload(_Value, frozen=True):
     """The paths, in the owner's spec, of the settings that mean something only on a cluster."""
 
 
-class Front(_Value, frozen=True):
+class ServiceSpec(_Value, frozen=True):
     """How a Workload wants to be reached."""
 
     port: int
@@ -195,8 +197,10 @@ class Front(_Value, frozen=True):
     """For a cluster: a Service, and then any Ingress or TLSRoutes."""
     routed: Address | None = None
     """Where those lead from."""
-    sleepy: bool = False
+    sleeps: bool = False
     """Whether the gateway must see its connections."""
+    former: Address | None = None
+    """What the runtime had chosen before a deletion. It chooses that again, if it is free."""
 
 
 class Provider(_Value, frozen=True):
@@ -207,7 +211,7 @@ class Provider(_Value, frozen=True):
     ca: str = ""
 
 
-class Door(_Value, frozen=True):
+class Route(_Value, frozen=True):
     """What the gateway knows of a tenant. None of it is secret."""
 
     key: str
@@ -217,13 +221,13 @@ class Door(_Value, frozen=True):
     providers: tuple[Provider, ...] = ()
 
 
-class Attendance(_Value, frozen=True):
+class GatewayRoute(_Value, frozen=True, rename={"route": "door", "sleeps": "sleepy"}):
     """How the gateway is to serve a Workload."""
 
-    door: Door | None = None
+    route: Route | None = None
     replicas: int = 1
     """While it is awake. With none it is stopped."""
-    sleepy: bool = False
+    sleeps: bool = False
     """Whether it is one that sleeps."""
     sleep_after: float | None = None
     """Seconds without outside traffic. Without them it wakes, and stays awake."""
@@ -261,7 +265,7 @@ class Exposure(_Value, frozen=True):
     routed: Address | None = None
     side_ports: dict[str, int] = {}
     observed: dict[str, dict[str, Any]] = {}
-    """The status of each of the Front's objects, by `Kind/name`."""
+    """The status of each of the ServiceSpec's objects, by `Kind/name`."""
 
 
 class ComponentStatus(_Value, frozen=True):
@@ -316,7 +320,7 @@ class WorkloadStatus(_Value, frozen=True):
     """More fields of a Deployment's status, or a lone pod's name and UID."""
     asleep: bool = False
     """Then no replicas are desired."""
-    door: Door | None = None
+    route: Route | None = field(default=None, name="door")
 
     @property
     def ready(self) -> int:

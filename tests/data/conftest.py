@@ -4,12 +4,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from hangar._api.names import TENANT
 from hangar._kube.objects import key_of
 
 from harness.databases import MariaDB, Nats, PostgreSQL
 from harness.etcd import ExternalEtcd
 from harness.home import temporary_home
+from harness.names import TENANT
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +35,4 @@ def hangar(home):
     yield home
     for tenant in home.hub.list(TENANT)["items"]:
         home.drop(key_of(tenant))
+    home.purge_retained()

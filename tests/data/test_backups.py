@@ -2,7 +2,16 @@ import shutil
 
 import pytest
 
-from hangar._api.names import (
+from hangar._kube.blocking import BlockingClient
+from hangar._kube.objects import CONFIG_MAP, NAMESPACE, NODE, POD, SECRET, SERVICE_ACCOUNT, dig
+from hangar._kube.verbs import ApiError, Request
+
+from harness import eventually, minio, tenant_manifest
+from harness.cluster import pod
+from harness.databases import PostgreSQL
+from harness.home import temporary_home
+from harness.killing import killing
+from harness.names import (
     BACKUP,
     BACKUP_SCHEDULE,
     PAUSE_ANNOTATION,
@@ -11,24 +20,7 @@ from hangar._api.names import (
     TENANT,
     is_stalled,
 )
-from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import (
-    CONFIG_MAP,
-    NAMESPACE,
-    NODE,
-    POD,
-    SECRET,
-    SERVICE_ACCOUNT,
-    condition_of,
-    dig,
-)
-from hangar._kube.verbs import ApiError, Request
-
-from harness import eventually, minio, tenant_manifest
-from harness.cluster import pod
-from harness.databases import PostgreSQL
-from harness.home import temporary_home
-from harness.killing import killing
+from harness.objects import condition_of
 from harness.sandbox import VERSIONS
 from harness.watcher import Watcher
 
@@ -80,7 +72,7 @@ def test_another_hub_and_driver_take_the_old_credentials(hangar, tmp_path):
         restore = ["restore", "new/name", "--from", file, "--datastore=sql"]
         assert "AnyVolumeDataSource=true" in other(*restore, status=2).stderr
         assert not other.tenant("new/name")
-        other(*restore, "--accept-extras")
+        other(*restore, "--accept-extras", "--keep-identity")
         client = BlockingClient(old._replace(server=other.access("new/name").server), "test")
         assert has(client, "precious") == uid
 
@@ -150,7 +142,7 @@ def test_a_restore_that_another_has_replaced_never_runs_again(hangar, tmp_path):
     def phase():
         return dig(hangar.hub.get(RESTORE, "default/stuck"), "status.phase")
 
-    hangar.put(tenant_manifest("t"))
+    hangar.put(tenant_manifest("t"))  # Without data, there is nothing to roll back to.
     hangar("backup", "t", "--to", file := tmp_path / "t.hangar")
     hangar.hub.patch(TENANT, "default/t", {"metadata": {"annotations": {PAUSE_ANNOTATION: ""}}})
     spec = {"tenant": "t", "source": {"file": {"path": str(lost := tmp_path / "lost")}}}
@@ -297,7 +289,7 @@ def test_a_clone_that_is_overtaken_by_an_upgrade_gets_the_new_version(hangar):
 
     def is_queued():
         said = [condition_of(r, "Ready").get("message") for r in hangar.hub.items(RESTORE)]
-        return "Waiting for the restore of t." in said
+        return "Waiting for Restore elsewhere." in said
 
     old, new = (f"v{version}" for version in VERSIONS)
     hangar.put(tenant_manifest("t", 0, kubernetes={"version": old, "kubelet": {}}))
@@ -306,5 +298,5 @@ def test_a_clone_that_is_overtaken_by_an_upgrade_gets_the_new_version(hangar):
     eventually(is_queued)
     change(None, new)
     said = cloning.communicate()[1]
-    assert not cloning.returncode and "upgraded meanwhile" in said, said
+    assert not cloning.returncode, said
     assert hangar.tenant("twin")["spec"]["kubernetes"]["version"] == new

@@ -4,14 +4,15 @@ import json
 import psutil
 import pytest
 
-from hangar._api.names import DATASTORE
-from hangar._datastores.base import Account, Settings
-from hangar._datastores.kine import postgresql
-from hangar._kube.objects import CONFIG_MAP, SECRET, dig, encode_data, is_true
+from hangar._kube.objects import CONFIG_MAP, SECRET, dig, encode_data
+from hangar._storage.base import Account, Settings
+from hangar._storage.kine import postgresql
 
 from harness import eventually, tenant_manifest
-from harness.databases import MariaDB, Nats, PostgreSQL
+from harness.databases import MariaDB, MySQL, Nats, PostgreSQL
 from harness.killing import kill_manager
+from harness.names import DATASTORE
+from harness.objects import is_true
 
 SQL = ["postgres", "maria"]
 
@@ -38,7 +39,7 @@ def test_a_tenant_lives_on_it_and_leaves_nothing(hangar, store):
     assert password not in seen and hangar.servers[store].password not in seen
 
     assert schema in (server := hangar.servers[store]).schemas()
-    hangar("delete", "t")
+    hangar("delete", "t", "--purge")
     assert schema not in server.schemas() and (store == "nats" or user not in server.users())
 
 
@@ -50,6 +51,31 @@ def test_a_tenants_credentials_open_no_other_database(hangar, store):
     server, (own, *credentials) = hangar.servers[store], login(hangar, "a")
     assert server.opens(own, *credentials)
     assert not server.opens("xy1", *credentials) and not server.opens("kubehangar", *credentials)
+
+
+def test_mysqls_grants_are_exact_with_and_without_partial_revokes(hangar):
+    with MySQL() as server:
+        hangar.apply(server.manifest("oracle"))
+        hangar("create", "a", "--datastore=oracle", "--timeout=40s")
+        hangar("stop", "a")
+        for name, schema in {"b": "x_1", "c": "xy1"}.items():
+            hangar.put(tenant_manifest(name, dataStore="oracle", dataStoreSchema=schema))
+        own, *credentials = login(hangar, "b")
+        assert server.opens(own, *credentials) and not server.opens("xy1", *credentials)
+
+        server.sql("SET GLOBAL partial_revokes = OFF")
+        kill_manager(hangar)
+        eventually(lambda: not server.opens("xy1", *credentials))
+        assert server.opens(own, *credentials)
+        for name in "abc":
+            hangar.drop(name)
+        hangar.hub.delete(DATASTORE, "oracle")
+
+
+def test_a_schema_with_capitals_is_the_one_that_kine_uses(hangar):
+    hangar.put(tenant_manifest("t", 1, dataStore="postgres", dataStoreSchema="Team"), "Ready")
+    server = hangar.servers["postgres"]
+    assert server.sql("SELECT name FROM kine WHERE name = '/Team/namespaces/default'", "Team")
 
 
 def test_postgresql_takes_one_change_from_several_managers_at_once(hangar):
@@ -142,7 +168,7 @@ def test_a_ca_key_that_is_added_gives_each_tenant_its_own_certificate(hangar, tm
     eventually(lambda: hangar.processes().keys() != before.keys())
     hangar("start", "t")
     hangar("backup", "t", "--to", tmp_path / "t.hangar")
-    hangar("delete", "t")
+    hangar("delete", "t", "--purge")
     hangar.hub.delete(DATASTORE, "signing")
 
 

@@ -1,11 +1,11 @@
 import pytest
 
-from hangar._api.names import DATASTORE, NAME_LABEL, PROJECT_LABEL, TENANT
 from hangar._kube.objects import CONFIG_MAP, EVENT, SECRET, dig
 
 from harness import eventually, tenant_manifest
 from harness.etcd import ExternalEtcd
 from harness.killing import kill_manager, killing
+from harness.names import DATASTORE, NAME_LABEL, PROJECT_LABEL, TENANT
 from harness.watcher import Watcher
 from harness.writer import Writer
 
@@ -47,6 +47,8 @@ def test_a_tenant_tours_every_driver_while_it_is_written_and_watched(hangar):
         '"lease"'
         in hangar.servers["other"].ctl("get", f"/{schema}/events/default/brief", "-w=json").stdout
     )
+    assert hangar.keys(f"/{schema}/")
+    hangar.purge_retained()
     assert not hangar.keys(f"/{schema}/")
     assert not any(
         schema in hangar.servers[name].schemas() for name in ("postgres", "maria", "nats")

@@ -6,12 +6,12 @@ import psutil
 import yaml
 from cryptography import x509
 
-from hangar._api.names import ROTATE_ANNOTATION
 from hangar._kube.objects import CONFIG_MAP, SECRET
 from hangar._kube.verbs import Request
 from hangar._support import ports
 
 from harness import eventually, tenant_manifest
+from harness.names import ROTATE_ANNOTATION
 from harness.writer import Writer
 
 

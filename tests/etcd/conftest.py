@@ -2,10 +2,9 @@
 
 import pytest
 
-from hangar._api.names import ETCD_CLUSTER
-
 from harness.etcd_cluster import ManagedEtcd, fetch_etcd
 from harness.home import temporary_home
+from harness.names import ETCD_CLUSTER
 
 
 @pytest.fixture(scope="session")

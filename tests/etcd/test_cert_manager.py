@@ -6,12 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from hangar._kube.objects import CERTIFICATE, SECRET, condition_of
-from hangar._toolbox import conda
-from hangar._toolbox.cache import Cache
+from hangar._binaries import conda
+from hangar._binaries.cache import Cache
+from hangar._kube.objects import CERTIFICATE, SECRET
 
 from harness import eventually
 from harness.etcd_cluster import etcd_manifest
+from harness.objects import condition_of
 from harness.sandbox import daemon
 
 SOURCE = Path(__file__).with_name("cert-manager")

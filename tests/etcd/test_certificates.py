@@ -4,13 +4,14 @@ from datetime import timedelta
 
 import pytest
 
-from hangar._kube.objects import SECRET, condition_of, encode_data
+from hangar._kube.objects import SECRET, encode_data
 from hangar._pki.certificates import Authority, Identity, KeyPair
 from hangar._support import tls
 
 from harness import eventually
 from harness.etcd_cluster import MUTUAL, ManagedEtcd, etcd_manifest
 from harness.etcd_writer import EtcdWriter
+from harness.objects import condition_of
 
 CA = Authority.create("theirs")
 MEMBER = Identity("etcd", hosts=frozenset(["127.0.0.1"]), also_client=True)

@@ -30,6 +30,9 @@ def test_each_subcommand(etcd, tls, tmp_path):
         on(leader, "snapshot", tmp_path / "a.db")["sizeBytes"]
         == (tmp_path / "a.db").stat().st_size
     )
+    saved = (tmp_path / "a.db").read_bytes()
+    assert "exists" in plugin(etcd.hangar, "snapshot", tmp_path / "a.db", "-p", leader, status=2)
+    assert (tmp_path / "a.db").read_bytes() == saved
     assert "not the leader" in plugin(etcd.hangar, "forfeit-leadership", "-p", follower, status=1)
     assert on(leader, "forfeit-leadership")["hostname"] == follower == etcd.leader
 
@@ -75,5 +78,5 @@ def test_one_command_makes_an_isolated_datastore(hangar):
 
     hangar.hub_kubectl("delete", "etcdcluster", "quick", "--wait=false")
     assert "default/guest" in etcd.until("InUse") and etcd.ctl("put", "still", "serving")
-    hangar("delete", "guest")
+    hangar("delete", "guest", "--purge")
     eventually(lambda: not etcd.resource and not hangar.datastore("quick"))

@@ -1,12 +1,12 @@
 import psutil
 import pytest
 
-from hangar._api.names import ETCD_CLUSTER, ETCD_MEMBER
-from hangar._kube.objects import condition_of, conditions_of, is_true
-from hangar._toolbox.catalog import CURRENT_ETCD, ETCD
+from hangar._binaries.catalog import CONDA_ETCD, CURRENT_ETCD
 
 from harness import eventually
 from harness.etcd_cluster import FORMER_ETCD, MUTUAL, ManagedEtcd
+from harness.names import ETCD_CLUSTER, ETCD_MEMBER
+from harness.objects import condition_of, conditions_of, is_true
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_a_lone_member_without_data_does_not_begin_anew(etcd):
 
 
 def test_a_cluster_goes_from_the_oldest_etcd_to_the_current_one(etcd):
-    etcd.create(2, version=ETCD.default_version).ctl("put", "precious", "data")
+    etcd.create(2, version=CONDA_ETCD).ctl("put", "precious", "data")
     for version in (FORMER_ETCD, CURRENT_ETCD):
         etcd.change(version=version)
     assert (etcd.status["version"], etcd.get("precious")) == (CURRENT_ETCD, "data")

@@ -1,11 +1,11 @@
 import pytest
 
-from hangar._api.names import ETCD_CLUSTER
 from hangar._kube.objects import dig
 
 from harness import eventually
 from harness.etcd_cluster import etcd_manifest
 from harness.killing import killing
+from harness.names import ETCD_CLUSTER
 
 
 def step_of(request):

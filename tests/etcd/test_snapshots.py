@@ -4,11 +4,12 @@ from itertools import pairwise
 
 import pytest
 
-from hangar._api.names import ETCD_SNAPSHOT
-from hangar._kube.objects import SECRET, condition_of, dig
+from hangar._kube.objects import SECRET, dig
 
 from harness import eventually, minio
 from harness.etcd_cluster import FORMER_ETCD, MUTUAL, ManagedEtcd, etcd_manifest
+from harness.names import ETCD_SNAPSHOT
+from harness.objects import condition_of
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +65,14 @@ def test_a_cluster_starts_from_s3(origin, bucket, etcd):
     source = {"s3": bucket | {"key": "nightly/in-s3.db"}}
     etcd.create(1, version=FORMER_ETCD, bootstrap={"restore": {"source": source}})
     assert etcd.get("precious") == "data" and len(etcd.get("bulk/9")) == 10**6
+
+
+def test_a_session_token_is_used(origin, bucket):
+    keys = {name: value.encode() for name, value in minio.session(bucket).items()}
+    origin.hub.apply(SECRET, minio.secret("session", **keys))
+    place = bucket | {"credentialsSecretRef": {"name": "session"}}
+    taken = origin.snapshot("in-session", {"s3": place})
+    assert taken["status"]["artifact"]["uri"] == "s3://backups/in-session.db"
 
 
 @pytest.mark.parametrize(

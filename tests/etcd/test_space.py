@@ -1,7 +1,6 @@
-from hangar._api.names import ETCD_DEFRAG
-from hangar._kube.objects import is_true
-
 from harness import eventually
+from harness.names import ETCD_DEFRAG
+from harness.objects import is_true
 
 MEGABYTE = "x" * 10**6
 

@@ -4,12 +4,11 @@ import os
 
 import pytest
 
-from hangar._api.names import TENANT
-
 from harness.campaign import checks
 from harness.campaign.load import Load
 from harness.campaign.rounds import none_within
 from harness.kms import put_secret
+from harness.names import TENANT
 
 
 @pytest.fixture(scope="module")

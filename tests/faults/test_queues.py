@@ -1,9 +1,10 @@
 """What must not overlap on one tenant waits, and says for what."""
 
-from hangar._api.names import BACKUP, RESTORE, TENANT
-from hangar._kube.objects import condition_of, dig
+from hangar._kube.objects import dig
 
 from harness import eventually, tenant_manifest
+from harness.names import BACKUP, RESTORE, TENANT
+from harness.objects import condition_of
 
 
 def says(hangar, kind, name):

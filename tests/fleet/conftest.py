@@ -2,12 +2,12 @@
 
 import pytest
 
-from hangar._api.names import CATALOG_ENTRY, TENANT
 from hangar._kube.objects import key_of
 
 from harness import eventually, tenant_manifest
 from harness.etcd import ExternalEtcd
 from harness.home import temporary_home
+from harness.names import CATALOG_ENTRY, TENANT
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,16 @@
 import json
 
-from hangar._api import names
-from hangar._api.names import CATALOG_ENTRY, TENANT
-from hangar._kube import kubeconfig
+from hangar._kube import kubeconfig, objects
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import CONFIG_MAP, CRD, NAMESPACE, SECRET, dig, secret_data
+from hangar._kube.objects import CONFIG_MAP, CRD, NAMESPACE, SECRET, dig
 from hangar._kube.verbs import ApiError
 from hangar._support import ports
 
-from harness import eventually
+from harness import eventually, names
 from harness.fleet import KITE, KITES, entry, provider, until_entry
 from harness.killing import killing
+from harness.names import CATALOG_ENTRY, TENANT
+from harness.objects import secret_data
 
 
 def note(name, text="", namespace="default"):
@@ -128,6 +128,31 @@ def test_what_a_tenant_has_of_its_own_is_not_taken_and_a_slip_removes_nothing(ha
     hangar("catalog", "remove", "e")
     assert [text_in(hangar, tenant, "shared") for tenant in "ab"] == [None, "mine"]
     hangar.client("b").delete(CONFIG_MAP, "default/shared")
+
+
+def test_a_claim_outlasts_its_entry(hangar):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
+    hangar.apply(entry("e", objects.VOLUME_CLAIM.new("default/data", spec=spec), note("beside")))
+    hangar("catalog", "remove", "e")
+    assert text_in(hangar, "a", "beside") is None
+    claim = hangar.client("a").get(objects.VOLUME_CLAIM, "default/data")
+    assert claim and not objects.is_deleting(claim)
+
+
+def test_a_label_alone_gets_nobody_a_secret(hangar):
+    gold, licence = {"matchLabels": {"tier": "gold"}}, SECRET.new("default/licence")
+    label(hangar, "a", tier="gold")
+    try:
+        refused = hangar.apply(entry("e", licence, tenantSelector=gold), status=1).stderr
+        assert "namespaceSelector" in refused
+        add = ("catalog", "add", "e", "-f-")
+        hangar(*add, "--namespace-selector=team=paying", input=json.dumps(licence))
+        assert not hangar.client("a").get(SECRET, "default/licence")
+        hangar("catalog", "remove", "e")
+        hangar(*add, "--selector=tier=gold", input=json.dumps(licence))
+        assert hangar.client("a").get(SECRET, "default/licence")
+    finally:
+        label(hangar, "a", tier=None)
 
 
 def test_dependencies_come_first_and_go_last_though_the_manager_dies(hangar, tmp_path):

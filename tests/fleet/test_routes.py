@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 import kubernetes
 import pytest
 
-from hangar._gateway import crowd
+from hangar._features.tenant.credentials import authority_in
+from hangar._gateway.limits import MAX_UNROUTED
 from hangar._kube.objects import CONFIG_MAP
 from hangar._pki.certificates import Identity
-from hangar._plan.credentials import authority_in
 from hangar._support import ports
 
 from harness import eventually, tenant_manifest
@@ -134,7 +134,7 @@ def test_silent_slow_and_unread_clients_starve_nobody(hangar):
             hog.sock.sendall(f"GET {path} HTTP/1.1\r\nHost: x\r\n\r\n".encode() * 200)
         crowded = [
             stack.enter_context(socket.create_connection((address.hostname, address.port), 30))
-            for _ in range(crowd.MAX_STRANGERS + 100)
+            for _ in range(MAX_UNROUTED + 100)
         ]
         crowded[-1].sendall(b"\x16\x03\x01")
         assert [route.who(login=route.access) for route in routes] == ["kubernetes-admin"] * 2

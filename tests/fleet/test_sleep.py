@@ -10,13 +10,14 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from hangar._api import names
-from hangar._kube.objects import NODE, condition_of, dig
+from hangar._kube.objects import CRON_JOB, JOB, NODE, dig
 from hangar._supervisor.sleep import WAKES_AT_ONCE
 
-from harness import eventually, tenant_manifest
+from harness import eventually, names, tenant_manifest
+from harness.cluster import pod_spec
 from harness.fleet import Route
 from harness.killing import kill_manager
+from harness.objects import condition_of
 
 
 def processes(hangar, name="t"):
@@ -151,3 +152,16 @@ def test_it_can_be_told_to_stay_awake(hangar, sleeper):
     assert "takes a duration" in condition_of(hangar.tenant("t"), "FullyApplied")["message"]
     hangar("scale", "t", "--sleep-after=never")
     assert len(processes(hangar)) == 3 and sleeper() == 1
+
+
+def test_it_wakes_for_a_cron_job_also_after_the_managers_death(hangar, sleeper):
+    job = {"spec": {"template": {"spec": pod_spec(restartPolicy="Never")}}}
+    spec = {"schedule": "@every 40s", "jobTemplate": job}
+    hangar.client("t").create(CRON_JOB, CRON_JOB.new("default/often", spec=spec))
+    due = eventually(lambda: dig(hangar.tenant("t"), "status.cronJobs.nextScheduleTime"))
+    hangar.until("t", "Asleep")
+    wakes = sleeper()
+    kill_manager(hangar)
+    eventually(lambda: dig(hangar.tenant("t"), "status.cronJobs.nextScheduleTime") > due, 90)
+    hangar.until("t", "Asleep")
+    assert sleeper() == wakes + 1 and hangar.keys(f"/{hangar.schema('t')}/{JOB.plural}/default/")

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import psutil
 
-from hangar._api.names import NODE_SET
-from hangar._kube.objects import NODE, POD, dig, is_deleting, is_true
-from hangar._toolbox import images
-from hangar._toolbox.cache import Cache
+from hangar._binaries import images
+from hangar._binaries.cache import Cache
+from hangar._kube.objects import NODE, POD, dig, is_deleting
 
 from harness import eventually
+from harness.names import NODE_SET
+from harness.objects import is_true
 
 IMAGE = "tools:test"
 _APPLETS = "sh cat dd echo head hostname httpd nc nslookup sed sleep tail touch tr"

@@ -1,4 +1,4 @@
-"""Debian's PostgreSQL, MariaDB and NATS, each in a directory of its own."""
+"""Debian's PostgreSQL, MariaDB and NATS, and conda-forge's MySQL, each in its own directory."""
 
 import base64
 import os
@@ -8,11 +8,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from hangar._api.names import DATASTORE
+from hangar._binaries import conda
+from hangar._binaries.cache import Cache
 from hangar._pki.certificates import Authority, Identity
 from hangar._support import ports
 
 from harness import eventually, require
+from harness.names import DATASTORE
 from harness.sandbox import accepts
 
 PASSWORD = "not-a-real-password"
@@ -27,6 +29,8 @@ class Database:
 
     user = "boss"
     ending = signal.SIGKILL
+    offers_tls = False
+    """And takes plain text as well."""
 
     def __init__(self, host="127.0.0.1", tls=False):
         self.host, self.port, self.tls = host, ports.allocate(()), tls
@@ -105,13 +109,16 @@ class Database:
 
 
 class PostgreSQL(Database):
-    """The DataStore's user is no superuser."""
+    """The DataStore's user is no superuser, and the locale does not sort by bytes."""
 
     driver = "PostgreSQL"
     ending = signal.SIGQUIT
 
     def prepare(self):
-        self.run("initdb", "--pgdata=data", "--username=postgres", "--no-sync", "--locale=C.UTF-8")
+        require(Path("/usr/share/i18n/locales/en_US").exists(), "Debian's locales")
+        self.run("localedef", "--inputfile=en_US", "--charmap=UTF-8", "./en_US.UTF-8")
+        self._as["env"] = os.environ | {"LOCPATH": str(self.directory)}
+        self.run("initdb", "-Ddata", "--username=postgres", "--no-sync", "--locale=en_US.UTF-8")
         role = f"CREATE ROLE {self.user} LOGIN CREATEDB CREATEROLE PASSWORD '{PASSWORD}'"
         self.run("postgres", "--single", "-D", "data", "postgres", input=role)
         rule = (
@@ -127,7 +134,7 @@ class PostgreSQL(Database):
             "port": self.port,
             "unix_socket_directories": self.directory,
         }
-        if self.tls:
+        if self.tls or self.offers_tls:
             settings |= {"ssl": "on", "ssl_ca_file": "../ca.crt"}
             settings |= {"ssl_cert_file": "../server.crt", "ssl_key_file": "../server.key"}
         return "postgres", "-D", "data", *(f"--{name}={value}" for name, value in settings.items())
@@ -150,7 +157,13 @@ class PostgreSQL(Database):
         place = ["-h", self.host, "-p", str(self.port), "-U", user, database]
         command = [self.program("psql"), *place, "-c", "SELECT 1"]
         env = {"PGPASSWORD": password, "PGSSLCERT": "client.crt", "PGSSLKEY": "client.key"}
-        return subprocess.run(command, env=env, capture_output=True, **self._as).returncode == 0
+        how = self._as | {"env": env}
+        return subprocess.run(command, capture_output=True, **how).returncode == 0
+
+    def connections(self, user):
+        """For each, whether it uses TLS."""
+        query = "SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)"
+        return [answer == "t" for answer in self.sql(f"{query} WHERE usename = '{user}'")]
 
 
 class MariaDB(Database):
@@ -165,6 +178,9 @@ class MariaDB(Database):
             "--auth-root-authentication-method=normal",
             "--innodb-log-file-size=16M",
         )
+        self._write_first_sql()
+
+    def _write_first_sql(self):
         (self.directory / "first.sql").write_text(
             f"CREATE USER IF NOT EXISTS {self.user} IDENTIFIED BY '{PASSWORD}';\n"
             f"GRANT ALL ON *.* TO {self.user} WITH GRANT OPTION;\n"
@@ -176,10 +192,12 @@ class MariaDB(Database):
             f"--bind-address={self.host}",
             f"--port={self.port}",
             "--skip-name-resolve",
+            "--userstat",
             "--innodb-log-file-size=16M",
         ]
-        if self.tls:
+        if self.tls or self.offers_tls:
             files |= {"ssl-ca": "ca.crt", "ssl-cert": "server.crt", "ssl-key": "server.key"}
+        if self.tls:
             flags.append("--require-secure-transport")
         return (
             "mariadbd",
@@ -208,6 +226,13 @@ class MariaDB(Database):
     def users(self):
         return self.sql("SELECT user FROM user")
 
+    def connections(self, user):
+        """For each since it started, whether it used TLS."""
+        counts = "total_connections, total_ssl_connections"
+        query = f"SELECT {counts} FROM user_statistics WHERE user = '{user}'"
+        total, secure = map(int, self.sql(query, "information_schema") or (0, 0))
+        return [True] * secure + [False] * (total - secure)
+
     def opens(self, database, user, password):
         place = [
             "-h",
@@ -223,6 +248,37 @@ class MariaDB(Database):
         return (
             subprocess.run(command, env={"MYSQL_PWD": password}, capture_output=True).returncode
             == 0
+        )
+
+
+class MySQL(MariaDB):
+    """Oracle's, with partial_revokes on, as hosted services have it."""
+
+    def program(self, name):
+        return (
+            str(self.directory / "mysql/bin/mysqld") if name == "mysqld" else super().program(name)
+        )
+
+    def prepare(self):
+        conda.install(Cache.from_environment(), "mysql-server 8.4.*", self.directory / "mysql")
+        self.run("mysqld", *self._settings(), "--initialize-insecure")
+        self._write_first_sql()
+
+    def _settings(self):
+        small = "--innodb-redo-log-capacity=8M", "--performance-schema=OFF"
+        return "--no-defaults", f"--datadir={self.directory}/data", *small
+
+    def command(self):
+        return (
+            "mysqld",
+            *self._settings(),
+            f"--bind-address={self.host}",
+            f"--port={self.port}",
+            f"--socket={self.directory}/socket",
+            f"--init-file={self.directory}/first.sql",
+            "--partial-revokes=ON",
+            "--skip-name-resolve",
+            "--mysqlx=OFF",
         )
 
 

@@ -41,10 +41,12 @@ class ExternalEtcd:
         self._process.kill()
         self._process.wait()
 
-    def ctl(self, *arguments):
+    def ctl(self, *arguments, input=None):
         command = [self._etcdctl, f"--endpoints=https://{self.endpoint}", "--cacert=ca.crt"]
         command += ["--cert=root.crt", "--key=root.key", *arguments]
-        return subprocess.run(command, cwd=self.directory, capture_output=True, text=True)
+        return subprocess.run(
+            command, cwd=self.directory, input=input, capture_output=True, text=True
+        )
 
     def enable_auth(self):
         for step in ("user add root --no-password", "user grant-role root root", "auth enable"):

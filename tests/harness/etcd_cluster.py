@@ -8,12 +8,13 @@ from pathlib import Path
 
 import psutil
 
-from hangar._api.names import ETCD_CLUSTER, ETCD_CLUSTER_LABEL, ETCD_MEMBER, ETCD_SNAPSHOT
-from hangar._kube.objects import EVENT, POD, SERVICE, VOLUME_CLAIM, condition_of
-from hangar._toolbox.catalog import CURRENT_ETCD
+from hangar._binaries.catalog import CURRENT_ETCD
+from hangar._kube.objects import EVENT, POD, SERVICE, VOLUME_CLAIM
 
 from harness import eventually
 from harness.home import full
+from harness.names import ETCD_CLUSTER, ETCD_CLUSTER_LABEL, ETCD_MEMBER, ETCD_SNAPSHOT
+from harness.objects import condition_of
 
 FORMER_ETCD = "3.5.36"
 MUTUAL = {"client": {"builtIn": {}}, "peer": {"builtIn": {}}}
@@ -38,7 +39,7 @@ def plugin(hangar, *arguments, status=0):
     command = [hangar.tool("kubectl"), "etcd", *map(str, arguments)]
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
-    return done.stdout + done.stderr
+    return done.stdout if "-o=json" in arguments else done.stdout + done.stderr
 
 
 class ManagedEtcd:

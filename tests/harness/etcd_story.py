@@ -4,12 +4,13 @@ import json
 
 import pytest
 
-from hangar._api.names import ETCD_MEMBER
-from hangar._kube.objects import CONFIG_MAP, is_true
-from hangar._toolbox.catalog import CURRENT_ETCD
+from hangar._binaries.catalog import CURRENT_ETCD
+from hangar._kube.objects import CONFIG_MAP
 
 from harness import eventually, tenant_manifest
 from harness.etcd_cluster import FORMER_ETCD, MUTUAL
+from harness.names import ETCD_MEMBER
+from harness.objects import is_true
 from harness.watcher import Watcher
 from harness.writer import Writer
 
@@ -18,7 +19,7 @@ def begin(etcd):
     etcd.create(version=FORMER_ETCD, tls=MUTUAL, dataStore={})
     etcd.hangar.apply(tenant_manifest("guest", 1, dataStore=etcd.name))
     yield etcd
-    etcd.hangar("delete", "guest")
+    etcd.hangar("delete", "guest", "--purge")
     etcd.delete()
     assert not etcd.hangar.datastore(etcd.name)
     assert not etcd.hub.list(ETCD_MEMBER, etcd.namespace)["items"]
@@ -100,7 +101,8 @@ class Story:
 
         etcd.hangar("etcd", "recover", etcd.key, "--accept-data-loss", "--timeout=5m")
         assert len(etcd.listing()) == 3 and etcd.status["endpoint"] == before["endpoint"]
-        eventually(lambda: takes_write(etcd, "recovered"), 120)
+        # The longer etcd was away, the less often the API server tries to connect.
+        eventually(lambda: takes_write(etcd, "recovered"))
         assert "kept" in names_in(etcd.hangar.client("guest"))
 
     def test_a_watcher_from_before_a_restore_sees_the_restored_state(self, etcd):
@@ -118,6 +120,5 @@ class Story:
                 lambda: "earlier" in seen.names and "later-0" not in seen.names,
                 120,
             )
-            # A pod leaves its Service while a controller that lost its lease starts again.
-            eventually(lambda: takes_write(etcd, "afterwards"), 120)
+            client.create(CONFIG_MAP, CONFIG_MAP.new("default/afterwards"))
             eventually(lambda: "afterwards" in seen.names)

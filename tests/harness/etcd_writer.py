@@ -5,7 +5,8 @@ import time
 
 from aetcd import rpc
 
-from hangar._datastores.etcd.connection import Connection, EtcdError, EtcdUnreachable, Login
+from hangar._storage.etcd.connection import Connection, Login
+from hangar._storage.etcd.errors import EtcdError, EtcdUnreachable
 
 from harness import eventually
 
@@ -13,10 +14,12 @@ from harness import eventually
 class EtcdWriter:
     """Keeps writing to a cluster's endpoint. A write that fails is tried again at once."""
 
-    def __init__(self, etcd, patience=10):
+    def __init__(self, etcd, patience=10, pause=0.01):
         self.acknowledged = []
         self.errors = []
-        self._patience = patience
+        self.last_member = {}
+        """By Raft's term, the ID of the member that took its last write."""
+        self._patience, self._pause = patience, pause
         self._etcd = etcd
         self._done = threading.Event()
         self._thread = threading.Thread(target=lambda: asyncio.run(self._write()))
@@ -53,11 +56,12 @@ class EtcdWriter:
         while not self._done.is_set():
             request = rpc.PutRequest(key=f"written/{len(self.acknowledged)}".encode())
             try:
-                await connection.call("kv.Put", request, self._patience)
+                header = (await connection.call("kv.Put", request, self._patience)).header
+                self.last_member[header.raft_term] = header.member_id
                 self.acknowledged.append(time.monotonic())
             except (EtcdError, EtcdUnreachable) as error:
                 self.errors.append(str(error))
                 await connection.close()
                 connection = self._connect()
-            await asyncio.sleep(0.01)
+            await asyncio.sleep(self._pause)
         await connection.close()

@@ -17,12 +17,13 @@ from mcp.server.mcpserver import Context, MCPServer
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.responses import PlainTextResponse
 
-from hangar._api.names import CATALOG_ENTRY
 from hangar._kube import kubeconfig
-from hangar._kube.objects import CRD, Kind, condition_of
+from hangar._kube.objects import CRD, Kind
 from hangar._support import ports, tls
 
 from harness import eventually
+from harness.names import CATALOG_ENTRY
+from harness.objects import condition_of
 
 KITE = Kind("example.com/v1", "Kite", "kites")
 KITES = CRD.new(

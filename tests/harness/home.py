@@ -5,19 +5,21 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
 import psutil
 
-from hangar._api.names import DATASTORE, TENANT
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import SECRET, condition_of, secret_data
+from hangar._kube.objects import SECRET
+from hangar._kube.verbs import ApiError
 from hangar._support import tls
 
 from harness import eventually
+from harness.names import DATASTORE, RETAINED_TENANT, TENANT
+from harness.objects import condition_of, secret_data
 from harness.web import serving
 
 
@@ -36,6 +38,7 @@ class Hangar:
         self.env = os.environ | {
             "HANGAR_HOME": str(self.home),
             "HANGAR_HUB": "",
+            "HANGAR_HUB_CONTEXT": "",
             "HANGAR_ETCD_RELEASES": "off",
             "HANGAR_KINE_RELEASES": "off",
             "KUBECACHEDIR": str(directory / "kubectl-cache"),
@@ -111,8 +114,22 @@ class Hangar:
         return self.until(f"{metadata['namespace']}/{metadata['name']}", reason)
 
     def drop(self, name):
+        """Delete a tenant, and keep nothing of it."""
+        if self.tenant(name):
+            purging = {"metadata": {"annotations": {"kubehangar.io/retention": "0"}}}
+            with suppress(ApiError):  # It was already on its way out.
+                self.hub.patch(TENANT, full(name), purging)
         self.hub.delete(TENANT, full(name))
         eventually(lambda: not self.tenant(name))
+
+    def retained(self, name=None):
+        kept = sorted(self.hub.items(RETAINED_TENANT), key=lambda one: one["spec"]["retainedAt"])
+        return [one for one in kept if not name or one["spec"]["tenant"] == full(name)]
+
+    def purge_retained(self):
+        for one in self.retained():
+            self.hub.delete(RETAINED_TENANT, one["metadata"]["name"])
+        eventually(lambda: not self.retained())
 
     def processes(self):
         """Roles and their process IDs, found without the supervisor's help or its marker."""

@@ -7,12 +7,12 @@ from pathlib import Path
 import psutil
 
 from hangar import __version__
-from hangar._api.manifests import MANAGER
+from hangar._api.names import MANAGER
+from hangar._binaries import images
+from hangar._binaries.cache import Cache
+from hangar._binaries.catalog import CONTROL_PLANE, ETCD, KONNECTIVITY
 from hangar._kube.objects import DEPLOYMENT, LEASE, NAMESPACE, POD, SECRET, dig, encode_data
 from hangar._local_cluster import Subnet
-from hangar._toolbox import images
-from hangar._toolbox.cache import Cache
-from hangar._toolbox.catalog import CONTROL_PLANE, ETCD, KONNECTIVITY
 
 from harness import eventually, python_image, sandbox
 from harness.cluster import Cluster, deployment, service

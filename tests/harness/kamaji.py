@@ -3,13 +3,13 @@
 import json
 import subprocess
 
-from hangar._api.names import TENANT
-from hangar._kube import kubeconfig
+from hangar._kube import kubeconfig, objects
 from hangar._kube.objects import DEPLOYMENT, SECRET, SERVICE, encode_data
 from hangar._kube.verbs import Request
 from hangar._pki.certificates import Identity
 
 from harness import tenant_manifest
+from harness.names import TENANT
 
 PKI = "/etc/kubernetes/pki"
 FINALIZER = "finalizer.kamaji.clastix.io"
@@ -20,6 +20,27 @@ _CERTIFICATES = {
     "api-server-kubelet-client-certificate": "apiserver-kubelet-client",
     "front-proxy-client-certificate": "front-proxy-client",
 }
+
+
+def operator(hub, tag, namespace="kamaji-system", *, authorized=True):
+    """The pod that its chart makes, on a hub with no node to run it. Returns the pod's key."""
+    hub.apply(objects.NAMESPACE, objects.NAMESPACE.new(namespace))
+    hub.apply(objects.SERVICE_ACCOUNT, objects.SERVICE_ACCOUNT.new(key := f"{namespace}/kamaji"))
+    if authorized:
+        rule = {"apiGroups": ["kamaji.clastix.io"], "resources": ["*"], "verbs": ["*"]}
+        hub.apply(objects.CLUSTER_ROLE, objects.CLUSTER_ROLE.new("kamaji", rules=[rule]))
+        binding = objects.CLUSTER_ROLE_BINDING.new(
+            "kamaji",
+            roleRef={"kind": "ClusterRole", "name": "kamaji"},
+            subjects=[{"kind": "ServiceAccount", "name": "kamaji", "namespace": namespace}],
+        )
+        hub.apply(objects.CLUSTER_ROLE_BINDING, binding)
+    labels = {"app.kubernetes.io/name": "kamaji"}
+    labels["app.kubernetes.io/component"] = "controller-manager"
+    container = {"name": "manager", "image": f"registry.test:5000/clastix/kamaji:{tag}"}
+    spec = {"serviceAccountName": "kamaji", "containers": [container]}
+    hub.apply(objects.POD, objects.POD.new(key, {"labels": labels}, spec=spec))
+    return key
 
 
 def _secrets(hangar, directory, address, etcd, schema, user):
@@ -120,13 +141,25 @@ def _pod(name, secrets, address, etcd, schema):
     return {"containers": containers, "volumes": volumes, "terminationGracePeriodSeconds": 5}
 
 
-def build(host, key, directory):
+def metadata(tenant, component):
+    """Of an object that Kamaji makes for it."""
+    namespace, name, uid = (tenant["metadata"][field] for field in ("namespace", "name", "uid"))
+    labels = {"project": "kamaji", "name": name, "component": component}
+    owner = {"apiVersion": TENANT.api_version, "kind": TENANT.name, "name": name, "uid": uid}
+    return {
+        "namespace": namespace,
+        "labels": {f"kamaji.clastix.io/{label}": value for label, value in labels.items()},
+        "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
+    }
+
+
+def build(host, key, directory, deployment):
     """Returns how to reach it as super-admin."""
     hub, etcd, name = host.hangar.hub, host.etcd, key.partition("/")[2]
-    manifest = tenant_manifest(key, 1, dataStore="default")
+    manifest = tenant_manifest(key, 1, dataStore="default", deployment=deployment)
     manifest["metadata"]["finalizers"] = [FINALIZER, f"{FINALIZER}/soot"]
-    uid = hub.apply(TENANT, manifest)["metadata"]["uid"]
-    schema, user = uid, f"{name}_user"
+    tenant = hub.apply(TENANT, manifest)
+    schema, user = tenant["metadata"]["uid"], f"{name}_user"
     for step in (
         f"user add {user} --no-password",
         f"role add {schema}",
@@ -137,24 +170,14 @@ def build(host, key, directory):
 
     selector = {"kamaji.clastix.io/name": name}
 
-    def metadata(component):
-        labels = selector | {
-            "kamaji.clastix.io/project": "kamaji",
-            "kamaji.clastix.io/component": component,
-        }
-        owner = {"apiVersion": TENANT.api_version, "kind": TENANT.name, "name": name, "uid": uid}
-        return {
-            "labels": labels,
-            "ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}],
-        }
-
     def make(kind, resource):
         path = kind.path(key.partition("/")[0] + "/") + "?fieldManager=kamaji"
         return hub.send(Request("POST", path, json.dumps(resource).encode()))
 
     ports = [{"name": "kube-apiserver", "port": 6443, "targetPort": 6443}]
     service = make(
-        SERVICE, SERVICE.new(key, metadata("service"), spec={"selector": selector, "ports": ports})
+        SERVICE,
+        SERVICE.new(key, metadata(tenant, "service"), spec={"selector": selector, "ports": ports}),
     )
     address = service["spec"]["clusterIP"]
     secrets = _secrets(host.hangar, directory, address, etcd, schema, user)
@@ -164,7 +187,9 @@ def build(host, key, directory):
         }
         make(
             SECRET,
-            SECRET.new(f"{key}-{part}", metadata(part) | finalizers, data=encode_data(data)),
+            SECRET.new(
+                f"{key}-{part}", metadata(tenant, part) | finalizers, data=encode_data(data)
+            ),
         )
     labels = selector | {
         "kamaji.clastix.io/component": "deployment",
@@ -172,7 +197,7 @@ def build(host, key, directory):
     }
     template = {"metadata": {"labels": labels}, "spec": _pod(name, secrets, address, etcd, schema)}
     spec = {"replicas": 1, "selector": {"matchLabels": selector}, "template": template}
-    make(DEPLOYMENT, DEPLOYMENT.new(key, metadata("deployment"), spec=spec))
+    make(DEPLOYMENT, DEPLOYMENT.new(key, metadata(tenant, "deployment"), spec=spec))
     status = {
         "observedGeneration": 1,
         "controlPlaneEndpoint": f"{address}:6443",

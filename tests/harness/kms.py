@@ -13,15 +13,16 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from hangar._api.names import ENCRYPTION
-from hangar._kube.objects import SECRET, condition_of, dig, encode_data, secret_data
+from hangar._binaries import conda
+from hangar._binaries.cache import Cache
+from hangar._kube.objects import SECRET, dig, encode_data
 from hangar._pki.certificates import Authority, Identity
 from hangar._support import ports, tls
-from hangar._toolbox import conda
-from hangar._toolbox.cache import Cache
 
 from harness import eventually, require
 from harness.home import full
+from harness.names import ENCRYPTION
+from harness.objects import condition_of, secret_data
 from harness.writer import send
 
 SOFTHSM = Path("/usr/lib/softhsm/libsofthsm2.so")
@@ -106,7 +107,9 @@ class Vault:
         return path
 
     def token(self, **settings):
-        made = self("auth/token/create", policies=["kms"], **settings)
+        """One that lasts, unless there are other settings."""
+        lasting = {"no_parent": True, "period": "1h"}
+        made = self("auth/token/create", policies=["kms"], **(settings or lasting))
         return {"token": self._file(made["auth"]["client_token"]), "ca.crt": self.ca}
 
     def app_role(self, name, **settings):

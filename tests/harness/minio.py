@@ -1,11 +1,12 @@
 import os
+import re
 import subprocess
 from contextlib import contextmanager
 
+from hangar._binaries import conda
+from hangar._binaries.cache import Cache
 from hangar._kube.objects import SECRET, encode_data
 from hangar._support import ports
-from hangar._toolbox import conda
-from hangar._toolbox.cache import Cache
 
 from harness import eventually
 from harness.cluster import fetch
@@ -20,6 +21,24 @@ def install(prefix):
 
 def secret(name, **changes):
     return SECRET.new(f"default/{name}", data=encode_data(KEYS | changes))
+
+
+def assume_role(bucket):
+    """The answer of MinIO's STS, with temporary credentials."""
+    signing = ["--aws-sigv4", "aws:amz:us-east-1:sts", "--user", b":".join(KEYS.values())]
+    asking = ["--data", "Action=AssumeRole&Version=2011-06-15", f"{bucket['endpoint']}/"]
+    return subprocess.check_output(
+        ["curl", "-sSf", "--noproxy", "*", *signing, *asking], text=True
+    )
+
+
+def session(bucket):
+    found = dict(re.findall(r"<(\w+)>([^<]+)<", assume_role(bucket)))
+    return {
+        "AWS_ACCESS_KEY_ID": found["AccessKeyId"],
+        "AWS_SECRET_ACCESS_KEY": found["SecretAccessKey"],
+        "AWS_SESSION_TOKEN": found["SessionToken"],
+    }
 
 
 @contextmanager

@@ -8,7 +8,7 @@ import tarfile
 from pathlib import Path
 
 import hangar
-from hangar._toolbox import images
+from hangar._binaries import images
 
 PYTHON = Path(sys.executable).resolve()
 STANDARD = Path(sysconfig.get_path("stdlib"))

@@ -16,9 +16,18 @@ def serving(directory):
             server.requests.append(self.path)
             super().do_GET()
 
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=directory))
-    server.requests = []
-    server.url = f"http://127.0.0.1:{server.server_port}"
+    with running(partial(Handler, directory=directory)) as server:
+        server.requests = []
+        yield server
+
+
+@contextmanager
+def running(handler, tls=None):
+    """A server on loopback, which has `url`."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    server.url = f"http{'s' * bool(tls)}://127.0.0.1:{server.server_port}"
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
     threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
     try:
         yield server

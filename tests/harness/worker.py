@@ -5,17 +5,17 @@ from contextlib import contextmanager
 
 import msgspec
 
-from hangar._api.node_set import NodeSetSpec
+from hangar._api.tenant import Tenant
+from hangar._binaries import images
+from hangar._binaries.cache import Cache
+from hangar._features.nodes.plan import NodePlanner
+from hangar._features.nodes.resource import NodeSetSpec
 from hangar._helper import launch
 from hangar._local_cluster import Subnet
-from hangar._plan.nodes import NodePlanner
-from hangar._plan.tenant import Tenant
-from hangar._runtimes import node_images
+from hangar._runtime import node_images
 from hangar._support import sockets
 from hangar._support.address import Address
 from hangar._support.home import Home
-from hangar._toolbox import images
-from hangar._toolbox.cache import Cache
 
 from harness import eventually
 from harness.cluster import Cluster

@@ -2,14 +2,14 @@
 
 import pytest
 
-from hangar._api.names import TENANT
+from hangar._binaries.catalog import CURRENT_ETCD
 from hangar._kube.objects import key_of
-from hangar._toolbox.catalog import CURRENT_ETCD
 
 from harness import kms, minio, sandbox
 from harness.etcd_cluster import FORMER_ETCD, fetch_etcd
 from harness.home import Hangar, temporary_home
 from harness.hosting import Host, etcd_image
+from harness.names import TENANT
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +43,4 @@ def host(cluster):
     cluster.check_logs()
     for key in {key_of(tenant) for tenant in hub.list(TENANT)["items"]} - before:
         cluster.hangar.drop(key)
+    cluster.hangar.purge_retained()

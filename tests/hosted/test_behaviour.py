@@ -7,17 +7,17 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from hangar._api import names
-from hangar._api.names import KUBECONFIG_GENERATOR, TENANT
 from hangar._kube import kubeconfig, objects
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import CONFIG_MAP, NAMESPACE, SECRET, condition_of, dig
+from hangar._kube.objects import CONFIG_MAP, NAMESPACE, SECRET, dig
 from hangar._kube.verbs import ApiError, Request
 
-from harness import eventually, tenant_manifest
+from harness import eventually, names, tenant_manifest
 from harness.cluster import Cluster
 from harness.etcd import ExternalEtcd
 from harness.hosting import PROXY, PodEtcd
+from harness.names import KUBECONFIG_GENERATOR, TENANT
+from harness.objects import condition_of
 
 
 @pytest.fixture(scope="module", params=["processes", "kubernetes"])
@@ -53,7 +53,7 @@ def site(request, cluster, tmp_path_factory):
     yield SimpleNamespace(
         hangar=hangar, first=first, second=second, third=third, replicas=replicas
     )
-    hangar("delete", "demo")
+    hangar("delete", "demo", "--purge")
     hangar.hub_kubectl("delete", "secrets", "-l", f"{names.NAME_LABEL}=demo")
     for name in ("first", "second"):
         hangar.hub.delete(names.DATASTORE, name)
@@ -125,6 +125,15 @@ def test_data_and_endpoint_outlast_a_stop(hangar, site):
     assert "kept" in eventually(lambda: Cluster(hangar, "demo").attempt("get", "cm").stdout)
     assert hangar.client("demo").server == tenant.server
     hangar("scale", "demo", "--replicas=1")
+
+
+def test_it_is_undeleted_with_its_data_its_keys_and_its_endpoint(hangar, site):
+    access = hangar.access("demo")
+    hangar.hub_kubectl("delete", "tenantcontrolplane", "demo", "--cascade=foreground")
+    assert not site.replicas() and not hangar.secret("demo-ca")
+    hangar("undelete", "demo")
+    eventually(lambda: Cluster(hangar, "demo").attempt("get", "cm").stdout)
+    assert BlockingClient(access, "test").get(CONFIG_MAP, "default/kept")
 
 
 def test_a_changed_secret_rolls_it_once(hangar, site):
@@ -297,7 +306,8 @@ def test_restored_by_a_backup_tool_it_has_its_ca_and_data(hangar, with_status):
     hub.patch(TENANT, "default/demo", {"metadata": {"finalizers": None}})
     hangar.drop("demo")
     for secret in secrets:
-        hub.delete(SECRET, objects.key_of(secret))
+        hub.delete(SECRET, key := objects.key_of(secret))
+        eventually(lambda key=key: not hub.get(SECRET, key))
         hub.create(SECRET, as_restored(secret))
     restored = as_restored(tenant)
     restored["metadata"]["annotations"] = {names.PAUSE_ANNOTATION: ""}
@@ -337,7 +347,7 @@ def test_events_go_to_another_datastore_and_deletion_erases_both(hangar, site):
     assert "a DataStore with the same CA" in hangar.apply(rival, status=1).stderr
     hangar("delete", "rival")
 
-    hangar("delete", "demo")
+    hangar("delete", "demo", "--purge")
     assert not site.replicas() and not hangar.secret("demo-admin-kubeconfig")
     for etcd in (site.first, site.second):
         assert not etcd.keys("/its_schema/") and "its_user" not in etcd.ctl("user", "list").stdout

@@ -6,13 +6,13 @@ import socket
 import pytest
 from cryptography import x509
 
-from hangar._api import names
-from hangar._api.names import DATASTORE, KUBECONFIG_GENERATOR, TENANT
 from hangar._kube.merge import merged
-from hangar._kube.objects import NAMESPACE, SECRET, secret_data
+from hangar._kube.objects import NAMESPACE, SECRET
 from hangar._kube.verbs import ApiError
 
-from harness import tenant_manifest
+from harness import names, tenant_manifest
+from harness.names import DATASTORE, KUBECONFIG_GENERATOR, TENANT
+from harness.objects import secret_data
 
 NAMES = {"dataStoreSchema": "theirs", "dataStoreUsername": "their_user"}
 

@@ -2,13 +2,13 @@
 
 import json
 
-from hangar._api.names import BACKUP, DATASTORE
+from hangar._features.tenant.plan import kine
 from hangar._kube.objects import CONFIG_MAP
-from hangar._plan import kine
 
 from harness import eventually, minio, sandbox, tenant_manifest
 from harness.databases import PostgreSQL
 from harness.hosting import tool_image
+from harness.names import BACKUP, DATASTORE
 from harness.watcher import Watcher
 from harness.writer import Writer
 

@@ -1,11 +1,12 @@
 import pytest
 
-from hangar._api.names import DATASTORE, TENANT
-from hangar._kube.objects import dig, is_true
+from hangar._kube.objects import VOLUME_CLAIM, dig
 
 from harness import eventually, tenant_manifest
 from harness.etcd_cluster import HostedEtcd
 from harness.hosting import SYSTEM
+from harness.names import DATASTORE, TENANT
+from harness.objects import is_true
 
 
 @pytest.fixture
@@ -18,15 +19,16 @@ def host(with_etcd_images, host):
 def test_the_chart_brings_its_own_isolated_datastore(host):
     host.install(**{"etcd.datastore.enabled": "true", "defaultDatastore": "built-in"})
     etcd = HostedEtcd(host.hangar, f"{SYSTEM}/datastore")
-    etcd.until("Ready")
-    eventually(lambda: host.hangar.datastore("built-in"))
     host.hangar("create", "on-built-in", "--replicas=1", "--timeout=3m")
+    etcd.until("Ready")
     assert host.hangar.schema("on-built-in") in etcd.ctl("get", "/", "--prefix", "--keys-only")
     assert is_true(host.hangar.datastore("built-in"), "Isolated") and len(etcd.members) == 3
-    host.hangar("delete", "on-built-in")
+    eventually(lambda: is_true(etcd.resource, "BackedUp"))
+    host.hangar("delete", "on-built-in", "--purge")
     host.install()
     assert etcd.poke("Ready")
     etcd.delete()
+    assert host.hangar.hub.delete(VOLUME_CLAIM, f"{SYSTEM}/datastore-snapshots")
 
 
 def test_the_etcd_operator_runs_alone_and_leaves_kamajis_kinds_to_kamaji(host):

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from hangar._api.names import ETCD_CLUSTER, ETCD_SNAPSHOT
 from hangar._kube import objects
-from hangar._kube.objects import NAMESPACE, POD, SECRET, VOLUME_CLAIM, condition_of, dig
+from hangar._kube.objects import NAMESPACE, POD, SECRET, VOLUME_CLAIM, dig
 from hangar._kube.verbs import ApiError, Request
 
 from harness import eventually, minio, sandbox
 from harness.etcd_cluster import MUTUAL, SERVER_ONLY, HostedEtcd, etcd_manifest, plugin
+from harness.names import ETCD_CLUSTER, ETCD_SNAPSHOT
+from harness.objects import condition_of
 
 
 @pytest.fixture
@@ -180,3 +181,12 @@ def test_a_namespace_gets_nothing_that_is_the_whole_clusters(host):
         assert value in host.hangar.apply(etcd_manifest("team/own", 1, **spec), status=1).stderr
         assert not host.hangar.datastore("own")
         HostedEtcd(host.hangar, "team/own").delete()
+
+
+def test_an_earlier_clusters_quota_is_lowered_to_fit_its_volume(etcd):
+    etcd.create(1).ctl("put", "precious", "data")
+    etcd.hub.patch(ETCD_CLUSTER, etcd.key, {"status": {"quotaBackendBytes": None}}, part="/status")
+    etcd.poke("Ready")
+    (container,) = etcd.pod(*etcd.members)["spec"]["containers"]
+    assert f"--quota-backend-bytes={320 * 2**20}" in container["args"]
+    assert etcd.get("precious") == "data"

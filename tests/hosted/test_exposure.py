@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 
-from hangar._api.names import TENANT
 from hangar._kube import objects
 from hangar._kube.merge import merged
 from hangar._kube.objects import SERVICE, dig
@@ -12,6 +11,7 @@ from hangar._kube.objects import SERVICE, dig
 from harness import eventually, sandbox, tenant_manifest
 from harness.cluster import Cluster
 from harness.hosting import PROXY
+from harness.names import TENANT
 
 ROUTES = objects.TLS_ROUTE._replace(api_version="gateway.networking.k8s.io/v1alpha2")
 

@@ -4,10 +4,9 @@ import json
 
 import pytest
 
-from hangar._api import names
 from hangar._kube.objects import CONFIG_MAP, ENDPOINT_SLICE, POD, key_of
 
-from harness import eventually, sandbox, tenant_manifest
+from harness import eventually, names, sandbox, tenant_manifest
 from harness.fleet import Route, entry, provider
 from harness.hosting import SYSTEM
 
@@ -34,6 +33,11 @@ def test_a_fleets_day(host, gateways):
     for via in ("sni", "path"):
         assert "kubernetes-admin" in Route(hangar, "a", via).kubectl("auth", "whoami")
         assert Route(hangar, "t", via).who(login=a.access) == 401
+
+    trusted = hangar.tenant("a")["status"]["gateway"]["trustedKey"]
+    hangar("rotate", "--system", "gateway", "key")
+    assert hangar.tenant("a")["status"]["gateway"]["trustedKey"] != trusted
+    eventually(lambda: a.who(login=a.access) == "kubernetes-admin")
 
     hangar.until("t", "Asleep")
     assert not host.pods("t") and hangar.tenant("t")["metadata"]["generation"] == 1

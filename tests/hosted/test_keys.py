@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from hangar._api.names import ENCRYPTION
 from hangar._kube.objects import DEPLOYMENT, NAMESPACE, key_of
 from hangar._kube.verbs import ApiError
 
 from harness import eventually, kms, sandbox, tenant_manifest
+from harness.names import ENCRYPTION
 
 
 def test_a_tenant_is_encrypted_by_vault_cloned_and_given_a_new_ca(host, tmp_path):

@@ -1,11 +1,11 @@
 from contextlib import contextmanager
 
-from hangar._api.names import TENANT
 from hangar._kube.merge import merged
 
 from harness import eventually, sandbox, tenant_manifest, worker
 from harness.cluster import Cluster, image_archive, pod
 from harness.hosting import PROXY, proxy_image
+from harness.names import TENANT
 
 
 @contextmanager

@@ -8,14 +8,15 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from hangar._api.manifests import MANAGER
-from hangar._api.names import DATASTORE, TENANT
+from hangar._api.names import MANAGER
 from hangar._kube import objects
-from hangar._kube.objects import DEPLOYMENT, LEASE, NAMESPACE, SECRET, condition_of, dig
+from hangar._kube.objects import DEPLOYMENT, LEASE, NAMESPACE, SECRET, dig
 from hangar._support import ports
 
 from harness import eventually, sandbox, tenant_manifest
 from harness.hosting import CHART, SYSTEM
+from harness.names import DATASTORE, TENANT
+from harness.objects import condition_of
 
 
 def versions(hub, name):
@@ -143,14 +144,13 @@ def test_beside_the_cluster_with_kamajis_flags_and_a_token_that_rotates(host):
         eventually(lambda: host.leader() in host.managers())
 
 
-def test_a_change_to_all_rolls_one_at_a_time_and_halts_on_a_failure(host):
-    hangar, keys = host.hangar, ["one/t", "two/t"]
+def test_a_change_to_all_rolls_one_at_a_time_and_halts_on_a_second_failure(host):
+    hangar, keys = host.hangar, ["one/t", "two/t", "six/t"]
     host.install(maxConcurrentRollouts=1)
     tenants = [tenant_manifest(key, 1, dataStore="shared") for key in keys]
-    hangar.apply(
-        NAMESPACE.new("one"), NAMESPACE.new("two"), host.etcd.manifest("shared"), *tenants
-    )
-    for namespace in ("one", "two"):
+    namespaces = [key[:3] for key in keys]
+    hangar.apply(*map(NAMESPACE.new, namespaces), host.etcd.manifest("shared"), *tenants)
+    for namespace in namespaces:
         host.cluster.kubectl("create", "quota", "tight", "--hard=pods=1", "-n", namespace)
 
     def reasons():
@@ -161,8 +161,10 @@ def test_a_change_to_all_rolls_one_at_a_time_and_halts_on_a_failure(host):
 
     hangar.apply(host.etcd.manifest("shared", [host.etcd.endpoint] * 2))
     eventually(lambda: set(reasons()) == {"Rolling", "Halted"})
-    failed, held = reasons()["Rolling"], reasons()["Halted"]
-    assert "exceeded quota" in hangar.until(failed, "ReplicasFailing")
+    held = reasons()["Halted"]
+    failed = [key for key in keys if key != held]
+    for key in failed:
+        assert "exceeded quota" in hangar.until(key, "ReplicasFailing")
     assert objects.is_true(hangar.tenant(held), "Ready")
 
     before = generations()
@@ -171,8 +173,7 @@ def test_a_change_to_all_rolls_one_at_a_time_and_halts_on_a_failure(host):
     assert generations() == before and set(reasons()) == {"Rolling", "Halted"}
     pods = host.pod_names("t", held[:3])
     host.cluster.kubectl("delete", "quota", "--all", "-A")
-    host.cluster.kubectl(
-        "rollout", "restart", "deployment/t", "-n", failed[:3]
-    )  # Ends its back-off.
+    for key in failed:  # This ends its back-off.
+        host.cluster.kubectl("rollout", "restart", "deployment/t", "-n", key[:3])
     eventually(lambda: set(reasons()) == {"UpToDate"}, 180)
     assert not pods & host.pod_names("t", held[:3])

@@ -3,14 +3,15 @@
 import threading
 from collections import Counter
 
+import psutil
 import pytest
 
-from hangar._api.names import TENANT
 from hangar._kube import objects
 from hangar._kube.objects import CONFIG_MAP, DEPLOYMENT, SERVICE, annotations_of, dig, labels_of
 
 from harness import eventually, tenant_manifest
 from harness.cluster import Cluster, deployment, service
+from harness.names import TENANT
 from harness.writer import Writer
 
 CONTAINERS = ["kube-apiserver", "kube-scheduler", "kube-controller-manager"]
@@ -44,6 +45,32 @@ def test_an_upgrade_of_two_replicas_fails_no_call(host):
     assert list(outcomes) == ["passed"] and writer.errors == []
     assert not writer.lost(two.client)
     assert "Server Version: v1.34.3" in two.kubectl("version")
+
+
+def test_the_api_server_is_reached_while_a_controller_waits_to_start_again(host):
+    """As after it has lost its lease for the second time."""
+    host.hangar("create", "lone", "--replicas=1")
+    lone, (name,) = Cluster(host.hangar, "lone"), host.pod_names("lone")
+
+    def backs_off():
+        for process in psutil.process_iter(["name", "environ"]):
+            if (process.info["name"], dig(process.info, "environ.HOSTNAME")) == (
+                "kube-scheduler",
+                name,
+            ):
+                process.kill()
+        (pod,) = host.pods("lone")
+        (status,) = (c for c in pod["status"]["containerStatuses"] if "scheduler" in c["name"])
+        return status["restartCount"] >= 2 and "running" not in status["state"]
+
+    eventually(backs_off)
+    # The kubelet now waits 20 s. Only answers well after the pod has become unready count.
+    answers = []
+    eventually(
+        lambda: answers.append(lone.attempt("version").returncode) or answers[-20:] == [0] * 20
+    )
+    (pod,) = host.pods("lone")
+    assert not objects.is_true(pod, "Ready") and pod["metadata"]["name"] == name
 
 
 def test_settings_reach_the_pods_and_drift_is_repaired(host):

@@ -1,9 +1,9 @@
 """Pools, `run` and `diagnose`, with a cluster as the hub."""
 
 from hangar import Hub
-from hangar._api.names import POOL, TENANT
 
 from harness import tenant_manifest
+from harness.names import POOL, TENANT
 
 
 def test_a_run_claims_a_tenant_of_pods_and_leaves_its_evidence(host, tmp_path):

@@ -1,13 +1,12 @@
 import json
 
-from hangar._api import names
-from hangar._api.names import TENANT
 from hangar._kube import objects
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import CONFIG_MAP, DEPLOYMENT, NAMESPACE, SECRET, SERVICE, dig
 from hangar._kube.verbs import Request, Unreachable
 
-from harness import eventually, kamaji, tenant_manifest
+from harness import eventually, kamaji, names, tenant_manifest
+from harness.names import TENANT
 
 KEY = "old/legacy"
 
@@ -19,11 +18,29 @@ def has_an_account(client):
         return None
 
 
+def with_a_scheduler_configuration(hub):
+    """It names the kubeconfig by the path that Kamaji gives it."""
+    configuration = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": "/etc/kubernetes/scheduler.conf"},
+    }
+    data = {"scheduler.json": json.dumps(configuration)}
+    hub.apply(CONFIG_MAP, CONFIG_MAP.new("old/scheduling", data=data))
+    return {
+        "extraArgs": {"scheduler": ["--config=/scheduling/scheduler.json"]},
+        "additionalVolumes": [{"name": "scheduling", "configMap": {"name": "scheduling"}}],
+        "additionalVolumeMounts": {
+            "scheduler": [{"name": "scheduling", "mountPath": "/scheduling"}]
+        },
+    }
+
+
 def test_a_running_tenant_is_adopted_given_back_and_outlives_hangar(host, tmp_path):
     hangar, hub = host.hangar, host.hangar.hub
     host.install(besideKamaji="true")
     hub.apply(NAMESPACE, NAMESPACE.new("old"))
-    access = kamaji.build(host, KEY, tmp_path)
+    access = kamaji.build(host, KEY, tmp_path, with_a_scheduler_configuration(hub))
     client = BlockingClient(access, "test")
     eventually(lambda: has_an_account(client))
     client.create(CONFIG_MAP, CONFIG_MAP.new("default/precious"))

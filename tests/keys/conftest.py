@@ -2,12 +2,12 @@
 
 import pytest
 
-from hangar._api.names import ENCRYPTION, TENANT
 from hangar._kube.objects import SECRET, key_of
 
 from harness import eventually
 from harness.home import temporary_home
 from harness.kms import SoftHsm, Vault, install_vault
+from harness.names import ENCRYPTION, TENANT
 
 
 @pytest.fixture(scope="session")

@@ -17,7 +17,6 @@ from hangar._kube.objects import (
     Kind,
     dig,
     encode_data,
-    secret_data,
 )
 from hangar._kube.verbs import ApiError
 from hangar._pki import keys
@@ -26,6 +25,7 @@ from hangar._pki.certificates import Authority, Identity
 from harness import eventually, tenant_manifest
 from harness.killing import killing
 from harness.kms import SecretUser
+from harness.objects import secret_data
 
 
 def lets_in(access):
@@ -97,8 +97,11 @@ def test_a_backup_brings_back_the_stage_that_it_was_taken_in(hangar, tmp_path):
     hangar("backup", "a", "--to", during := tmp_path / "during")
     assert "is unknown" in hangar("rotate", "a", "ca", "--finish", status=1).stderr
     hangar("rotate", "a", "ca", "--finish", "--force")
+    last = hangar.secret("a-ca")
+    hangar("restore", "a", "--from", before, "--accept-data-loss")
+    assert hangar.secret("a-ca") == last  # What was revoked stays so.
     for archive, held, phase in ((during, second, "Waiting"), (before, first, "Complete")):
-        hangar("restore", "a", "--from", archive, "--accept-data-loss")
+        hangar("restore", "a", "--from", archive, "--accept-data-loss", "--keep-identity")
         assert hangar.secret("a-ca") == held
         eventually(lambda p=phase: dig(hangar.tenant("a"), "status.caRotation.phase") == p)
 

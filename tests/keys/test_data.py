@@ -2,13 +2,13 @@
 
 import pytest
 
-from hangar._api.names import ENCRYPTION
 from hangar._kube.objects import SECRET, SERVICE_ACCOUNT
 
 from harness import eventually, kms, tenant_manifest
 from harness.databases import PostgreSQL
 from harness.etcd import ExternalEtcd
 from harness.home import temporary_home
+from harness.names import ENCRYPTION
 
 
 @pytest.mark.parametrize("provider", ["local", "vault"])
@@ -50,7 +50,7 @@ def test_a_tenant_is_cloned_migrated_and_restored_on_an_empty_hub(
             flags = [*kms.credential_flags(login), "--accept-extras"]
         empty("restore", "c", "--from", archive, *flags)
         assert kms.read_secrets(empty.client("c")) == {"early", "late"}
-        assert kms.forms(empty, "c") == {form: 3}
+        assert kms.forms(empty, "c") == {form: 2}, "all but the original's token"
 
 
 def test_a_restore_needs_the_remote_key_and_writes_no_plain_text(hangar, vault, tmp_path):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import psutil
 
-from hangar._api.names import ENCRYPTION
 from hangar._kube.objects import SECRET, dig
 from hangar._pki.certificates import Authority
 from hangar._support import ports, tls
@@ -16,6 +15,7 @@ from hangar._support import ports, tls
 from harness import eventually, kms, tenant_manifest
 from harness.home import manager
 from harness.killing import killing
+from harness.names import ENCRYPTION
 
 STRANGER = Path(kms.__file__).with_name("kms_plugin.py")
 

@@ -1,12 +1,13 @@
 import json
 from base64 import b64decode
 
-from hangar._api.names import ENCRYPTION, TENANT
-from hangar._kube.objects import CONFIG_MAP, CRD, SECRET, Kind, condition_of, dig
+from hangar._kube.objects import CONFIG_MAP, CRD, SECRET, Kind, dig
 
 from harness import eventually, kms
 from harness.home import temporary_home
 from harness.killing import killing
+from harness.names import ENCRYPTION, TENANT
+from harness.objects import condition_of
 
 LOCAL, REMOTE = "k8s:enc:secretbox:v1:k", "k8s:enc:kms:v2:k"
 

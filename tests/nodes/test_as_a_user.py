@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from hangar._toolbox.cache import Cache
+from hangar._binaries.cache import Cache
 
 from harness import eventually, sandbox
 from harness.cluster import Cluster, helpers, image_archive, pod

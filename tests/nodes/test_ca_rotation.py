@@ -1,10 +1,11 @@
 import pytest
 
-from hangar._kube.objects import NODE, is_true
+from hangar._kube.objects import NODE
 from hangar._kube.verbs import ApiError
 
 from harness import eventually
 from harness.cluster import Cluster, deployment, service, serving
+from harness.objects import is_true
 
 ASK = """d=/var/run/secrets/kubernetes.io/serviceaccount
 curl -sf --cacert {ca} -H "Authorization: Bearer $(cat $d/token)" https://kubernetes.default/api"""

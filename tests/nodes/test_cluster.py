@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from hangar._kube.objects import SECRET, VOLUME, dig, is_true
+from hangar._kube.objects import SECRET, VOLUME, dig
 
 from harness import eventually, sandbox
 from harness.cluster import (
@@ -28,6 +28,7 @@ from harness.cluster import (
     serving,
 )
 from harness.fleet import Route
+from harness.objects import is_true
 
 FIRST, SECOND, THIRD = "dev-worker", "dev-worker2", "dev-worker3"
 GET_WEB = "curl -sf -m 2 http://web.default.svc.cluster.local"

@@ -2,11 +2,12 @@
 
 import json
 
-from hangar._kube.objects import NODE, is_true
+from hangar._kube.objects import NODE
 from hangar._kube.verbs import Request
 
 from harness import eventually, sandbox
 from harness.cluster import Cluster, deployment, fetch, image_archive, pod, service, serving
+from harness.objects import is_true
 
 EVERYTHING = """
 kind: Cluster
@@ -44,6 +45,7 @@ nodes:
       kubeletExtraArgs: {node-labels: "ingress-ready=true", max-pods: "42"}
   extraPortMappings:
   - {containerPort: 80, hostPort: 8088}
+  - {containerPort: 81}
 - role: worker
   extraMounts:
   - {hostPath: shared, containerPath: /shared, propagation: HostToContainer}
@@ -72,7 +74,9 @@ def test_a_file_with_everything(hangar, outside):
     full = create(hangar, "full", EVERYTHING)
     (warning,) = [line for line in full.created.stderr.splitlines() if "Warning" in line]
     assert "kubeadmConfigPatches[0] ClusterConfiguration.etcd.local" in warning
-    assert "Warning" not in hangar("create", "--config=kind.yaml").stderr.replace(warning, "")
+    for flags in ([], ["--registry=localhost:5001"], ["--nodes=2"]):
+        again = hangar("create", "--config=kind.yaml", *flags).stderr
+        assert "Warning" not in again.replace(warning, "")
 
     first, second = full.nodes().values()
     assert first["metadata"]["labels"]["ingress-ready"] == "true"

@@ -1,7 +1,6 @@
-from hangar._api.names import TENANT
-
 from harness import eventually
 from harness.cluster import Cluster, pod
+from harness.names import TENANT
 
 
 def test_processes_reach_local_nodes_through_agents_and_not_without_them(hangar):

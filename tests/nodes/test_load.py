@@ -4,10 +4,9 @@ import tarfile
 
 import pytest
 
-from hangar._api.names import NODE_SET
-
 from harness import sandbox
 from harness.cluster import Cluster, image_archive, pod
+from harness.names import NODE_SET
 
 
 @pytest.fixture(scope="module")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from hangar._api.names import NODE_SET
 from hangar._kube.objects import CONFIG_MAP, VOLUME
 from hangar._pki.certificates import Authority, Identity
 
 from harness import eventually, sandbox
 from harness.cluster import Cluster, helpers, pod
+from harness.names import NODE_SET
 
 
 @pytest.fixture(scope="module")

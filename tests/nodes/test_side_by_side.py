@@ -5,12 +5,12 @@ import signal
 
 import pytest
 
-from hangar._api.names import NODE_SET
 from hangar._kube.objects import dig
 from hangar._pki.certificates import Authority, Identity
 
 from harness import eventually, sandbox
 from harness.cluster import Cluster, helpers, pod, service
+from harness.names import NODE_SET
 
 CLUSTER_IP = "10.96.7.7"
 REFUSE = r"""
@@ -91,10 +91,10 @@ def test_each_cluster_calls_its_own_webhook_and_nothing_is_left(hangar):
         eventually(lambda cluster=cluster: "refused in" in verdict(cluster))
         assert f"refused in {cluster.name}" in verdict(cluster)
 
-    hangar("delete", "left")
+    hangar("delete", "left", "--purge")
     assert "refused in right" in verdict(clusters[1])
     assert clusters[1].shell("hook", f"nc {sandbox.OUTSIDE_NAME} 7 < /dev/null") == sandbox.UPLINK
-    hangar("delete", "right")
+    hangar("delete", "right", "--purge")
     assert sandbox.host_state() == before
     eventually(lambda: not helpers(hangar), 5)
     sandbox.run("ip", "route", "delete", "10.213.0.0/23")
@@ -122,6 +122,6 @@ def test_an_interrupted_create_can_be_deleted(hangar, far_enough):
     creating.communicate()
     for helper in helpers(hangar):
         helper.kill()
-    hangar("delete", "half")
+    hangar("delete", "half", "--purge")
     assert sandbox.host_state() == before
     assert not has_a_node_set(hangar)

@@ -2,11 +2,11 @@ import threading
 
 import pytest
 
-from hangar._api.names import NODE_SET, TENANT
 from hangar._kube.objects import NODE, dig
 
 from harness import eventually
 from harness.cluster import Cluster, claim, deployment, fetch, mounting, pod, service, serving
+from harness.names import NODE_SET, TENANT
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,9 @@ def test_nodes_follow_the_control_plane_one_at_a_time(old, hangar):
 
     def record():
         while not done.is_set():
-            for node_set in hangar.hub.follow(NODE_SET, "default/old"):
+            for (node_set,) in hangar.hub.follow_all(
+                NODE_SET, "default", fieldSelector="metadata.name=old"
+            ):
                 installed = dig(hangar.tenant("old"), "status.kubernetesResources.version.version")
                 nodes = node_set["status"]["nodes"]
                 history.append(

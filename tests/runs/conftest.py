@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from hangar._api.names import POOL, TENANT
 from hangar._kube.objects import key_of, labels_of
 
 from harness import eventually
 from harness.home import Hangar
+from harness.names import POOL, TENANT
 from harness.project import Project
 
 

@@ -1,12 +1,13 @@
 import base64
 import json
 
-from hangar._api.names import DATASTORE, ETCD_CLUSTER
-from hangar._kube.objects import CONFIG_MAP, POD, SECRET, encode_data, secret_data
+from hangar._kube.objects import CONFIG_MAP, POD, SECRET, encode_data
 from hangar._pki import keys
 
 from harness import tenant_manifest
 from harness.etcd_cluster import etcd_manifest
+from harness.names import DATASTORE, ETCD_CLUSTER
+from harness.objects import secret_data
 
 PLANTED = {
     "in a Secret": "plain-lower-case-word",

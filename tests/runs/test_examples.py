@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from hangar._toolbox import conda
-from hangar._toolbox.cache import Cache
+from hangar._binaries import conda
+from hangar._binaries.cache import Cache
 
 from harness import require
 

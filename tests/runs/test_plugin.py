@@ -1,7 +1,9 @@
+import json
 import re
 import subprocess
 
 import pytest
+import yaml
 
 from hangar._kube.objects import NAMESPACE, dig
 
@@ -26,7 +28,8 @@ def test_it_does_nothing_until_a_fixture_is_used(project):
         import os, sys
 
         def test_plain():
-            assert "hangar._pytest.plugin" in sys.modules and "hangar._kube" not in sys.modules
+            assert "hangar._pytest_plugin.plugin" in sys.modules
+            assert "hangar._kube" not in sys.modules
             assert not os.listdir(os.environ["TMPDIR"])
         """,
     )
@@ -150,3 +153,26 @@ def test_an_existing_cluster_needs_no_hub_and_keeps_no_namespace(project, hangar
     assert "1 passed" in project.pytest()
     client = hangar.client(hangar_cluster.name)
     eventually(lambda: not [n for n in client.items(NAMESPACE) if "there" in str(n["metadata"])])
+
+
+def test_a_context_switch_does_not_move_the_remaining_tests(project, hangar, hangar_cluster):
+    ours, others = (
+        yaml.safe_load(path.read_text())
+        for path in (hangar_cluster.kubeconfig, hangar.hub_kubeconfig)
+    )
+    both = ours | {part: ours[part] + others[part] for part in ("clusters", "users", "contexts")}
+    project.kubeconfig.write_text(yaml.safe_dump(both))
+    project.write("switched", json.dumps(both | {"current-context": others["current-context"]}))
+    project.write(
+        "test_it.py",
+        """
+        import os
+
+        def test_switch(hangar_cluster):
+            os.replace("switched", os.environ["KUBECONFIG"])
+
+        def test_afterwards(hangar_cluster, hangar_namespace):
+            assert repr(hangar_namespace) == repr(hangar_cluster)
+        """,
+    )
+    assert "2 passed" in project.pytest(f"--hangar-kubeconfig={project.kubeconfig}")

@@ -4,12 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from hangar import BadInput, HangarError
-from hangar._api import names
-from hangar._api.names import POOL, TENANT
 from hangar._kube.objects import SECRET, encode_data, is_deleting, key_of, owners_of
 
-from harness import eventually, tenant_manifest
+from harness import eventually, names, tenant_manifest
 from harness.killing import kill_manager
+from harness.names import POOL, TENANT
 
 
 def pool(size, **spec):

@@ -5,12 +5,12 @@ import signal
 import psutil
 import pytest
 
-from hangar._api.names import POOL, TENANT
 from hangar._kube.objects import CONFIG_MAP, NAMESPACE, dig, is_deleting
 
 from harness import eventually, tenant_manifest
 from harness.etcd import ExternalEtcd
 from harness.etcd_cluster import etcd_manifest
+from harness.names import POOL, TENANT
 
 WAITING = ("sh", "-c", "sleep 999 & touch running; wait")
 

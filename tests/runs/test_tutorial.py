@@ -21,7 +21,7 @@ def pattern(shown):
     return re.sub(r"\b\d{2,}|\d+\\\.\d(?=\\s)|\d+(?=s\b)", r"[\\d.]+", ".*".join(parts))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/tutorial/first-cluster.md"])
 def test_its_commands_give_what_it_shows(project, page):
     session = list(steps(ROOT / page))
     assert session

@@ -83,7 +83,7 @@ def test_a_tenant_may_wait_for_a_datastore_that_is_being_made(hangar):
         "--for",
         'jsonpath={.status.conditions[?(@.type=="Ready")].reason}=Stopped',
     )
-    hangar("delete", "t", "--no-wait")
+    hangar("delete", "t", "--purge", "--no-wait")
     hangar("etcd", "delete", "db", "--no-wait")
     hangar("wait", "tcp/t", "etcdcluster/db", "--for=delete")
 

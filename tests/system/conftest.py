@@ -2,12 +2,12 @@
 
 import pytest
 
-from hangar._api.names import DATASTORE, TENANT
 from hangar._kube.objects import key_of
 
 from harness import eventually
 from harness.etcd import ExternalEtcd
 from harness.home import temporary_home
+from harness.names import DATASTORE, TENANT
 
 
 @pytest.fixture(scope="session")
@@ -26,6 +26,7 @@ def hangar(shared_home):
     for tenant in shared_home.hub.list(TENANT)["items"]:
         if key_of(tenant) != "default/demo":
             shared_home.drop(key_of(tenant))
+    shared_home.purge_retained()
 
 
 @pytest.fixture

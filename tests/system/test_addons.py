@@ -3,13 +3,13 @@
 import pytest
 import yaml
 
-from hangar._api.names import TENANT
+from hangar._features.tenant.plan.addons import OBJECTS
 from hangar._kube import objects
 from hangar._kube.objects import dig
-from hangar._plan.addons import OBJECTS
 
 from harness import eventually
 from harness.kubeadm import init_phases
+from harness.names import TENANT
 
 COREDNS = objects.DEPLOYMENT, "kube-system/coredns"
 PROXY = objects.DAEMON_SET, "kube-system/kube-proxy"

@@ -5,13 +5,13 @@ from contextlib import closing
 
 import pytest
 
-from hangar._api.names import DATASTORE, TENANT
 from hangar._kube.objects import CONFIG_MAP, SECRET, encode_data
 from hangar._support import ports
 from hangar._support.address import Address
 
 from harness import tenant_manifest
 from harness.home import Hangar
+from harness.names import DATASTORE, TENANT
 
 
 @pytest.mark.parametrize(

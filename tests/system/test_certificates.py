@@ -3,13 +3,13 @@ from datetime import timedelta
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
-from hangar._api.names import ROTATE_ANNOTATION, TENANT
+from hangar._features.tenant.credentials import pair_in
 from hangar._kube.objects import SECRET, annotations_of, encode_data
 from hangar._pki.certificates import Authority, Identity
-from hangar._plan.credentials import pair_in
 from hangar._support import ports
 
 from harness import eventually, tenant_manifest
+from harness.names import ROTATE_ANNOTATION, TENANT
 
 
 def load(pem):
@@ -86,7 +86,7 @@ def test_a_leaf_that_the_user_replaces_during_a_pass_is_kept(hangar):
     ca = Authority(pair_in(hangar.secret("busy-front-proxy-ca-certificate"), "front-proxy-ca"))
     name = "default/busy-front-proxy-client-certificate"
     for number in range(20):
-        pair = ca.issue(Identity("front-proxy-client"))
+        pair = ca.issue(Identity("kube-aggregator"))
         data = {"front-proxy-client.crt": pair.certificate, "front-proxy-client.key": pair.key}
         hangar.hub.patch(
             TENANT, "default/busy", {"spec": {"networkProfile": {"port": number + 1}}}
@@ -99,7 +99,7 @@ def test_a_leaf_that_the_user_replaces_during_a_pass_is_kept(hangar):
 def test_a_leaf_is_renewed_before_it_expires(hangar):
     hangar.put(tenant_manifest("ageing"))
     ca = Authority(pair_in(hangar.secret("ageing-front-proxy-ca-certificate"), "front-proxy-ca"))
-    brief = ca.issue(Identity("front-proxy-client"), validity=timedelta(seconds=9))
+    brief = ca.issue(Identity("kube-aggregator"), validity=timedelta(seconds=9))
     name = "default/ageing-front-proxy-client-certificate"
     data = {"front-proxy-client.crt": brief.certificate, "front-proxy-client.key": brief.key}
     hangar.hub.patch(SECRET, name, {"data": encode_data(data)})

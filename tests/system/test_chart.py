@@ -5,10 +5,10 @@ import pytest
 import yaml
 
 from hangar import __version__
-from hangar._api import manifests
-from hangar._api.etcd.cluster import EtcdClusterSpec
+from hangar._binaries.catalog import CURRENT_ETCD
 from hangar._cli.manager import manager
-from hangar._toolbox.catalog import CURRENT_ETCD
+from hangar._features.etcd.resource.cluster import EtcdClusterSpec
+from hangar._manager import manifests
 
 CHART = Path(__file__).parents[2] / "chart"
 
@@ -45,8 +45,15 @@ def test_values_become_flags_that_the_manager_takes(render):
     assert given == given | wanted | {"cluster_issuer": ("a", "b"), "datastore_etcd": None}
 
 
+def test_control_planes_get_network_policies_with_the_administrators_rules(render):
+    assert flags_of(render())["network_policies"]
+    given = flags_of(render("networkPolicy.extraEgress[0].ports[0].port=8443"))
+    assert given["extra_egress"] == ({"ports": [{"port": 8443}]},)
+
+
 def test_the_default_datastore_is_a_current_etcd(render):
-    spec = EtcdClusterSpec.model_validate(flags_of(render())["datastore_etcd"])
+    own = "etcd.datastore.spec.snapshots.destination.pvc.claimName=own"
+    spec = EtcdClusterSpec.parse(flags_of(render(own))["datastore_etcd"])
     assert (spec.version, spec.replicas) == (CURRENT_ETCD, 3)
 
 

@@ -11,16 +11,17 @@ import psutil
 import pytest
 import yaml
 
-from hangar._api.names import TENANT
+from hangar._features.tenant import credentials
 from hangar._kube import objects
 from hangar._kube.blocking import BlockingClient
+from hangar._kube.merge import without
 from hangar._kube.objects import CONFIG_MAP, LEASE, NAMESPACE, SECRET, dig
 from hangar._kube.verbs import ApiError, Request
 from hangar._pki.certificates import Authority, Identity
-from hangar._plan import credentials
 
 from harness import eventually, tenant_manifest
 from harness.home import manager
+from harness.names import TENANT
 from harness.writer import Writer
 
 SECRET_KEYS = {
@@ -160,7 +161,7 @@ def test_fresh_recreates_and_delete_leaves_nothing(hangar):
     prefix = f"/{hangar.schema('other/short-lived')}/"
     assert hangar.keys(prefix)
 
-    hangar("delete", "other/short-lived")
+    hangar("delete", "other/short-lived", "--purge")
     assert not hangar.keys(prefix)
     assert not hangar.hub.list(SECRET, "other")["items"]
     assert not [role for role in hangar.processes() if "short-lived" in role]
@@ -215,7 +216,7 @@ def test_the_manager_has_health_metrics_and_structured_logs(hangar):
     assert manager(hangar, "/healthz") == manager(hangar, "/readyz") == "ok\n"
     metrics = manager(hangar, "/metrics")
     assert 'hangar_tenants{phase="Ready"} 1.0' in metrics
-    assert 'hangar_datastore_isolated{datastore="default"} 0.0' in metrics
+    assert 'hangar_datastore_isolated{datastore="default"} 1.0' in metrics
     entries = map(json.loads, hangar("logs", "--system", "manager").stdout.splitlines())
     assert any(entry.get("object") == "default/demo" for entry in list(entries))
     assert "has a manager already" in hangar("manager", status=1).stderr
@@ -225,9 +226,10 @@ def test_a_killed_manager_comes_back_and_rewrites_nothing(hangar):
     def versions():
         kinds = (TENANT, SECRET, CONFIG_MAP)
         items = [item for kind in kinds for item in hangar.hub.list(kind)["items"]]
-        # A DataStore's size and latency are measured anew.
-        conditions = {"default": hangar.datastore()["status"]["conditions"]}
-        return conditions | {objects.key_of(i): dig(i, "metadata.resourceVersion") for i in items}
+        # Its size and latency are measurements, which may really have changed.
+        measured = ["status.sizeBytes", "status.latencyMilliseconds", "metadata"]
+        rest = {"default": without(hangar.datastore(), measured)}
+        return rest | {objects.key_of(i): dig(i, "metadata.resourceVersion") for i in items}
 
     eventually(lambda: hangar.datastore()["status"]["usedBy"] == ["default/demo"])
     client = hangar.client("demo")

@@ -7,23 +7,53 @@ from contextlib import closing
 import psutil
 import pytest
 
-from hangar._api.names import DATASTORE, TENANT
-from hangar._kube.objects import condition_of
 from hangar._support import ports
 from hangar._support.address import Address
 
 from harness import eventually, tenant_manifest
+from harness.names import DATASTORE, TENANT
+from harness.objects import condition_of, is_true
 
 
 def accounts(hangar):
     return [hangar.etcdctl(kind, "list").stdout for kind in ("user", "role")]
 
 
-def test_the_default_datastore_admits_its_etcds_range_bypass(hangar):
+def test_the_default_datastore_is_isolated_and_streams_lists(hangar):
     datastore = hangar.datastore()
-    assert datastore["status"]["ready"]
-    isolated = condition_of(datastore, "Isolated")
-    assert (isolated["status"], isolated["reason"]) == ("False", "RangeBypass")
+    assert datastore["status"]["ready"] and is_true(datastore, "Isolated")
+    assert not condition_of(datastore, "WatchProgress")
+
+
+def test_a_datastore_that_cannot_isolate_takes_one_tenant_until_its_owner_says_more(
+    external, hangar
+):
+    hangar.apply(external.manifest("external"))
+    rivals = [f"rival-{number}" for number in range(3)]
+    for name in rivals:
+        hangar.hub.apply(TENANT, tenant_manifest(name, dataStore="external"))
+
+    def outcomes():
+        reasons = [condition_of(hangar.tenant(name), "Ready").get("reason") for name in rivals]
+        return set(reasons) <= {"Stopped", "DataStoreNotIsolated"} and sorted(reasons)
+
+    assert eventually(outcomes) == ["DataStoreNotIsolated"] * 2 + ["Stopped"]
+    hangar.put(tenant_manifest("mover"))
+    refusal = hangar("migrate", "mover", "--to=external", status=1).stderr
+    assert "Authentication is off" in refusal and "allow-unisolated-tenants=true" in refusal
+
+    def allow(value):
+        annotations = {"kubehangar.io/allow-unisolated-tenants": value}
+        hangar.hub.patch(DATASTORE, "external", {"metadata": {"annotations": annotations}})
+
+    allow("true")
+    for name in rivals:
+        hangar.until(name, "Stopped")
+    allow(None)
+    hangar.put(tenant_manifest("late", dataStore="external"), "DataStoreNotIsolated")
+    for name in rivals:  # Those that are there are still managed.
+        hangar("scale", name, "--replicas=0", "--sleep-after=1h")
+        hangar.until(name, "Stopped")
 
 
 def test_tenants_come_and_go_without_a_change_to_etcds_users(hangar):
@@ -62,6 +92,7 @@ def test_a_name_that_is_not_the_tenants_is_refused(hangar, chosen, why):
 
 
 def test_of_several_claims_to_one_schema_one_wins_even_through_two_datastores(external, hangar):
+    external.enable_auth()
     for name in ("external", "twin"):
         hangar.apply(external.manifest(name))
     stores = {f"rival-{n}": ("external", "twin")[n % 2] for n in range(4)}
@@ -96,7 +127,7 @@ def test_an_external_etcd_from_auth_off_to_deletion(external, hangar):
     assert condition_of(hangar.datastore("external"), "Isolated")["reason"] == "AuthDisabled"
     external.enable_auth()
     hangar.apply(external.manifest("external"))
-    assert condition_of(hangar.datastore("external"), "Isolated")["reason"] == "RangeBypass"
+    assert is_true(hangar.datastore("external"), "Isolated")
 
     hangar("create", "outsider", "--datastore=external", "--no-merge")
     schema = hangar.schema("outsider")
@@ -113,7 +144,7 @@ def test_an_external_etcd_from_auth_off_to_deletion(external, hangar):
     hangar.put(tenant_manifest("late", dataStore="external"), "DataStoreDeleting")
     hangar.drop("late")
 
-    hangar("delete", "outsider")
+    hangar("delete", "outsider", "--purge")
     eventually(lambda: not hangar.datastore("external"))
     assert not external.ctl("get", "--keys-only", "--prefix", f"/{schema}/").stdout.strip()
 

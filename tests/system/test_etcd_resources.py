@@ -2,17 +2,17 @@
 
 import pytest
 
-from hangar._api.names import ETCD_CLUSTER, ETCD_MEMBER
-from hangar._kube.objects import condition_of
+from hangar._binaries.catalog import CONDA_ETCD
 from hangar._kube.verbs import ApiError
-from hangar._toolbox.catalog import ETCD
 
 from harness.etcd_cluster import MUTUAL, SERVER_ONLY, ManagedEtcd, etcd_manifest
+from harness.names import ETCD_CLUSTER, ETCD_MEMBER
+from harness.objects import condition_of
 
 
 @pytest.fixture(scope="module")
 def etcd(shared_home):
-    etcd = ManagedEtcd(shared_home, "small").create(1, version=ETCD.default_version, tls=MUTUAL)
+    etcd = ManagedEtcd(shared_home, "small").create(1, version=CONDA_ETCD, tls=MUTUAL)
     yield etcd
     etcd.delete()
 

@@ -2,13 +2,14 @@ import asyncio
 
 import pytest
 
-from hangar._api.names import KUBECONFIG_GENERATOR as KIND
-from hangar._api.names import PAUSE_ANNOTATION
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.objects import CONFIG_MAP
 from hangar._kube.verbs import ApiError
+
+from harness.names import KUBECONFIG_GENERATOR as KIND
+from harness.names import PAUSE_ANNOTATION
 
 
 class Behind(Informer):
@@ -32,7 +33,7 @@ def test_an_expired_watch_loses_no_deletion(hangar):
 
     async def changes():
         async with Client(kubeconfig.load(hangar.hub_kubeconfig)) as client:
-            informer, heard = Behind(client, KIND), asyncio.Queue()
+            informer, heard = Behind(client, KIND, dict), asyncio.Queue()
             informer.after_the_first = lambda: hangar.hub.delete(KIND, "brief")
             informer.listeners.append(lambda _, after: heard.put_nowait(bool(after)))
             running = asyncio.create_task(informer.run())
@@ -57,7 +58,7 @@ def test_a_conflict_brings_a_change_that_the_watch_has_lost(hangar, monkeypatch)
 
     async def caught_up():
         async with Deaf(kubeconfig.load(hangar.hub_kubeconfig)) as client:
-            informer, heard = Informer(client, CONFIG_MAP, "lost"), asyncio.Queue()
+            informer, heard = Informer(client, CONFIG_MAP, dict, "lost"), asyncio.Queue()
             informer.listeners.append(lambda _, after: heard.put_nowait(after))
             running = asyncio.create_task(informer.run())
             stale = await heard.get()

@@ -68,5 +68,5 @@ def test_a_tenants_etcd_certificate_does_not_open_the_peer_port_or_the_hubs_etcd
             return urllib.request.build_opener(*handlers).open(url).status
 
         assert fetch((pki / "server.crt").read_bytes(), (pki / "server.key").read_bytes()) == 200
-        with pytest.raises(OSError, match=r"(?i)certificate|reset|pipe|eof"):
+        with pytest.raises(OSError, match=r"(?i)certificate|unknown ca|reset|pipe|eof"):
             fetch(data["server.crt"], data["server.key"])

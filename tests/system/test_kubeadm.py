@@ -39,10 +39,13 @@ def test_certificates_match(hangar, kubeadm, directory):
         "api-server-certificate": "apiserver.crt",
         "api-server-kubelet-client-certificate": "apiserver-kubelet-client.crt",
         "front-proxy-ca-certificate": "front-proxy-ca.crt",
-        "front-proxy-client-certificate": "front-proxy-client.crt",
     }.items():
         ours = hangar.secret(f"demo-{secret}")[file]
         assert essence(ours) == essence((directory / file).read_bytes()), file
+    file = "front-proxy-client.crt"
+    subject, *rest = essence(hangar.secret("demo-front-proxy-client-certificate")[file])
+    assert tuple(rest) == essence((directory / file).read_bytes())[1:]
+    assert [attribute.value for attribute in subject] == ["kube-aggregator"]
 
     def names(pem):
         extensions = x509.load_pem_x509_certificate(pem).extensions

@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from hangar._datastores.base import Owner, Settings
-from hangar._datastores.etcd import access, ledger
-from hangar._datastores.etcd.driver import EtcdDriver
+from hangar._storage.base import Owner, Settings
+from hangar._storage.etcd import access, ledger
+from hangar._storage.etcd.driver import EtcdDriver
 from hangar._support.errors import HangarError
 
 
@@ -86,7 +86,9 @@ def test_a_role_that_was_widened_is_narrowed_again(external, with_driver):
         before = external.ctl("role", "get", account.user).stdout
         external.ctl("role", "grant-permission", "--prefix", account.user, "readwrite", "/")
         assert external.ctl("role", "get", account.user).stdout != before
-        assert await driver.verify(owner(0)) == account
+        assert await driver.account_of(owner(0)) == account
+        assert external.ctl("role", "get", account.user).stdout != before, "a read writes nothing"
+        await driver.grant(account)
         assert external.ctl("role", "get", account.user).stdout == before
 
     with_driver(scenario)
@@ -94,7 +96,7 @@ def test_a_role_that_was_widened_is_narrowed_again(external, with_driver):
 
 def test_closing_a_driver_fails_its_calls_without_cancelling_their_tasks(with_driver):
     async def scenario(driver):
-        call = asyncio.create_task(driver.verify(owner(0)))
+        call = asyncio.create_task(driver.account_of(owner(0)))
         await asyncio.sleep(0)
         await driver.close()
         with pytest.raises(HangarError):

@@ -4,11 +4,12 @@ import json
 
 import pytest
 
-from hangar._api.names import DATASTORE, KUBECONFIG_GENERATOR, TENANT
-from hangar._kube.objects import condition_of, includes
+from hangar._kube.objects import includes
 from hangar._kube.verbs import ApiError
 
 from harness import tenant_manifest
+from harness.names import DATASTORE, KUBECONFIG_GENERATOR, TENANT
+from harness.objects import condition_of
 
 
 def test_defaults(hangar):

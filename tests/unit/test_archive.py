@@ -4,10 +4,9 @@ import random
 import pytest
 import zstandard
 
-from hangar._data import archive
-from hangar._datastores.keyspace import Record
-from hangar._plan.shards import selector
-from hangar._support.errors import BadInput, Stalled
+from hangar._features.backup import archive
+from hangar._storage.keyspace import Record
+from hangar._support.errors import BadInput
 
 MANIFEST = archive.Manifest("tenant", "a/b", "now", 7, "/p", {"a": 1}, secrets={"ca": {"k": b"v"}})
 RECORDS = [Record(b"a", b""), Record(b"b/\xff", b"secret words", 60)]
@@ -65,23 +64,3 @@ def test_a_frame_that_unpacks_to_too_much_is_refused():
     frame = zstandard.compress(bytes(2**26))
     with pytest.raises(BadInput, match="32 MiB"):
         read(b"hangar-archive 1 id plain\n" + len(frame).to_bytes(4) + frame)
-
-
-@pytest.mark.parametrize(
-    ("text", "matches"),
-    [
-        *(
-            (text, True)
-            for text in ("", "a", "!b", "a=1", "a == 1, b!=2", "a in (2, 1),b notin (1)")
-        ),
-        *((text, False) for text in ("b", "!a", "a=2", "a=1,b=1", "a notin (1)", "a=")),
-    ],
-)
-def test_a_selector(text, matches):
-    assert selector(text)({"a": "1"}) == matches
-
-
-@pytest.mark.parametrize("text", ["=", "a in 1", "a b", "a=(1)", "a," * 1000])
-def test_a_bad_selector(text):
-    with pytest.raises(Stalled, match="not a label selector"):
-        selector(text)

@@ -3,11 +3,15 @@ import random
 
 import pytest
 
-from hangar._api import names
-from hangar._plan import attendance, catalog
-from hangar._plan.catalog import Entry
+from hangar._api.tenant import Tenant
+from hangar._features.catalog import plan as catalog
+from hangar._features.catalog.plan import Entry
+from hangar._features.catalog.resource import CatalogEntry, CatalogEntrySpec
+from hangar._features.nodes.resource import NodeSet, NodeSetSpec
+from hangar._features.sleep.plan import idle_policy
+from hangar._kube.model import ObjectMeta
 
-from harness import tenant_manifest
+from harness import names, tenant_manifest
 
 MANIFESTS = """\
 # The Deployment needs its account.
@@ -23,9 +27,8 @@ metadata: {name: web}
 
 
 def entry(name="e", **spec):
-    return Entry.of(
-        names.CATALOG_ENTRY.new(name, {"uid": "1"}, spec={"tenantSelector": {}, **spec})
-    )
+    spec = CatalogEntrySpec.parse({"tenantSelector": {}, **spec})
+    return Entry.of(CatalogEntry(ObjectMeta(name, uid="1"), spec))
 
 
 @pytest.mark.parametrize(
@@ -82,14 +85,14 @@ def test_each_comes_after_its_dependencies_unless_they_lead_into_a_circle(seed):
 @pytest.mark.parametrize(
     ("after", "spec", "node_set", "gateway", "outcome"),
     [
-        ("1h30m", {}, {}, True, 5400),
-        ("0.5s", {}, {}, True, "duration"),
-        ("1m", {}, {}, False, "chart's gateway"),
-        ("1m", {}, {"spec": {"replicas": 1}}, True, "nodes"),
-        ("1m", {"addons": {"konnectivity": {}}}, {}, True, "konnectivity"),
+        ("1h30m", {}, None, True, 5400),
+        ("0.5s", {}, None, True, "duration"),
+        ("1m", {}, None, False, "chart's gateway"),
+        ("1m", {}, NodeSet(ObjectMeta(), NodeSetSpec()), True, "nodes"),
+        ("1m", {"addons": {"konnectivity": {}}}, None, True, "konnectivity"),
     ],
 )
 def test_who_may_sleep(after, spec, node_set, gateway, outcome):
     tenant = tenant_manifest("t", 1, annotations={names.SLEEP_ANNOTATION: after}, **spec)
-    seconds, objection = attendance.sleepiness(tenant, node_set, gateway)
+    seconds, objection = idle_policy(Tenant.parse(tenant), node_set, gateway)
     assert seconds == outcome or (seconds is None and outcome in objection)

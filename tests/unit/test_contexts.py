@@ -3,8 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import yaml
 
+from hangar._api.tenant import Tenant
 from hangar._client import contexts
 from hangar._kube.kubeconfig import Access
+from hangar._kube.model import ObjectMeta
 from hangar._support.errors import BadInput
 
 ACCESS = Access("https://127.0.0.1:1", b"ca", b"certificate", b"key")
@@ -23,7 +25,7 @@ def path(tmp_path, monkeypatch):
 
 
 def merge(name, uid, namespace="default", hub="hub"):
-    tenant = {"metadata": {"name": name, "namespace": namespace, "uid": uid}}
+    tenant = Tenant(ObjectMeta(name, namespace, uid))
     return contexts.merge(contexts.target(), tenant, ACCESS, hub)
 
 

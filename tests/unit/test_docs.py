@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def test_the_references_are_those_of_the_code():
@@ -18,7 +18,7 @@ def anchors(page):
     return {re.sub(r"[^-\w ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -26,4 +26,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_names_every_page():
-    assert [page for page in PAGES[1:] if f"(docs/{page.name}" not in PAGES[0].read_text()] == []
+    readme = PAGES[0].read_text()
+    assert [page for page in PAGES[1:] if f"({page.relative_to(ROOT)}" not in readme] == []

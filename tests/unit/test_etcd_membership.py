@@ -3,9 +3,9 @@ import random
 
 import pytest
 
-from hangar._plan.etcd.membership import Member, next_step, quorum_of
+from hangar._features.etcd.plan.membership import ObservedMember, next_change, quorum_of
 
-A, B, C, D, E = Member("a", leader=True), *map(Member, "bcde")
+A, B, C, D, E = ObservedMember("a", leader=True), *map(ObservedMember, "bcde")
 DOWN = {"answers": False, "ready": False}
 
 
@@ -20,8 +20,8 @@ def but(member, **changes):
         ([A], 0, None),
         ([A], 3, ("add", "")),
         ([A, but(B, **DOWN), C], 5, ("wait", "b")),
-        ([A, but(B, state="Joining", listed=False, **DOWN)], 3, ("enrol", "b")),
-        ([A, but(B, state="Joining", learner=True, **DOWN)], 3, ("enrol", "b")),
+        ([A, but(B, state="Joining", listed=False, **DOWN)], 3, ("add-learner", "b")),
+        ([A, but(B, state="Joining", learner=True, **DOWN)], 3, ("add-learner", "b")),
         ([A, but(B, learner=True, **DOWN)], 3, ("wait", "b")),
         ([A, but(B, learner=True)], 3, ("promote", "b")),
         ([A, but(B, learner=True)], 1, ("remove", "b")),
@@ -31,7 +31,7 @@ def but(member, **changes):
         ([B, A], 1, ("remove", "b")),
         ([but(A, unwanted=True), B, C], 3, ("add", "")),
         ([but(m, unwanted=True) for m in (A, B, C)], 3, ("add", "")),
-        ([but(A, unwanted=True), B, C, D], 3, ("hand-over", "b")),
+        ([but(A, unwanted=True), B, C, D], 3, ("move-leader", "b")),
         ([but(A, unwanted=True)], 1, ("add", "")),
         (
             [A, but(B, unwanted=True), C, but(D, learner=True, unplaced=True, **DOWN)],
@@ -41,33 +41,33 @@ def but(member, **changes):
         ([A, but(B, broken="gone", **DOWN), C], 3, ("remove", "b")),
         ([A, but(B, listed=False), C], 3, ("retire", "b")),
         ([but(m, outdated=True) for m in (A, B, C)], 3, ("restart", "b")),
-        ([but(A, outdated=True), B, C], 3, ("hand-over", "b")),
+        ([but(A, outdated=True), B, C], 3, ("move-leader", "b")),
         ([but(A, outdated=True)], 1, ("restart", "a")),
         ([but(A, outdated=True), but(B, failing=True, **DOWN), C], 3, ("wait", "b")),
         ([A, but(B, outdated=True, **DOWN), C], 3, ("restart", "b")),
     ],
 )
-def test_the_next_step(members, replicas, expected):
-    step = next_step(members, replicas, quorate=True)
+def test_the_next_change(members, replicas, expected):
+    step = next_change(members, replicas, quorate=True)
     assert (step and (step.action, step.member)) == expected
 
 
 def test_without_quorum_nobody_is_removed_and_a_leaver_is_called_back():
     lost = [but(m, listed=False, broken="gone", **DOWN) for m in (B, C)]
-    assert next_step([but(A, listed=False), *lost], 3, quorate=False) is None
-    step = next_step([*lost, but(D, state="Leaving", **DOWN)], 3, quorate=False)
+    assert next_change([but(A, listed=False), *lost], 3, quorate=False) is None
+    step = next_change([*lost, but(D, state="Leaving", **DOWN)], 3, quorate=False)
     assert (step.action, step.member) == ("recall", "d")
 
 
 def test_without_quorum_no_member_that_answers_is_restarted():
     survivor = but(B, outdated=True, ready=False)
-    assert next_step([survivor], 3, quorate=False) is None
-    assert next_step([but(survivor, **DOWN)], 3, quorate=False).action == "restart"
+    assert next_change([survivor], 3, quorate=False) is None
+    assert next_change([but(survivor, **DOWN)], 3, quorate=False).action == "restart"
 
 
 def test_voters_that_were_added_by_hand_count_as_absent():
     members = [A, but(B, broken="gone", **DOWN), C]
-    assert next_step(members, 3, quorate=True, strangers=1).action == "wait"
+    assert next_change(members, 3, quorate=True, unmanaged=1).action == "wait"
 
 
 class Simulation:
@@ -120,12 +120,12 @@ class Simulation:
         match step.action:
             case "add":
                 name = next(self.names)
-                self.members[name] = Member(name, "Joining", listed=False, **DOWN)
-            case "enrol":
+                self.members[name] = ObservedMember(name, "Joining", listed=False, **DOWN)
+            case "add-learner":
                 self.change(name, state="Member", listed=True, learner=True)
             case "promote":
                 self.change(name, learner=False)
-            case "hand-over":
+            case "move-leader":
                 assert self.members[name].healthy
                 for other in self.members:
                     self.change(other, leader=other == name)
@@ -146,7 +146,7 @@ def test_no_step_costs_quorum_and_every_history_settles(seeds):
                 world.meddle()
             if world.random.random() < 0.5:
                 world.pass_time()
-            if step := next_step(list(world.members.values()), world.replicas, quorate=True):
+            if step := next_change(list(world.members.values()), world.replicas, quorate=True):
                 world.take(step)
             assert world.spare >= 0, (seed, step)
             assert sum(member.learner for member in world.members.values()) <= 1, seed

@@ -1,21 +1,25 @@
 import itertools
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
-from hangar._api.etcd.cluster import EtcdClusterSpec, Observed
-from hangar._api.etcd.defrag import Rule
-from hangar._cli.etcd.pods import Wiring, wiring_of
+from hangar._api.datastore import DataStore, DataStoreSpec
+from hangar._controller import schedule
+from hangar._features.etcd.command.pods import Wiring, wiring_of
+from hangar._features.etcd.plan import certificates, member, pods, space, tasks
+from hangar._features.etcd.plan.certificates import Material
+from hangar._features.etcd.plan.cluster import OPERATOR, PEER, PORTS, SERVER, Cluster, EtcdOptions
+from hangar._features.etcd.plan.datastore import isolation
+from hangar._features.etcd.resource.cluster import EtcdCluster
+from hangar._features.etcd.resource.defrag import DefragRule
+from hangar._kube.model import ObjectMeta
 from hangar._pki import trust
 from hangar._pki.certificates import Authority, Identity
-from hangar._plan import schedule
-from hangar._plan.etcd import certificates, member, pods, space, tasks
-from hangar._plan.etcd.certificates import Material
-from hangar._plan.etcd.cluster import OPERATOR, PEER, PORTS, SERVER, Cluster, Site
-from hangar._plan.etcd.datastore import isolation, leads_to
-from hangar._runtimes.kubernetes import pod
+from hangar._runtime.kubernetes import pod
 from hangar._support.address import Address
 from hangar._support.errors import BadInput, Stalled
+from hangar._support.quantity import bytes_in
 
 from harness.etcd_cluster import MUTUAL, SERVER_ONLY, etcd_manifest
 
@@ -25,10 +29,7 @@ MIB = 2**20
 def cluster_of(**spec):
     resource = etcd_manifest("c", **spec)
     resource["metadata"]["uid"] = "uid"
-    given = EtcdClusterSpec.model_validate(resource["spec"])
-    return Cluster(
-        resource, given, Observed.model_validate(given.model_dump(by_alias=True)), Site()
-    )
+    return Cluster(EtcdCluster.parse(resource), EtcdOptions())
 
 
 def side_from(ca, *roles):
@@ -40,10 +41,10 @@ IN_USE = side_from(Authority.create("ca"), SERVER, PEER)
 
 def workload_of(cluster, state="Member", in_use=IN_USE):
     addresses = {name: Address("c-1.c.default.svc", port) for name, port in PORTS.items()}
-    seat = member.Seat(cluster, "c-1", state, addresses)
-    spec = member.resource(seat, "token", seat.alone, dormant=False, was_seed=True)["spec"]
+    one = member.Member(cluster, "c-1", state, addresses)
+    spec = member.resource(one, one.alone, dormant=False, was_seed=True).spec
     in_use = in_use if cluster.spec.tls.client else {}
-    return member.workload(seat, spec, in_use, runs=True, routed=True)
+    return member.workload(one, spec, in_use, runs=True, routed=True)
 
 
 def test_a_former_seed_cannot_found_a_second_cluster_and_need_not_restart_for_that():
@@ -109,12 +110,13 @@ def test_the_budget_is_a_number_that_does_not_shrink_as_members_go(voters, repli
     ],
 )
 def test_a_datastore_is_known_by_any_of_its_clusters_names(host, leads):
-    assert leads_to({"spec": {"endpoints": [f"{host}:2379"]}}, cluster_of().resource) == leads
+    datastore = DataStore(ObjectMeta("d"), DataStoreSpec("etcd", [f"{host}:2379"]))
+    assert cluster_of().resource.is_behind(datastore) == leads
 
 
 def test_a_cluster_issuer_is_no_isolation():
     issuer = {"issuerRef": {"name": "all", "kind": "ClusterIssuer"}}
-    found = isolation(cluster_of(tls={"peer": {"certManager": issuer}}), {}, {"authEnabled": True})
+    found = isolation(cluster_of(tls={"peer": {"certManager": issuer}}), {})
     assert (found.holds, found.reason) == (False, "SharedIssuer")
 
 
@@ -185,7 +187,7 @@ def test_a_new_ca_is_trusted_everywhere_before_anything_depends_on_it():
     ],
 )
 def test_when_a_member_is_defragmented(rule, size, in_use, reason):
-    rule = Rule.model_validate(rule)
+    rule = DefragRule.parse(rule)
     assert space.reason_to_defragment(rule, size * MIB, in_use * MIB, 1000 * MIB) == reason
 
 
@@ -203,11 +205,26 @@ def test_a_bad_schedule_is_refused(text):
 
 def test_failed_snapshots_never_push_out_complete_ones():
     phases = ["Complete", "Complete", "Complete", "Failed", "Failed", "Failed", "Started"]
-    taken = [{"metadata": {"name": str(n)}, "status": {"phase": p}} for n, p in enumerate(phases)]
+    taken = [SimpleNamespace(name=str(number), phase=phase) for number, phase in enumerate(phases)]
     assert schedule.beyond(2, taken) == [taken[0], taken[3]]
 
 
 def test_a_later_restore_overtakes_whatever_was_written_since_an_earlier_one():
     now = datetime.now(UTC)
-    earlier, later = (tasks.revision_bump(None, 0, now + timedelta(seconds=s)) for s in (0, 60))
+    earlier, later = (tasks.revision_bump(0, 0, now + timedelta(seconds=s)) for s in (0, 60))
     assert later - earlier >= 600_000
+
+
+@pytest.mark.parametrize(
+    ("current", "volume", "size", "wanted"),
+    [
+        ("2Gi", "1Gi", "100Mi", "320Mi"),
+        ("2Gi", "1Gi", "200Mi", "2Gi"),
+        ("4Gi", "8Gi", "3Gi", "4Gi"),
+        ("2Gi", "100Gi", "1Gi", "8Gi"),
+        ("2Gi", "256Mi", "1Mi", "32Mi"),
+    ],
+)
+def test_a_quota_is_never_lowered_close_to_the_data(current, volume, size, wanted):
+    sizes = map(bytes_in, (current, volume, size))
+    assert space.next_quota(*sizes, limited=True) == bytes_in(wanted)

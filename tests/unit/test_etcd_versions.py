@@ -1,7 +1,7 @@
 import pytest
 
 from hangar._embedded.etcd_upgrade import route
-from hangar._plan.etcd.versions import has_range_bypass, objection
+from hangar._storage.etcd.versions import has_range_bypass, objection
 
 
 @pytest.mark.parametrize(
@@ -20,6 +20,8 @@ def test_the_range_bypass_ends_at_the_fixed_patch(unsafe, safe):
         ("3.4.16", "3.5.36", None),
         ("3.4.16", "3.6.17", "Go to 3.5 first"),
         ("3.5.19", "3.6.17", "Go to 3.5.26"),
+        ("3.6.10", "3.7.0", "Go to 3.6.11"),
+        ("3.6.11", "3.7.0", None),
         ("3.6.17", "3.5.36", "Stay on 3.6"),
     ],
 )

@@ -6,21 +6,24 @@ from functools import reduce
 
 import pytest
 
-from hangar._api.manifests import tenant_crds
+from hangar._api.tenant import Tenant
+from hangar._features.tenant import credentials
+from hangar._features.tenant.config import TenantConfig
+from hangar._features.tenant.placement import Storage
+from hangar._features.tenant.plan import control_plane, kubeadm
+from hangar._features.tenant.plan.addons import plan_addons
+from hangar._features.tenant.plan.service import plan_service
 from hangar._kube.merge import merged
-from hangar._plan import control_plane, credentials, kubeadm
-from hangar._plan.addons import plan_addons
-from hangar._plan.front import plan_front
-from hangar._plan.tenant import Tenant
-from hangar._runtimes.kubernetes import deployment
-from hangar._runtimes.kubernetes.exposure import exposure_of
-from hangar._runtimes.process import ProcessRuntime
+from hangar._manager.manifests import crds
+from hangar._runtime.kubernetes import deployment
+from hangar._runtime.kubernetes.exposure import exposure_of
+from hangar._runtime.process import ProcessRuntime
 from hangar._support.address import Address
 from hangar._workload import Exposure
 
 from harness import tenant_manifest
 
-SCHEMA = tenant_crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
+SCHEMA = crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
 ROOTS = {name: root.complete(root.create(None)) for name, root in credentials.ROOTS.items()}
 ROOTS[credentials.KONNECTIVITY_KUBECONFIG] = {"konnectivity-server.conf": b""}
 
@@ -29,7 +32,7 @@ IN_THE_DATASTORE = (
     *("dataStore", "dataStoreSchema", "dataStoreUsername"),
     *("dataStoreOverrides[].resource", "dataStoreOverrides[].dataStore"),
 )
-ON_ETCD = control_plane.Storage(["etcd:2379"], "/schema")
+ON_ETCD = Storage(["etcd:2379"], "/schema")
 FOR_KINE = ("controlPlane.deployment.extraArgs.kine", "controlPlane.deployment.resources.kine")
 
 PATCH = "kubernetes.kubelet.configurationJSONPatches"
@@ -117,32 +120,32 @@ def without_and_with(path):
     for step in parents:
         holder = holder[step[:-2]][0] if step.endswith("[]") else holder.setdefault(step, {})
     holder[name] = VALUES.get(name, example(FIELDS[path]))
-    return Tenant.of(before), Tenant.of(after)
+    return [TenantConfig.of(Tenant.parse(one)) for one in (before, after)]
 
 
 def planned(tenant, exposure):
     workload = control_plane.plan_control_plane(tenant, exposure, ON_ETCD, ROOTS).workload
-    inside = kubeadm.plan_inside(tenant, exposure, b"ca"), plan_addons(tenant, exposure)
+    inside = kubeadm.plan_bootstrap(tenant, exposure, b"ca"), plan_addons(tenant, exposure)
     return workload, (inside, credentials.serving_hosts(tenant, exposure))
 
 
 def on_kubernetes(tenant):
-    front = plan_front(tenant)
+    service = plan_service(tenant)
     allocated = {"spec": {"clusterIPs": ["10.0.0.1"]}}
     allocated["status"] = {"loadBalancer": {"ingress": [{"ip": "10.0.0.2"}]}}
-    exposure = asyncio.run(exposure_of(front, merged(front.objects[0], allocated), []))
+    exposure = asyncio.run(exposure_of(service, [merged(service.objects[0], allocated)]))
     workload, rest = planned(tenant, exposure)
     rendered, budget = deployment.render(tenant.key, workload)
     # It changes with the plan, whether or not the pod does.
     del rendered["spec"]["template"]["metadata"]["annotations"][deployment.REVISION]
-    return front.objects, rendered, budget, rest
+    return service.objects, rendered, budget, rest
 
 
 def as_processes(tenant):
     """What runs, and the paths that status reports."""
-    front = plan_front(tenant)
-    address = Address(front.host, front.port) if front.host else Address("127.0.0.1", 20001)
-    sides = front.side_ports if front.host else dict.fromkeys(front.side_ports, 20002)
+    service = plan_service(tenant)
+    address = Address(service.host, service.port) if service.host else Address("127.0.0.1", 20001)
+    sides = service.side_ports if service.host else dict.fromkeys(service.side_ports, 20002)
     workload, rest = planned(
         tenant, Exposure(address, address, address, address.host, side_ports=sides)
     )

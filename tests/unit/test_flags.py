@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from hangar._plan.flags import flag_name, merge
+from hangar._support.flags import flag_name, merge
 
 WIRING, DEFAULTS = {"etcd-prefix": "/a"}, {"issuer": "ours", "mode": "RBAC"}
 
@@ -21,6 +21,18 @@ WIRING, DEFAULTS = {"etcd-prefix": "/a"}, {"issuer": "ours", "mode": "RBAC"}
 def test_merge(extra, args, ignored):
     merged = merge(WIRING, DEFAULTS, extra.split())
     assert merged == (("--etcd-prefix=/a", *args.split()), ignored.split())
+
+
+@pytest.mark.parametrize(
+    ("ours", "users"),
+    [
+        ("authorization-mode", "authorization-config"),
+        ("enable-admission-plugins", "admission-control"),
+        ("cluster-signing-key-file", "cluster-signing-kubelet-serving-cert-file"),
+    ],
+)
+def test_ours_gives_way_to_a_flag_that_kubernetes_refuses_beside_it(ours, users):
+    assert merge({}, {ours: "a"}, [f"--{users}=b"]).args == (f"--{users}=b",)
 
 
 @pytest.mark.parametrize("seed", range(20))

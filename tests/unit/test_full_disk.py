@@ -22,13 +22,12 @@ def test_a_write_that_fails_leaves_the_old_file_and_no_draft(tmp_path, monkeypat
 
 def test_the_manager_goes_on_when_its_log_takes_nothing():
     program = """if True:
-        import structlog
-        from hangar._manager import logs
-        from hangar._support import daemon
+        import logging
+        from hangar._support import daemon, logs
         daemon.prepare()
         logs.as_json()
         for level in ("info", "warning", "exception"):
-            getattr(structlog.get_logger(), level)("words")
+            getattr(logging.getLogger(), level)("words")
         print("goes on")"""
     with Path("/dev/full").open("w") as full:
         done = subprocess.run([sys.executable, "-c", program], stdout=subprocess.PIPE, stderr=full)

@@ -9,10 +9,10 @@ from collections import Counter
 import msgspec
 import zstandard
 
-from hangar._cli.create import create
-from hangar._cli.kind.translation import Translation
 from hangar._client.blueprint import Blueprint
-from hangar._data import archive
+from hangar._client.kind.translation import Translation
+from hangar._features.backup import archive
+from hangar._features.tenant.command.create import create
 from hangar._support import yamltext
 from hangar._support.errors import BadInput
 

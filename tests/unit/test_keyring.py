@@ -4,11 +4,13 @@ import random
 import msgspec
 import pytest
 
+from hangar._features.encryption.keyring import KEPT_RETIRED, Keyring, Remote, Sample
+from hangar._features.encryption.plan import configuration, plan_sidecars
+from hangar._features.encryption.resource import Encryption, HealthReport
 from hangar._kms import values
 from hangar._kms.protocol import Wrapped
-from hangar._plan.encryption import health, resources
-from hangar._plan.encryption.keyring import KEPT_RETIRED, Keyring, Remote, Sample
-from hangar._plan.encryption.sidecars import configuration, plan_sidecars
+from hangar._kube.model import ObjectMeta
+from hangar._storage import resources
 from hangar._support import clock
 from hangar._support.errors import Stalled
 
@@ -108,16 +110,18 @@ def test_a_resource_that_would_not_be_encrypted_is_refused(name):
 
 def test_stale_reports_read_as_unknown_and_agree_on_nothing():
     def seen(*times):
-        reports = [
-            {"keyID": "1", "status": "Healthy", "remoteKeyID": "v2", "lastCheckedTime": time}
-            for time in times
-        ]
-        status = {"encryptionStatus": {"healthReports": reports}}
-        encryption = {"spec": {"healthIntervalSeconds": 30}, "status": status}
-        return [r["status"] for r in health.reports_of(encryption)], health.agreed_remote_id(
-            encryption, 1
-        )
+        encryption = Encryption(ObjectMeta())
+        reports = encryption.health_reports
+        reports += [HealthReport("replica", "1", "Healthy", time, "v2") for time in times]
+        return list(map(encryption.health, reports)), encryption.agreed_remote_id(1)
 
     now = clock.timestamp(clock.now())
     assert seen(now, now) == (["Healthy", "Healthy"], "v2")
     assert seen(now, "2020-01-01T00:00:00Z") == (["Healthy", "Unknown"], None)
+
+
+def test_a_plural_in_the_wrong_group_is_not_the_built_in_resource():
+    for name in ("deployments.apps", "events", "nodes", "unheardof.apps"):
+        assert resources.is_built_in(name)
+    for name in ("deployments", "deployments.batch", "minions", "widgets.example.com"):
+        assert not resources.is_built_in(name)

@@ -6,27 +6,29 @@ from ipaddress import IPv4Network
 import pytest
 import yaml
 
-from hangar._api.node_set import NodeSetSpec
+from hangar._api.tenant import Tenant
+from hangar._features.nodes import containerd
+from hangar._features.nodes.plan import NodePlanner, node_name
+from hangar._features.nodes.resource import NodeSetSpec
+from hangar._features.nodes.status import Observed
+from hangar._features.tenant.config import LocalNodes, TenantConfig
 from hangar._helper import rootfs, subnets
+from hangar._kube.models import Node
 from hangar._local_cluster import NodeStatus, Subnet
-from hangar._plan import containerd
-from hangar._plan.node_status import Observed
-from hangar._plan.nodes import NodePlanner, node_name
-from hangar._plan.tenant import Tenant
 from hangar._support.address import Address
 from hangar._support.errors import HangarError, Stalled
 
 from harness import tenant_manifest
 
 SUBNET = "10.213.0.0/24"
-NODE_SET = {"metadata": {"uid": "id"}, "spec": {"replicas": 1}, "status": {"subnet": SUBNET}}
+NODES = LocalNodes("id", Subnet(SUBNET), 1, "iptables")
 CRI = f'[plugins."{containerd.CRI}"'
 
 
 def planner(spec=None, proxies=None, **tenant):
     return NodePlanner(
-        Tenant.of(tenant_manifest("t", **tenant), NODE_SET),
-        NodeSetSpec.model_validate(spec or {}),
+        TenantConfig.of(Tenant.parse(tenant_manifest("t", **tenant)), NODES),
+        NodeSetSpec.parse(spec or {}),
         Subnet(SUBNET),
         Address("10.213.0.1", 20001),
         "sha256:ca",
@@ -181,9 +183,8 @@ def test_bad_containerd_patches_are_named(settings, complaint):
 @pytest.mark.parametrize(("boot_id", "up"), [("this", True), ("next", False), ("", False)])
 def test_ready_counts_only_from_the_boot_that_runs(boot_id, up):
     status = {"nodeInfo": {"bootID": "this"}, "conditions": [{"type": "Ready", "status": "True"}]}
-    node = Observed(
-        1, "n", "10.213.0.2", NodeStatus(boot_id), {"metadata": {}, "status": status}, {}
-    )
+    resource = Node.parse({"metadata": {}, "status": status})
+    node = Observed(1, "n", "10.213.0.2", NodeStatus(boot_id), resource, None)
     assert node.is_up() == up
 
 

@@ -2,11 +2,14 @@ from datetime import timedelta
 
 import pytest
 
+from hangar._api.tenant import Tenant
+from hangar._features.tenant import credentials
+from hangar._features.tenant.config import TenantConfig
+from hangar._features.tenant.placement import Storage
+from hangar._features.tenant.plan import addons, control_plane, kubeadm
 from hangar._kube.merge import merged
 from hangar._pki import keys
 from hangar._pki.certificates import Authority
-from hangar._plan import control_plane, credentials, kubeadm
-from hangar._plan.tenant import Tenant
 from hangar._support.address import Address
 from hangar._support.errors import Stalled
 from hangar._workload import Exposure, expand
@@ -21,7 +24,7 @@ DATASTORE_CA = Authority.create("datastore")
 
 
 def tenant_of(manifest):
-    return Tenant.of(merged(manifest, {"metadata": {"uid": "uid"}}))
+    return TenantConfig.of(Tenant.parse(merged(manifest, {"metadata": {"uid": "uid"}})))
 
 
 def leaves(manifest, current, roots=ROOTS, **options):
@@ -33,8 +36,24 @@ SECRETS = ROOTS | leaves(tenant_manifest("t"), {}).wanted
 
 
 def plan(manifest):
-    storage = control_plane.Storage(["127.0.0.1:2379"], "/schema")
+    storage = Storage(["127.0.0.1:2379"], "/schema")
     return control_plane.plan_control_plane(tenant_of(manifest), EXPOSURE, storage, SECRETS)
+
+
+@pytest.mark.parametrize(
+    ("kubernetes", "tag"),
+    [
+        ("v1.34.3", "v1.12.1"),
+        ("v1.35.0", "v1.13.1"),
+        ("v1.36.2", "v1.14.2"),
+        ("v1.37.0", "v1.14.6"),
+    ],
+)
+def test_coredns_is_the_one_that_kubeadm_chooses(kubernetes, tag):
+    asked = {"kubernetes": {"version": kubernetes, "kubelet": {}}, "addons": {"coreDNS": {}}}
+    planned = addons.plan_addons(tenant_of(tenant_manifest("t", **asked)), EXPOSURE)["coreDNS"]
+    (pod,) = [r["spec"]["template"]["spec"] for kind, r in planned if kind.name == "Deployment"]
+    assert pod["containers"][0]["image"].endswith(f"/coredns/coredns:{tag}")
 
 
 def test_planning_again_changes_nothing():
@@ -105,15 +124,15 @@ def test_invalid_specs(fields, complaint):
 
 def test_dual_stack():
     profile = {"serviceCidrs": ["10.96.0.0/16", "fd00::/120"], "advertiseAddress": "fd00:1::1"}
-    tenant = Tenant.of(tenant_manifest("t", networkProfile=profile))
+    tenant = tenant_of(tenant_manifest("t", networkProfile=profile))
     assert tenant.dns_addresses == ["10.96.0.10", "fd00::10"]
     assert {"10.96.0.1", "fd00::1", "fd00:1::1"} <= credentials.serving_hosts(tenant, EXPOSURE)
-    assert "https://[fd00:1::1]:20001" in str(kubeadm.plan_inside(tenant, EXPOSURE, b"ca"))
+    assert "https://[fd00:1::1]:20001" in str(kubeadm.plan_bootstrap(tenant, EXPOSURE, b"ca"))
 
 
 @pytest.mark.parametrize(("version", "api"), [("v1.30.3", "v1beta3"), ("v1.31.4", "v1beta4")])
 def test_kubeadm_gets_a_configuration_that_its_version_reads(version, api):
-    tenant = Tenant.of(tenant_manifest("t", kubernetes={"version": version, "kubelet": {}}))
+    tenant = tenant_of(tenant_manifest("t", kubernetes={"version": version, "kubelet": {}}))
     assert (
         f"kubeadm.k8s.io/{api}" in kubeadm.hub_config_map(tenant, ADDRESS)["ClusterConfiguration"]
     )

@@ -1,7 +1,7 @@
 import asyncio
 
-from hangar._kube import queue
-from hangar._kube.queue import BUSY_AT_ONCE, WorkQueue
+from hangar._controller import queue
+from hangar._controller.queue import BUSY_AT_ONCE, WorkQueue
 
 
 def test_a_crowd_takes_turns_and_a_key_that_waits_is_run_once():

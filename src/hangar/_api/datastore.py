@@ -1,23 +1,42 @@
 """DataStore."""
 
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, WithJsonSchema
+from msgspec import field
 
+from hangar._api import names
 from hangar._api.network import DNS_NAME
-from hangar._api.schema import Conditions, Model, checked, rules
+from hangar._api.schema import Schema
+from hangar._kube.model import CustomResource, Model, Status
+from hangar._kube.objects import Kind
+
+DEFAULT_DATASTORE = "default"
+DEFAULT_DATASTORE_SECRET = "datastore-default"
+
+MADE_FOR_ANNOTATION = f"{names.HANGAR}/etcd-cluster"
+"""On a DataStore: the EtcdCluster that has made it."""
+CORDON_ANNOTATION = f"{names.HANGAR}/cordoned"
+DRAIN_ANNOTATION = f"{names.HANGAR}/drain"
+PLAIN_TEXT_ANNOTATION = f"{names.HANGAR}/allow-plain-text"
+UNISOLATED_ANNOTATION = f"{names.HANGAR}/allow-unisolated-tenants"
+
+TLS = "TLS"
+PLAIN_TEXT = "PlainText"
+ISOLATED = "Isolated"
+WATCH_PROGRESS = "WatchProgress"
 
 
 class SecretReference(Model):
-    name: str | None = None
-    namespace: str | None = None
-    key_path: str = Field(min_length=1)
+    key_path: Annotated[str, Schema(minLength=1)]
+    name: str = ""
+    namespace: str = ""
 
 
 class Content(Model):
-    """Given in place as base64, or else as one key of a Secret."""
+    """A value, either in place as base64 or as one key of a Secret."""
 
-    content: Annotated[str, WithJsonSchema({"type": "string", "format": "byte"})] | None = None
+    content: Annotated[str, Schema(format="byte")] = ""
     secret_reference: SecretReference | None = None
 
 
@@ -43,51 +62,95 @@ class TlsConfig(Model):
 
 _Endpoint = Annotated[
     str,
-    Field(max_length=260),
-    checked(
+    Schema(
         (
             rf"self.matches('^({DNS_NAME}[.]?|\\[[0-9a-fA-F:.]+\\]):[0-9]{{1,5}}$')",
             "write host:port, without a scheme",
-        )
+        ),
+        maxLength=260,
     ),
 ]
 
 
 class DataStoreSpec(Model):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            (
-                "self.driver != 'etcd' || (has(self.tlsConfig) && "
-                "has(self.tlsConfig.certificateAuthority.privateKey) && "
-                "has(self.tlsConfig.clientCertificate))",
-                "etcd needs a tlsConfig with the CA's privateKey and a clientCertificate",
-            ),
-            ("has(self.tlsConfig) || has(self.basicAuth)", "give a tlsConfig or basicAuth"),
-        )
+    RULES = (
+        (
+            "self.driver != 'etcd' || (has(self.tlsConfig) && "
+            "has(self.tlsConfig.certificateAuthority.privateKey) && "
+            "has(self.tlsConfig.clientCertificate))",
+            "etcd needs a tlsConfig with the CA's privateKey and a clientCertificate",
+        ),
+        ("has(self.tlsConfig) || has(self.basicAuth)", "give a tlsConfig or basicAuth"),
     )
 
     driver: Annotated[
         Literal["etcd", "MySQL", "PostgreSQL", "NATS"],
-        checked(("self == oldSelf", "the driver cannot be changed; create another DataStore")),
+        Schema(("self == oldSelf", "the driver cannot be changed; create another DataStore")),
     ]
-    endpoints: list[_Endpoint] = Field(min_length=1, max_length=32)
+    endpoints: Annotated[list[_Endpoint], Schema(minItems=1, maxItems=32)]
     # Manifests often spell out the unused one as null, which server-side apply does not drop.
-    basic_auth: BasicAuth | None = Field(default=None, json_schema_extra={"nullable": True})
-    tls_config: TlsConfig | None = Field(default=None, json_schema_extra={"nullable": True})
+    basic_auth: Annotated[BasicAuth | None, Schema(nullable=True)] = None
+    tls_config: Annotated[TlsConfig | None, Schema(nullable=True)] = None
+
+    @classmethod
+    def for_etcd(cls, endpoint: str, ca: tuple[str, str], client: tuple[str, str]) -> Self:
+        """Each certificate is given by its Secret's key, and its name there without `.crt`."""
+
+        def pair(secret: str, stem: str) -> Iterator[Content]:
+            namespace, name = secret.split("/")
+            for ending in ("crt", "key"):
+                yield Content(
+                    secret_reference=SecretReference(f"{stem}.{ending}", name, namespace)
+                )
+
+        tls = TlsConfig(CertificateAuthority(*pair(*ca)), ClientCertificate(*pair(*client)))
+        return cls("etcd", [endpoint], tls_config=tls)
 
 
-class DataStoreStatus(Model):
-    ready: bool
-    used_by: list[str] | None = None
+class DataStoreStatus(Status):
+    ready: bool | None = None
+    used_by: list[str] = []
     tenants: int | None = None
-    size_bytes: int | None = Field(default=None, description="To within a fifth.")
-    latency_milliseconds: int | None = Field(default=None, description="Of a check, roughly.")
-    observed_generation: int | None = None
-    conditions: Conditions | None = None
+    retained_tenants: Annotated[
+        int | None, Schema(description="How many RetainedTenants have their data here.")
+    ] = None
+    size_bytes: Annotated[int | None, Schema(description="The size, to within a fifth.")] = None
+    latency_milliseconds: Annotated[
+        int | None, Schema(description="Roughly how long one read takes.")
+    ] = None
+    observed_generation: int = 0
 
 
-class DataStore(Model):
+class DataStore(CustomResource):
     """A database that holds the data of any number of tenants."""
 
+    KIND = Kind(f"{names.KAMAJI}/v1alpha1", "DataStore", "datastores", namespaced=False)
+    COLUMNS = {
+        "Driver": ("string", ".spec.driver"),
+        "Ready": ("boolean", ".status.ready"),
+        "Tenants": ("integer", ".status.tenants"),
+    }
+
     spec: DataStoreSpec | None = None
-    status: DataStoreStatus | None = None
+    status: Annotated[DataStoreStatus, Schema(required=["ready"])] = field(
+        default_factory=DataStoreStatus
+    )
+
+    @property
+    def endpoints(self) -> list[str]:
+        return self.spec.endpoints if self.spec else []
+
+    @property
+    def is_embedded(self) -> bool:
+        """Whether it is the etcd that runs beside the embedded hub."""
+        tls = self.spec and self.spec.tls_config
+        secret = tls and tls.certificate_authority.certificate.secret_reference
+        return bool(secret and secret.name == DEFAULT_DATASTORE_SECRET)
+
+    @property
+    def is_draining(self) -> bool:
+        return self.is_switched_on(DRAIN_ANNOTATION)
+
+    @property
+    def allows_plain_text(self) -> bool:
+        return self.annotations.get(PLAIN_TEXT_ANNOTATION) == "true"

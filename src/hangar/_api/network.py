@@ -2,29 +2,25 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from msgspec import field
 
-from hangar._api.schema import Model, PortNumber, checked
+from hangar._api.schema import PortNumber, Schema
+from hangar._kube.model import Model
 
 _LABEL = "[a-zA-Z0-9]([-a-zA-Z0-9]*[a-zA-Z0-9])?"
 DNS_NAME = f"{_LABEL}([.]{_LABEL})*"
+SERVICE_CIDR, POD_CIDR = "10.96.0.0/16", "10.244.0.0/16"
 
-_Short = Annotated[str, Field(max_length=64)]
-_Cidr = Annotated[_Short, checked(("isCIDR(self)", "write a CIDR, such as 10.96.0.0/16"))]
-_CidrOrEmpty = Annotated[
-    _Short, checked(("self == '' || isCIDR(self)", "write a CIDR, such as 10.96.0.0/16"))
-]
-_Ip = Annotated[_Short, checked(("isIP(self)", "write an IP address"))]
-_IpOrEmpty = Annotated[_Short, checked(("self == '' || isIP(self)", "write an IP address"))]
-_Cidrs = Annotated[list[_Cidr], Field(min_length=1, max_length=2)]
+_AS_CIDR, _AS_IP = f"write a CIDR, such as {SERVICE_CIDR}", "write an IP address"
+_Cidr = Annotated[str, Schema(("isCIDR(self)", _AS_CIDR), maxLength=64)]
+_CidrOrEmpty = Annotated[str, Schema(("self == '' || isCIDR(self)", _AS_CIDR), maxLength=64)]
+_Cidrs = Annotated[list[_Cidr], Schema(minItems=1, maxItems=2)]
+_Ip = Annotated[str, Schema(("isIP(self)", _AS_IP), maxLength=64)]
 _Host = Annotated[
     str,
-    Field(max_length=253),
-    checked(
-        (
-            f"isIP(self) || self.matches('^([*][.])?{DNS_NAME}$')",
-            "write an IP address or a DNS name",
-        )
+    Schema(
+        (f"isIP(self) || self.matches('^([*][.])?{DNS_NAME}$')", f"{_AS_IP} or a DNS name"),
+        maxLength=253,
     ),
 ]
 
@@ -32,35 +28,34 @@ _Host = Annotated[
 class NetworkProfile(Model):
     """Where the API server is reached, and the cluster's address ranges."""
 
-    address: str | None = Field(
-        default=None, description="The IP address of the endpoint; allocated if not given."
-    )
+    address: Annotated[
+        str, Schema(description="The IP address of the endpoint. By default, one is allocated.")
+    ] = ""
     port: PortNumber = 6443
-    advertise_address: _IpOrEmpty | None = Field(
-        default=None, description="The address for nodes and admin.conf, if it is not `address`."
+    advertise_address: Annotated[
+        str,
+        Schema(
+            ("self == '' || isIP(self)", _AS_IP),
+            maxLength=64,
+            description="The address for nodes and admin.conf, if it is not `address`.",
+        ),
+    ] = ""
+    allow_address_as_external_ip: bool = field(default=False, name="allowAddressAsExternalIP")
+    cert_sans: Annotated[list[_Host], Schema(maxItems=256)] = field(default=[], name="certSANs")
+    cluster_domain: Annotated[str, Schema(maxLength=253, pattern=f"^{_LABEL}[.]{DNS_NAME}$")] = (
+        "cluster.local"
     )
-    allow_address_as_external_ip: bool | None = Field(
-        default=None, alias="allowAddressAsExternalIP"
+    service_cidr: _CidrOrEmpty = SERVICE_CIDR
+    service_cidrs: _Cidrs = []
+    pod_cidr: _CidrOrEmpty = POD_CIDR
+    pod_cidrs: _Cidrs = []
+    dns_service_ips: Annotated[list[_Ip], Schema(maxItems=8)] = field(
+        default=[], name="dnsServiceIPs"
     )
-    cert_sans: Annotated[list[_Host], Field(max_length=256)] | None = Field(
-        default=None, alias="certSANs"
-    )
-    cluster_domain: str = Field(
-        default="cluster.local", max_length=253, pattern=f"^{_LABEL}[.]{DNS_NAME}$"
-    )
-    service_cidr: _CidrOrEmpty = "10.96.0.0/16"
-    service_cidrs: _Cidrs | None = None
-    pod_cidr: _CidrOrEmpty = "10.244.0.0/16"
-    pod_cidrs: _Cidrs | None = None
-    dns_service_ips: Annotated[list[_Ip], Field(max_length=8)] | None = Field(
-        default=None, alias="dnsServiceIPs"
-    )
-    load_balancer_source_ranges: Annotated[list[_Cidr], Field(max_length=16)] | None = None
-    load_balancer_class: (
-        Annotated[
-            str,
-            Field(min_length=1, max_length=317),
-            checked(("self == oldSelf", "loadBalancerClass cannot be changed")),
-        ]
-        | None
-    ) = None
+    load_balancer_source_ranges: Annotated[list[_Cidr], Schema(maxItems=16)] = []
+    load_balancer_class: Annotated[
+        str,
+        Schema(
+            ("self == oldSelf", "loadBalancerClass cannot be changed"), minLength=1, maxLength=317
+        ),
+    ] = ""

@@ -1,24 +1,26 @@
-"""The vocabulary of the resource models, and their translation to OpenAPI as CRDs want it."""
+"""The annotations with which a model says what its CRD validates.
 
-from typing import Annotated, Any, Literal
+A model's docstring is its description, and its RULES are pairs of a CEL rule and a message. A
+default that is not a zero value becomes the CRD's default.
+"""
 
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
-from pydantic.alias_generators import to_camel
+from collections.abc import Sequence
+from typing import Annotated, Any
 
-from hangar._kube.objects import Object
+from msgspec import Meta
+
+from hangar._api import names
+from hangar._kube.objects import Kind
+
+Rules = Sequence[tuple[str, str]]
 
 
-class Model(BaseModel):
-    """A literal default becomes the CRD's default. A `default_factory` stays on our side."""
-
-    model_config = ConfigDict(
-        alias_generator=to_camel, defer_build=True, frozen=True, hide_input_in_errors=True
+def Schema(*rules: tuple[str, str], **keywords: object) -> Meta:
+    """OpenAPI keywords and CEL rules for one field. Only the API server checks them."""
+    checks = [{"rule": rule, "message": message} for rule, message in rules]
+    return Meta(
+        extra_json_schema=keywords | ({"x-kubernetes-validations": checks} if rules else {})
     )
-
-
-def rules(*checks: tuple[str, str]) -> dict[str, Any]:
-    """CEL validation, from pairs of a rule and its message."""
-    return {"x-kubernetes-validations": [{"rule": rule, "message": why} for rule, why in checks]}
 
 
 def one_of(*fields: str) -> tuple[str, str]:
@@ -26,64 +28,21 @@ def one_of(*fields: str) -> tuple[str, str]:
     return f"[{given}].exists_one(given, given)", f"give one of {', '.join(fields)}"
 
 
-def checked(*checks: tuple[str, str]) -> Any:
-    return Field(json_schema_extra=rules(*checks))
+def hangar_kind(name: str, plural: str = "", *, namespaced: bool = True) -> Kind:
+    return Kind(f"{names.HANGAR}/v1alpha1", name, plural or f"{name.lower()}s", namespaced)
 
 
-def crd_default(model: type[Model], value: Object) -> Any:
-    """For an object that the CRD fills in as a whole when it is missing."""
-    return Field(
-        default_factory=lambda: model.model_validate(value), json_schema_extra={"default": value}
-    )
-
-
-_OPAQUE = {"x-kubernetes-preserve-unknown-fields": True}
-
-Embedded = Annotated[dict[str, Any], WithJsonSchema({"type": "object", **_OPAQUE})]
+Embedded = dict[str, Any]
 """One of Kubernetes' own types, which Hangar passes on without looking inside."""
+Int32 = Annotated[int, Schema(format="int32")]
+Int64 = Annotated[int, Schema(format="int64")]
+PortNumber = Annotated[Int32, Schema(minimum=1, maximum=65535)]
+Off = Annotated[bool, Schema(default=False)]
+"""A switch that the API server fills in as false."""
+TenantName = Annotated[str, Schema(maxLength=63, pattern=f"^{names.TENANT_NAME}$")]
+Cron = Annotated[str, Schema(maxLength=200, description="A cron expression, in UTC.")]
+SET: dict[str, Any] = {"x-kubernetes-list-type": "set"}
 
-AnyValue = Annotated[Any, WithJsonSchema(_OPAQUE)]
-IntOrString = Annotated[int | str, WithJsonSchema({"x-kubernetes-int-or-string": True})]
-Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
-Int32 = Annotated[int, Field(json_schema_extra={"format": "int32"})]
-PortNumber = Annotated[Int32, Field(ge=1, le=65535)]
-
-
-class Condition(Model):
-    type: str
-    status: Literal["True", "False", "Unknown"]
-    reason: str
-    message: str
-    last_transition_time: Time
-    observed_generation: int | None = None
-
-
-Conditions = Annotated[
-    list[Condition],
-    Field(
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
-    ),
-]
-
-
-def openapi(model: type[Model]) -> Object:
-    """A structural schema: no references, no unions with null, no titles."""
-    root = model.model_json_schema()
-    definitions = root.pop("$defs", {})
-
-    def convert(node: Object) -> Object:
-        node = {name: value for name, value in node.items() if name != "title"}
-        if choices := node.pop("anyOf", None):
-            node = convert(choices[0]) | node
-        if reference := node.pop("$ref", None):
-            node = convert(definitions[reference.rpartition("/")[2]]) | node
-        if node.get("default", True) is None:
-            del node["default"]
-        if "properties" in node:
-            node["properties"] = {k: convert(v) for k, v in node["properties"].items()}
-        for name in ("items", "additionalProperties"):
-            if name in node:
-                node[name] = convert(node[name])
-        return node
-
-    return convert(root)
+REASON_COLUMN = {"Status": ("string", '.status.conditions[?(@.type=="Ready")].reason')}
+PHASE_COLUMN = {"Phase": ("string", ".status.phase")}
+TENANT_COLUMN = {"Tenant": ("string", ".spec.tenant")}

@@ -1,19 +1,20 @@
-"""The status of a TenantControlPlane: Kamaji's fields, and conditions."""
+"""The status of a TenantControlPlane: Kamaji's fields, and Hangar's additions."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from msgspec import field
 
-from hangar._api.schema import Conditions, Embedded, Int32, Model, Time
+from hangar._api.schema import Embedded, Int32, Schema
+from hangar._kube.model import Model, Status, Time
 
 
 class Checksummed(Model):
-    checksum: str | None = None
-    last_update: Time | None = None
+    checksum: str = ""
+    last_update: Time = ""
 
 
 class SecretStatus(Checksummed):
-    secret_name: str | None = None
+    secret_name: str = ""
 
 
 class EtcdCertificates(Model):
@@ -22,56 +23,69 @@ class EtcdCertificates(Model):
 
 
 class Certificates(Model):
-    ca: SecretStatus | None = None
-    api_server: SecretStatus | None = None
-    api_server_kubelet_client: SecretStatus | None = None
-    front_proxy_ca: SecretStatus | None = Field(default=None, alias="frontProxyCA")
-    front_proxy_client: SecretStatus | None = None
-    sa: SecretStatus | None = None
+    ca: SecretStatus = field(default_factory=SecretStatus)
+    api_server: SecretStatus = field(default_factory=SecretStatus)
+    api_server_kubelet_client: SecretStatus = field(default_factory=SecretStatus)
+    front_proxy_ca: SecretStatus = field(default_factory=SecretStatus, name="frontProxyCA")
+    front_proxy_client: SecretStatus = field(default_factory=SecretStatus)
+    sa: SecretStatus = field(default_factory=SecretStatus)
     etcd: EtcdCertificates | None = None
 
 
 class Kubeconfigs(Model):
-    admin: SecretStatus | None = None
-    controller_manager: SecretStatus | None = None
-    scheduler: SecretStatus | None = None
+    admin: SecretStatus = field(default_factory=SecretStatus)
+    controller_manager: SecretStatus = field(default_factory=SecretStatus)
+    scheduler: SecretStatus = field(default_factory=SecretStatus)
 
 
 class StorageConfig(Model):
-    secret_name: str | None = None
-    checksum: str | None = None
+    secret_name: str = ""
+    checksum: str = ""
 
 
 class StorageSetup(Checksummed):
-    schema_: str | None = Field(default=None, alias="schema")
-    user: str | None = None
+    schema: str = ""
+    user: str = ""
 
 
-class Storage(Model):
-    driver: str | None = None
-    data_store_name: str | None = None
-    prefix: str | None = Field(default=None, description="Of its keys in kine.")
-    config: StorageConfig | None = None
-    setup: StorageSetup | None = None
-    certificate: SecretStatus | None = None
+class StorageStatus(Model):
+    driver: str = ""
+    data_store_name: str = ""
+    prefix: Annotated[str, Schema(description="The prefix of the tenant's keys in kine.")] = ""
+    overrides: Annotated[
+        dict[str, str] | None,
+        Schema(description="For each resource that is kept elsewhere, the DataStore that has it."),
+    ] = None
+    moved_from: Annotated[
+        dict[str, str],
+        Schema(description="For each resource that has moved, where a copy is left to erase."),
+    ] = {}
+    config: StorageConfig = field(default_factory=StorageConfig)
+    setup: StorageSetup = field(default_factory=StorageSetup)
+    certificate: SecretStatus = field(default_factory=SecretStatus)
+
+
+MigrationPhase = Literal[
+    "Copying", "Freezing", "Switching", "Cleaning", "Complete", "Returning", "Failed"
+]
 
 
 class Migration(Model):
     source: str
     target: str
-    phase: Literal[
-        "Copying", "Freezing", "Switching", "Cleaning", "Complete", "Returning", "Failed"
-    ]
+    phase: MigrationPhase
     since: Time
     attempt: str
-    message: str | None = Field(default=None, description="Why it has failed.")
+    message: Annotated[str, Schema(description="Why the migration has failed.")] = ""
     keys: int | None = None
-    revision: int | None = Field(default=None, description="The target's, at the switch.")
+    revision: Annotated[int | None, Schema(description="The target's revision at the switch.")] = (
+        None
+    )
     paused_milliseconds: int | None = None
 
 
 class KubeadmConfig(Checksummed):
-    configmap_name: str | None = None
+    configmap_name: str = ""
 
 
 class KubeadmPhase(Model):
@@ -93,51 +107,53 @@ class DeploymentStatus(Named):
     terminating_replicas: Int32 | None = None
     collision_count: Int32 | None = None
     observed_generation: int | None = None
-    conditions: list[Embedded] | None = None
-    last_update: Time | None = None
+    conditions: list[Embedded] = []
+    last_update: Time = ""
 
 
 class IngressStatus(Named):
     load_balancer: Embedded | None = None
 
 
-class ServiceStatus(IngressStatus):
+class ServiceStatus(Named):
     port: Int32
-    conditions: list[Embedded] | None = None
+    load_balancer: Embedded | None = None
+    conditions: list[Embedded] = []
 
 
 class AccessPoint(Model):
     type: str
     value: str
     port: Int32
-    urls: list[str] | None = None
+    urls: list[str] = []
 
 
 class GatewayStatus(Model):
     parents: list[Embedded]
-    route_ref: Embedded | None = None
-    access_points: list[AccessPoint] | None = None
+    route_ref: Embedded = {}
+    access_points: list[AccessPoint] = []
+
+
+VersionPhase = Literal[
+    "Unknown",
+    "Provisioning",
+    "CertificateAuthorityRotating",
+    "Upgrading",
+    "Migrating",
+    "Ready",
+    "NotReady",
+    "Sleeping",
+    "WriteLimited",
+]
 
 
 class VersionStatus(Model):
-    version: str | None = Field(
-        default=None, max_length=64, description="The version that last ran."
-    )
-    status: Literal[
-        "Unknown",
-        "Provisioning",
-        "CertificateAuthorityRotating",
-        "Upgrading",
-        "Migrating",
-        "Ready",
-        "NotReady",
-        "Sleeping",
-        "WriteLimited",
-    ] = "Provisioning"
+    version: Annotated[str, Schema(maxLength=64, description="The version that last ran.")] = ""
+    status: Annotated[VersionPhase | None, Schema(default="Provisioning")] = None
 
 
 class KubernetesResources(Model):
-    version: VersionStatus | None = None
+    version: VersionStatus = field(default_factory=VersionStatus)
     deployment: DeploymentStatus | None = None
     service: ServiceStatus | None = None
     ingress: IngressStatus | None = None
@@ -146,77 +162,100 @@ class KubernetesResources(Model):
 
 class AddonStatus(Model):
     enabled: bool
-    last_update: Time | None = None
+    last_update: Time = ""
 
 
 class TenantObject(Model):
-    name: str | None = None
-    namespace: str | None = None
-    last_update: Time | None = None
+    name: str = ""
+    namespace: str = ""
+    last_update: Time = ""
 
 
 class AgentStatus(TenantObject):
-    mode: str | None = None
+    mode: str = ""
 
 
 class ConfigMapStatus(Model):
-    name: str | None = None
-    checksum: str | None = None
+    name: str = ""
+    checksum: str = ""
 
 
 class KonnectivityStatus(Model):
     enabled: bool
-    config_map: ConfigMapStatus | None = None
-    certificate: SecretStatus | None = None
-    kubeconfig: SecretStatus | None = None
-    sa: TenantObject | None = None
-    clusterrolebinding: TenantObject | None = None
-    agent: AgentStatus | None = None
+    config_map: ConfigMapStatus = field(default_factory=ConfigMapStatus)
+    certificate: SecretStatus = field(default_factory=SecretStatus)
+    kubeconfig: SecretStatus = field(default_factory=SecretStatus)
+    sa: TenantObject = field(default_factory=TenantObject)
+    clusterrolebinding: TenantObject = field(default_factory=TenantObject)
+    agent: AgentStatus = field(default_factory=AgentStatus)
     service: ServiceStatus | None = None
     gateway: GatewayStatus | None = None
 
 
 class AddonsStatus(Model):
-    core_dns: AddonStatus | None = Field(default=None, alias="coreDNS")
+    core_dns: AddonStatus | None = field(default=None, name="coreDNS")
     kube_proxy: AddonStatus | None = None
     konnectivity: KonnectivityStatus | None = None
 
 
-class CaRotation(Model):
-    phase: Literal["Trusting", "Switching", "Waiting", "Finishing", "Complete"]
-    observed_request: str | None = None
-    refusal: str | None = Field(default=None, description="Why that request was not met.")
-    dependents: list[str] | None = Field(default=None, description="The first 50.")
+CaRotationPhase = Literal["Trusting", "Switching", "Waiting", "Finishing", "Complete"]
+
+
+class CaRotationStatus(Model):
+    phase: CaRotationPhase
+    observed_request: str = ""
+    refusal: Annotated[str, Schema(description="Why that request was refused.")] = ""
+    dependents: Annotated[
+        list[str], Schema(description="The first 50 things that still depend on the old keys.")
+    ] = []
     dependent_count: int | None = None
 
 
-class Entrance(Model):
-    """The port for all tenants."""
+class GatewayEndpointStatus(Model):
+    """Hangar's gateway, which has one port for all tenants."""
 
     endpoint: str
-    ca_bundle: str = Field(description="For routing by path, as PEM.")
+    ca_bundle: Annotated[str, Schema(description="The CA to trust on the path route, as PEM.")]
+    trusted_key: Annotated[
+        str, Schema(description="The ID of the gateway's key, if the tenant's replicas trust one.")
+    ] = ""
+
+
+class CronJobs(Model):
+    """What Hangar has seen of the CronJobs in a tenant that may sleep."""
+
+    next_schedule_time: Annotated[Time, Schema(description="The tenant is awake by then.")] = ""
+
+
+ARRIVING, LEAVING = "arriving", "leaving"
 
 
 class Projection(Model):
     name: str
-    revision: str = Field(
-        description="Of the CatalogEntry, as it was last tried. Or arriving, or leaving."
-    )
-    problem: str | None = None
+    revision: Annotated[
+        str,
+        Schema(
+            description="The CatalogEntry's revision as it was last tried, arriving or leaving."
+        ),
+    ]
+    problem: str = ""
 
 
-class TenantStatus(Model):
-    gateway: Entrance | None = None
-    catalog: list[Projection] | None = None
-    conditions: Conditions | None = None
-    observed_generation: int | None = None
-    control_plane_endpoint: str | None = None
-    kubernetes_resources: KubernetesResources | None = None
-    certificates: Certificates | None = None
-    ca_rotation: CaRotation | None = None
-    kubeconfig: Kubeconfigs | None = None
-    storage: Storage | None = None
-    migration: Migration | None = None
-    kubeadmconfig: KubeadmConfig | None = None
+class TenantStatus(Status):
+    observed_generation: int = 0
+    control_plane_endpoint: str = ""
+    kubernetes_resources: KubernetesResources = field(default_factory=KubernetesResources)
+    certificates: Certificates = field(default_factory=Certificates)
+    kubeconfig: Kubeconfigs = field(default_factory=Kubeconfigs)
+    storage: StorageStatus = field(default_factory=StorageStatus)
+    kubeadmconfig: KubeadmConfig = field(default_factory=KubeadmConfig)
     kubeadm_phase: KubeadmPhase | None = None
-    addons: AddonsStatus | None = None
+    addons: AddonsStatus = field(default_factory=AddonsStatus)
+    restarted_at: Annotated[
+        str, Schema(description="The annotation restartedAt, once all replicas have restarted.")
+    ] = ""
+    migration: Migration | None = None
+    ca_rotation: CaRotationStatus | None = None
+    gateway: GatewayEndpointStatus | None = None
+    cron_jobs: CronJobs | None = None
+    catalog: list[Projection] = []

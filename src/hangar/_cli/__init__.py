@@ -1,1 +1,1 @@
-"""The `hangar` command. It starts often, so slow imports happen inside the commands."""
+"""The `hangar` command: its table of commands, and those that span several features."""

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import click
 
 from hangar._api import names
-from hangar._cli import options
-from hangar._client import output, reach, targets
+from hangar._client import output, reach, tenants
 from hangar._client.applying import Applier, Item
 from hangar._client.session import FIELD_MANAGER
 from hangar._client.stacks import Stack
+from hangar._command import options
 from hangar._kube import manifest_files
 from hangar._kube.blocking import BlockingClient
 
@@ -36,7 +36,7 @@ def apply(files: tuple[str, ...], tenant: str | None, dry_run: bool) -> None:
     session = options.session()
     documents = manifest_files.read(files)
     if tenant:
-        with reach.access(session, targets.running_tenant(session, tenant)) as access:
+        with reach.access(session, tenants.running(session, tenant)) as access:
             client = BlockingClient(access, FIELD_MANAGER)
             applier = Applier(client, lambda: session.deadline, f"tenant {names.short(tenant)}")
             applier.check(items := applier.identify(documents))
@@ -46,6 +46,3 @@ def apply(files: tuple[str, ...], tenant: str | None, dry_run: bool) -> None:
         stack.fetch_programs()
     _carry_out(stack.applier, stack.items, dry_run)
     return stack.wait() if session.waits and not dry_run else None
-
-
-COMMANDS = [apply]

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import click
 
-from hangar._cli import options
 from hangar._client import output
+from hangar._client.diagnosis import bundle, report
+from hangar._client.diagnosis.examination import Examination
 from hangar._client.session import FIELD_MANAGER
+from hangar._command import options
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
 
@@ -17,19 +19,17 @@ from hangar._kube.blocking import BlockingClient
     "--out",
     type=click.Path(path_type=Path),
     metavar="DIR",
-    help="Also write resources, events and logs there, without credentials.",
+    help="Also write resources, events and logs to this directory, without credentials.",
 )
 @click.option(
     "--kubeconfig",
     "cluster",
     type=click.Path(path_type=Path),
-    help="Look at that cluster instead.",
+    help="Diagnose the cluster of this kubeconfig instead of the hub.",
 )
 @options.hub
 def diagnose(key: str | None, out: Path | None, cluster: Path | None) -> None:
     """Find the root cause of whatever is not ready, in the hub and in its tenants."""
-    from hangar._client.diagnosis import bundle, report
-    from hangar._client.diagnosis.examination import Examination
 
     if key and cluster:
         raise click.UsageError("Give a NAME or --kubeconfig, not both.")

@@ -1,4 +1,4 @@
-"""hangar up, down and manifests."""
+"""hangar up and down."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,14 +6,16 @@ from ipaddress import ip_address
 
 import click
 
-from hangar._api import names
-from hangar._cli import options
-from hangar._client import contexts, nodes, output, waiting
+from hangar._api.datastore import DEFAULT_DATASTORE, DataStore
+from hangar._api.tenant import Tenant
+from hangar._binaries import catalog
+from hangar._client import contexts, output, waiting
 from hangar._client.session import Session
+from hangar._command import options
 from hangar._embedded import lifecycle, manifest
+from hangar._features.etcd.resource.cluster import EtcdCluster
 from hangar._helper import launch as helper
-from hangar._kube.objects import is_deleting, key_of
-from hangar._support import ports, yamltext
+from hangar._support import ports
 from hangar._support.address import Address
 from hangar._support.errors import BadInput, HangarError, TimedOut
 from hangar._support.home import system_workload
@@ -29,16 +31,36 @@ def _only_warning() -> Iterator[None]:
         output.say(f"Warning: {error}")  # The hub is up all the same.
 
 
-def _move_etcd(session: Session, asked: str) -> None:
-    from hangar._embedded import etcd_upgrade
-
+def _move_etcd(session: Session, asked: str | None) -> None:
+    """To the version that is asked for, or else to this release's if that is newer."""
     wanted = session.resolve("etcd", asked)
-    current = dict(lifecycle.required_tools(session.home))["etcd"]
-    stops = etcd_upgrade.route(current, wanted, lambda minor: session.resolve("etcd", minor))
-    session.fetch([("etcd", version) for version in stops])
+    current = dict(lifecycle.required_tools(session.home, session.cache))["etcd"]
+    if not asked and catalog.order(current) >= catalog.order(wanted):
+        return
+    from hangar._embedded import etcd_upgrade  # It needs gRPC, which is slow to import.
+
+    try:
+        stops = etcd_upgrade.route(current, wanted, lambda minor: session.resolve("etcd", minor))
+        session.fetch([("etcd", version) for version in stops])
+    except HangarError as error:
+        if asked:
+            raise
+        output.say(f"Warning: this home stays on etcd {current} until the next `up`. {error}")
+        return
     with output.progress() as progress:
         for version in stops:
             etcd_upgrade.move(session.home, session.cache, version, session.deadline, progress)
+
+
+def _await_resources(session: Session) -> None:
+    if not (datastore := session.hub.read(DataStore, DEFAULT_DATASTORE)):
+        output.say("Warning: DataStore default is gone. `hangar down` and `up` restore it.")
+    for resource in filter(
+        None, [datastore, *session.hub.read_all(EtcdCluster), *session.tenants()]
+    ):
+        with _only_warning():
+            if not (isinstance(resource, Tenant) and resource.is_deleting):
+                waiting.until_settled(session, type(resource), resource.key)
 
 
 def _gateway_address(session: Session, text: str) -> Address:
@@ -46,7 +68,7 @@ def _gateway_address(session: Session, text: str) -> Address:
         address, stored = Address.parse(text), manifest.read(session.home)
         if ip_address(address.host).is_unspecified:
             raise ValueError("clients cannot dial that")
-        if not (stored and "gateway" in stored.ports and stored.address("gateway") == address):
+        if not (stored and stored.address("gateway") == address):
             ports.bind(address).close()
     except (OSError, ValueError) as error:
         raise BadInput(
@@ -60,19 +82,25 @@ def _gateway_address(session: Session, text: str) -> Address:
 @click.option(
     "--etcd-version",
     metavar="V",
-    help="Move the hub and the default datastore to it, such as 3.6.",
+    help="Move the hub and the default datastore to this etcd, and not to the default one.",
 )
 @click.option(
-    "--gateway-address", metavar="IP:PORT", help="Move the port for all tenants. It is remembered."
+    "--gateway-address",
+    metavar="IP:PORT",
+    help="Move the gateway's port for all tenants to this address. It is remembered.",
 )
 @options.embedded_only
 @options.timeout
 @options.no_wait
 def up(etcd_version: str | None, gateway_address: str | None) -> None:
-    """Start the hub, and every tenant that was running."""
+    """Start the hub and every tenant that was running, and bring the home's etcd up to date."""
     session = options.session()
     session.require_embedded("up")
     address = None if gateway_address is None else _gateway_address(session, gateway_address)
+    existed = bool(manifest.read(session.home))
+    if etcd_version and not existed:
+        session.fetch([("etcd", version := session.resolve("etcd", etcd_version))])
+        lifecycle.create(session.home, version)
     session.prepare(force=True)
     if address and (stored := manifest.read(session.home)):
         moved = stored._replace(
@@ -80,27 +108,18 @@ def up(etcd_version: str | None, gateway_address: str | None) -> None:
         )
         manifest.write(session.home, moved)
         session.prepare(force=True)
-    if etcd_version:
+    if existed:  # A new one has just had its try.
+        lifecycle.replace_outdated_supervisor(session.home, session.deadline)
         _move_etcd(session, etcd_version)
-    with_nodes = {key for key, node_set in session.node_sets().items() if nodes.count(node_set)}
-    if any(key_of(t) in with_nodes and waiting.wanted_replicas(t) for t in session.tenants()):
+    if existed or session.waits:  # A manager that was ready stays so while its hub restarts.
+        with output.progress() as progress:
+            lifecycle.wait_for(session.home, [system_workload("hub")], session.deadline, progress)
+    with_nodes = {key for key, node_set in session.node_sets().items() if node_set.spec.replicas}
+    if any(tenant.key in with_nodes and not tenant.is_stopped for tenant in session.tenants()):
         with _only_warning():
             session.prepare_nodes()
     if session.waits:
-        with output.progress() as progress:
-            lifecycle.wait_for(session.home, [system_workload("hub")], session.deadline, progress)
-        if session.hub.get(names.DATASTORE, names.DEFAULT_DATASTORE):
-            with _only_warning():
-                waiting.until_settled(session, names.DATASTORE, names.DEFAULT_DATASTORE)
-        else:
-            output.say("Warning: DataStore default is gone. `hangar down` and `up` restore it.")
-        for cluster in session.hub.list(names.ETCD_CLUSTER)["items"]:
-            with _only_warning():
-                waiting.until_settled(session, names.ETCD_CLUSTER, key_of(cluster))
-        for tenant in session.tenants():
-            if not is_deleting(tenant):
-                with _only_warning():
-                    waiting.until_settled(session, names.TENANT, key_of(tenant))
+        _await_resources(session)
     output.say(
         f"The hub is up at {session.hub.server}. `hangar kubeconfig` prints its kubeconfig."
     )
@@ -125,14 +144,3 @@ def down(purge: bool) -> None:
     if purge:
         contexts.remove(lambda origin: origin.get("hub") == stored.address("hub").url)
     output.say(f"Erased {session.home.root}." if purge else "Everything is stopped.")
-
-
-@click.command()
-def manifests() -> None:
-    """Print the CRDs and the manager's RBAC objects, for a cluster."""
-    from hangar._api.manifests import etcd_crds, rbac, tenant_crds
-
-    click.echo(yamltext.dump(*tenant_crds(), *etcd_crds(), *rbac()), nl=False)
-
-
-COMMANDS = [up, down, manifests]

@@ -4,85 +4,86 @@ from contextlib import suppress
 
 import click
 
-from hangar._api import names
-from hangar._cli import options
-from hangar._cli.keys.overview import show_ca_rotation, show_encryption
-from hangar._client import nodes, output, waiting
-from hangar._kube.objects import (
-    EVENT,
-    Object,
-    condition_of,
-    dig,
-    is_deleting,
-    is_true,
-    key_of,
-    without_bookkeeping,
-)
+from hangar._api.datastore import ISOLATED, DataStore
+from hangar._api.tenant import ASLEEP, STOPPED, Tenant, is_paused
+from hangar._client import output
+from hangar._client.session import Session
+from hangar._command import options
+from hangar._command.listing import listed
+from hangar._features.ca_rotation import command as ca_rotation
+from hangar._features.catalog import command as catalog
+from hangar._features.encryption.command import overview as encryption
+from hangar._features.encryption.resource import Encryption
+from hangar._features.nodes import command as nodes
+from hangar._features.nodes.resource import NodeSet
+from hangar._features.retention import command as retention
+from hangar._kube.models import Event
+from hangar._kube.objects import without_bookkeeping
 from hangar._kube.verbs import ApiError
 
-_OBSERVED = "status.kubernetesResources"
 
-
-def _state(tenant: Object, node_set: Object) -> str:
-    phase = dig(tenant, f"{_OBSERVED}.version.status", "Provisioning")
-    if is_deleting(tenant):
+def _state(tenant: Tenant, node_set: NodeSet | None) -> str:
+    phase = tenant.status.kubernetes_resources.version.status or "Provisioning"
+    if tenant.is_deleting:
         return "Deleting"
-    if names.is_kamajis(tenant) or names.is_paused(tenant):
-        return f"{phase} ({'Kamaji' if names.is_kamajis(tenant) else 'paused'})"
+    if tenant.is_kamajis or is_paused(tenant):
+        return f"{phase} ({'Kamaji' if tenant.is_kamajis else 'paused'})"
     if phase == "Sleeping":
-        return names.STOPPED
-    if names.is_asleep(tenant):
-        return names.ASLEEP
-    stalled = condition_of(tenant, names.STALLED) or condition_of(node_set, names.STALLED)
-    return str(stalled.get("reason", phase))
+        return STOPPED
+    if tenant.is_asleep:
+        return ASLEEP
+    return stall.reason if (stall := tenant.stall or (node_set and node_set.stall)) else phase
 
 
-def _overview(tenant: Object, node_set: Object) -> dict[str, str]:
-    ready = dig(tenant, f"{_OBSERVED}.deployment.readyReplicas", 0)
+def _overview(tenant: Tenant, node_set: NodeSet | None) -> dict[str, str]:
+    ready = (own := tenant.status.kubernetes_resources.deployment) and own.ready_replicas
     return {
-        "Name": names.short(key_of(tenant)),
-        "Version": dig(tenant, "spec.kubernetes.version", "-"),
+        "Name": tenant.short_name,
+        "Version": tenant.spec.kubernetes.version or "-",
         "Status": _state(tenant, node_set),
-        "Replicas": f"{ready}/{waiting.wanted_replicas(tenant)}",
-        "Nodes": f"{dig(node_set, 'status.readyReplicas', 0)}/{nodes.count(node_set)}"
+        "Replicas": f"{ready or 0}/{tenant.deployment.replicas}",
+        "Nodes": f"{node_set.status.ready_replicas or 0}/{node_set.spec.replicas}"
         if node_set
         else "-",
-        "Endpoint": dig(tenant, "status.controlPlaneEndpoint", "-"),
-        "Datastore": dig(tenant, "status.storage.dataStoreName", "-"),
-        "Age": output.age(tenant["metadata"]["creationTimestamp"]),
+        "Endpoint": tenant.status.control_plane_endpoint or "-",
+        "Datastore": tenant.status.storage.data_store_name or "-",
+        "Age": output.age(tenant.metadata.creation_timestamp),
     }
 
 
 @click.command("list")
+@click.option(
+    "--deleted",
+    is_flag=True,
+    help="List the data that is kept from deletions, migrations and restores instead.",
+)
 @options.output
 @options.hub
-def list_tenants(form: str | None) -> None:
-    """List the tenants."""
-    session = options.session()
-    tenants = session.tenants()
-    if form:
-        output.show_resources(tenants, form)
-    elif tenants:
+def list_tenants(deleted: bool, form: str | None) -> None:
+    """List the tenants of all namespaces."""
+    (session := options.session()).check_installed()
+    if deleted:
+        retention.show(session, form)
+    elif tenants := listed(
+        session, Tenant, form, "There are no tenants. Make one with `hangar create NAME`."
+    ):
         node_sets = session.node_sets()
-        rows = [_overview(tenant, node_sets.get(key_of(tenant), {})) for tenant in tenants]
+        rows = [_overview(tenant, node_sets.get(tenant.key)) for tenant in tenants]
         output.show_table([[name.upper() for name in rows[0]], *(list(r.values()) for r in rows)])
-    else:
-        output.say("There are no tenants. Make one with `hangar create NAME`.")
 
 
-def _show_nodes(node_set: Object) -> None:
-    output.show(f"\nNodes: {condition_of(node_set, names.READY).get('message', '')}")
-    settings: list[Object] = [*dig(node_set, "spec.nodes", []), *[{}] * names.MAX_NODES]
-    mapping = "{hostAddress}:{hostPort}->{nodePort}/{protocol}"
-    rows = [
-        (
-            *(node["name"], "Ready" if node["ready"] else "NotReady"),
-            *(node.get("version", "-"), node["address"]),
-            " ".join(mapping.format_map(port) for port in own.get("ports", [])),
-        )
-        for node, own in zip(dig(node_set, "status.nodes", []), settings, strict=False)
-    ]
-    output.show_table(rows, "  ")
+def _show_facts(session: Session, tenant: Tenant, node_set: NodeSet | None) -> None:
+    facts = _overview(tenant, node_set) | {
+        "Installed version": tenant.status.kubernetes_resources.version.version or "-",
+        "Schema": tenant.status.storage.setup.schema or "-",
+    }
+    with suppress(ApiError):  # A user of one namespace may not read it.
+        datastore = session.hub.read(DataStore, facts["Datastore"])
+        if datastore and (isolated := datastore.condition(ISOLATED)) and not isolated.holds:
+            facts["Not isolated"] = isolated.message
+    output.show_table([(f"{name}:", value) for name, value in facts.items()])
+    output.show("\nConditions:")
+    output.show_table([(one.type, one.status, one.message) for one in tenant.conditions], "  ")
 
 
 @click.command()
@@ -94,44 +95,20 @@ def describe(key: str, form: str | None) -> None:
     session = options.session()
     tenant = session.tenant(key)
     if form:
-        output.show_data(without_bookkeeping(tenant), form)
+        output.show_data(without_bookkeeping(session.hub.get(Tenant.KIND, key)), form)
         return
-    node_set = session.node_set(key)
-    facts = _overview(tenant, node_set) | {
-        "Installed version": dig(tenant, f"{_OBSERVED}.version.version", "-"),
-        "Schema": dig(tenant, "status.storage.setup.schema", "-"),
-    }
-    datastore: Object = {}
-    with suppress(ApiError):  # A user of one namespace may not read it.
-        datastore = session.hub.get(names.DATASTORE, facts["Datastore"])
-    if condition_of(datastore, names.ISOLATED) and not is_true(datastore, names.ISOLATED):
-        facts["Not isolated"] = condition_of(datastore, names.ISOLATED)["message"]
-    output.show_table([(f"{name}:", value) for name, value in facts.items()])
-
-    output.show("\nConditions:")
-    conditions = dig(tenant, "status.conditions", [])
-    output.show_table([[c[f] for f in ("type", "status", "message")] for c in conditions], "  ")
-
+    _show_facts(session, tenant, node_set := session.node_set(key))
     if node_set:
-        _show_nodes(node_set)
-    if encryption := session.hub.get(names.ENCRYPTION, key):
-        show_encryption(encryption)
-    show_ca_rotation(tenant)
-    if entries := dig(tenant, "status.catalog"):
-        output.show("\nCatalog:")
-        moving = {names.ARRIVING: "It is being put in.", names.LEAVING: "It is being taken out."}
-        states = [e.get("problem") or moving.get(e["revision"], "In step.") for e in entries]
-        output.show_table([(e["name"], s) for e, s in zip(entries, states, strict=True)], "  ")
-
+        nodes.describe(node_set)
+    if encrypted := session.hub.read(Encryption, key):
+        encryption.describe(encrypted)
+    ca_rotation.describe(tenant)
+    catalog.describe(tenant)
     output.show("\nEvents:")
-    selector = f"involvedObject.uid={tenant['metadata']['uid']}"
-    events = session.hub.list(EVENT, key.partition("/")[0], fieldSelector=selector)["items"]
-    events.sort(key=lambda event: int(event["metadata"]["resourceVersion"]))
-    rows = [
-        (output.age(e["metadata"]["creationTimestamp"]), e.get("reason"), e.get("message"))
-        for e in events[-10:]
-    ]
-    output.show_table(rows, "  ")
-
-
-COMMANDS = [list_tenants, describe]
+    found = session.hub.read_all(
+        Event, tenant.namespace, fieldSelector=f"involvedObject.uid={tenant.uid}"
+    )
+    events = sorted(found, key=lambda event: int(event.metadata.resource_version))[-10:]
+    output.show_table(
+        [(output.age(e.metadata.creation_timestamp), e.reason, e.message) for e in events], "  "
+    )

@@ -1,126 +1,47 @@
 """hangar logs."""
 
-import time
-from collections import deque
-from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import ExitStack
-from pathlib import Path
-from typing import TypeVar
-
 import click
 
 from hangar._api import names
-from hangar._cli import options
-from hangar._client import output
 from hangar._client.session import Session
-from hangar._kube.objects import POD, dig, key_of
-from hangar._kube.verbs import target
-from hangar._support.errors import BadInput, HangarError
+from hangar._command import options
+from hangar._command.logs import SYSTEM, show_files, show_pods
+from hangar._support.errors import BadInput
 from hangar._support.home import system_workload
-
-Source = TypeVar("Source")
-
-_SYSTEM = ["hub", "manager", "gateway", "datastore", "supervisor", "nodes"]
-
-
-def _choose(components: dict[Source, str], label: str, wanted: str | None) -> list[Source]:
-    spellings = (wanted, f"kube-{wanted}", f"{wanted}-server")
-    if chosen := [source for source, c in components.items() if not wanted or c in spellings]:
-        return chosen
-    known = ", ".join(sorted(set(components.values())))
-    raise BadInput(f"{label} has no component {wanted!r}. Choose from {known}.")
-
-
-def _log_files(directory: Path, label: str, component: str | None) -> list[Path]:
-    files = sorted(directory.glob("*.log"), key=lambda path: path.stat().st_mtime)
-    if not files:
-        advice = "Add --system for Hangar's own" if label in _SYSTEM else "See `hangar list`"
-        raise BadInput(f"No tenant {label} has run here, so there are no logs. {advice}.")
-    return _choose({path: path.name.partition(".")[0] for path in files}, label, component)
 
 
 def _pods_of(session: Session, name: str, system: bool) -> tuple[str, str]:
     """A namespace and a selector."""
     if not system:
-        metadata = session.tenant(names.tenant_key(name))["metadata"]
-        return metadata["namespace"], f"{names.NAME_LABEL}={metadata['name']}"
+        tenant = session.tenant(names.tenant_key(name))
+        return tenant.namespace, f"{names.NAME_LABEL}={tenant.name}"
     if name != "manager":
         raise BadInput(f"On a cluster, Hangar has no part {name!r}. Choose manager.")
     return "", "app.kubernetes.io/name=hangar"
 
 
-def show_pods(
-    session: Session,
-    namespace: str,
-    selector: str,
-    name: str,
-    component: str | None,
-    tail: int | None,
-    follow: bool,
-) -> None:
-    containers = {
-        (key_of(pod), container["name"]): container["name"]
-        for pod in session.hub.list(POD, namespace, labelSelector=selector)["items"]
-        for container in dig(pod, "status.containerStatuses", [])
-        if container.get("containerID")
-    }
-    if not containers:
-        raise HangarError(f"No pod of {name} has started, so there are no logs.")
-    chosen = _choose(containers, name, component)
-
-    def show(pod: str, container: str) -> None:
-        query = {"follow": follow and "true", "tailLines": None if tail is None else str(tail)}
-        prefix = f"[{container}.{pod.rpartition('-')[2]}] " if len(chosen) > 1 else ""
-        for line in session.hub.lines(
-            target(POD.path(pod) + "/log", container=container, **query)
-        ):
-            output.show(prefix + line)
-
-    pool = ThreadPoolExecutor(len(chosen) if follow else 1)
-    for job in as_completed([pool.submit(show, *source) for source in chosen]):
-        try:
-            job.result()
-        except HangarError as error:
-            output.say(f"Warning: {error}")
-
-
 @click.command()
 @click.argument("name", shell_complete=options.complete_tenants)
 @click.argument("component", required=False)
-@click.option("--system", is_flag=True, help=f"NAME is one of {', '.join(_SYSTEM)}.")
-@click.option("--tail", type=click.IntRange(0), metavar="N", help="Only the last lines of each.")
-@click.option("-f", "--follow", is_flag=True, help="Keep printing what is added.")
+@click.option(
+    "--system",
+    is_flag=True,
+    help=f"Print the log of a part of Hangar. NAME is then one of {', '.join(SYSTEM)}.",
+)
+@click.option(
+    "--tail",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Print only this many lines from the end of each log.",
+)
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
 @options.hub
 def logs(name: str, component: str | None, system: bool, tail: int | None, follow: bool) -> None:
-    """Print the logs of a tenant's components. Local ones need no hub for it."""
+    """Print the logs of a tenant's components. On this machine, it works with the hub down."""
     session = options.session()
     if session.external_hub:
         return show_pods(session, *_pods_of(session, name, system), name, component, tail, follow)
-    if system and name not in _SYSTEM:
-        raise BadInput(f"Hangar has no part {name!r}. Choose from {', '.join(_SYSTEM)}.")
+    if system and name not in SYSTEM:
+        raise BadInput(f"Hangar has no part {name!r}. Choose from {', '.join(SYSTEM)}.")
     workload = system_workload(name) if system else names.tenant_workload(names.tenant_key(name))
     return show_files(session.home.logs / workload, name, component, tail, follow)
-
-
-def show_files(
-    directory: Path, name: str, component: str | None, tail: int | None, follow: bool
-) -> None:
-    paths = _log_files(directory, name, component)
-    with ExitStack() as stack:
-        readers = {}
-        while True:
-            for path in paths:
-                if path not in readers:
-                    readers[path] = stack.enter_context(path.open(errors="replace"))
-                elif path.stat().st_size < readers[path].tell():
-                    readers[path].seek(0)  # It was rotated.
-                prefix = f"[{path.stem}] " if len(paths) > 1 else ""
-                for line in deque(readers[path], maxlen=tail):
-                    output.show(prefix + line.rstrip("\n"))
-            if not follow:
-                return
-            time.sleep(0.2)
-            paths, tail = _log_files(directory, name, component), None
-
-
-COMMANDS = [logs]

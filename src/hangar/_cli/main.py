@@ -1,95 +1,129 @@
+"""The entry points. They turn errors into messages and exit statuses."""
+
+import importlib
 import os
 import re
 import signal
 import sys
+from typing import cast
 
 import click
+from click.shell_completion import get_completion_class
 
 from hangar import __version__
-from hangar._cli import (
-    access,
-    adopt,
-    apply,
-    create,
-    hub,
-    inspect,
-    lifecycle,
-    load,
-    logs,
-    manager,
-    options,
-    task,
-    tools,
-)
-from hangar._cli.catalog import catalog
-from hangar._cli.data.backup import backup
-from hangar._cli.data.clone import clone
-from hangar._cli.data.datastores import datastore, migrate
-from hangar._cli.data.restore import restore
-from hangar._cli.diagnose import diagnose
-from hangar._cli.etcd.group import etcd, plugin
-from hangar._cli.keys.encrypt import decrypt, encrypt
-from hangar._cli.keys.plugin import kms_plugin
-from hangar._cli.keys.rotate import rotate
-from hangar._cli.run import run
-from hangar._cli.wait import wait
+from hangar._binaries import catalog
 from hangar._client import output
+from hangar._command import options
+from hangar._command.groups import LazyGroup
 from hangar._support.errors import HangarError
 
+_TENANT, _BACKUP = "_features.tenant.command", "_features.backup.command"
+_ENCRYPTION, _ETCD = "_features.encryption.command", "_features.etcd.command"
+_SECTIONS = {
+    "Clusters": {
+        "create": f"{_TENANT}.create:create",
+        "list": "_cli.inspect:list_tenants",
+        "describe": "_cli.inspect:describe",
+        **{
+            name: f"{_TENANT}.lifecycle:{name}"
+            for name in ("start", "stop", "restart", "scale", "upgrade")
+        },
+        "delete": f"{_TENANT}.delete:delete",
+        "undelete": "_features.retention.command:undelete",
+    },
+    "Using a cluster": {
+        **{name: f"{_TENANT}.access:{name}" for name in ("use", "kubectl", "kubeconfig")},
+        "join-command": f"{_TENANT}.join:join_command",
+        "load": "_features.nodes.command:load",
+        **{name: f"_cli.{name}:{name}" for name in ("apply", "wait", "run", "logs", "diagnose")},
+    },
+    "Data and keys": {
+        **{name: f"{_BACKUP}.{name}:{name}" for name in ("backup", "restore", "clone")},
+        "migrate": "_features.migration.command:migrate",
+        **{name: f"{_ENCRYPTION}.encrypt:{name}" for name in ("encrypt", "decrypt")},
+        "rotate": "_cli.rotate:rotate",
+    },
+    "The fleet": {
+        **{name: f"_features.{name}.command:{name}" for name in ("datastore", "catalog")},
+        "etcd": f"{_ETCD}.group:etcd",
+        "adopt": "_features.adoption.command:adopt",
+    },
+    "Hangar itself": {
+        **{name: f"_cli.hub:{name}" for name in ("up", "down")},
+        "tools": "_cli.tools:tools",
+        **{name: f"_cli.manager:{name}" for name in ("manager", "manifests")},
+        "kms-plugin": f"{_ENCRYPTION}.plugin:kms_plugin",
+        **{name: f"_cli.main:{name}" for name in ("completion", "version")},
+    },
+    "": {"gateway": "_cli.gateway:gateway", "task": "_cli.main:task"},
+}
+_TASKS = {
+    name: f"{_ETCD}.task:{name}" for name in ("save", "erase", "fetch", "install", "inspect")
+}
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 99})
+_IN_THE_NAME = "Write NAME as namespace/name."
+_NEVER_ASKS = "Hangar never asks for confirmation, so leave it out."
+_OPTION_HINTS = {
+    "--name": "Give the name as an argument, as in `hangar create dev`.",
+    "--image": "Hangar needs no node image. Choose a version with --kubernetes-version.",
+    "--wait": "Hangar waits by default. --timeout says for how long.",
+    "--kubeconfig": "Set KUBECONFIG for tenants' contexts, or give --hub for the hub.",
+    "--context": "Choose the hub's context with --hub-context.",
+    **dict.fromkeys(("-n", "--namespace"), _IN_THE_NAME),
+    **dict.fromkeys(("-A", "--all-namespaces"), "Listings always cover all namespaces."),
+    **dict.fromkeys(("-y", "--yes", "--force"), _NEVER_ASKS),
+    **dict.fromkeys(("-c", "--container"), "Give the component as the second argument."),
+}
+"""For the options that users of kubectl and kind try."""
+
+
+@click.group(
+    cls=LazyGroup,
+    sections=_SECTIONS,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 99},
+)
 @click.version_option(__version__, message="hangar %(version)s")
 @options.hub
 def hangar() -> None:
-    """Real Kubernetes control planes, with no Docker and no root.
+    """Hangar runs real Kubernetes control planes, with no Docker and no root.
 
-    Start with `hangar create demo`. NAME is `name` or `namespace/name`.
+    Start with `hangar create demo`. Each cluster is called a tenant, and the Kubernetes API that
+    holds the tenants is called the hub. A tenant's NAME is `name` or `namespace/name`.
     """
 
 
-@hangar.command()
+@click.group(cls=LazyGroup, sections={"": _TASKS | {"relay": f"{_ENCRYPTION}.relay:relay"}})
+def task() -> None:
+    """Run one step of a task for the manager."""
+
+
+@click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> None:
     """Print the completion script for a shell.
 
     For bash, put `eval "$(hangar completion bash)"` in ~/.bashrc.
     """
-    from click.shell_completion import get_completion_class
-
     completer = get_completion_class(shell)
     assert completer
     click.echo(completer(hangar, {}, "hangar", "_HANGAR_COMPLETE").source())
 
 
-for _single in (
-    etcd,
-    backup,
-    restore,
-    clone,
-    migrate,
-    datastore,
-    encrypt,
-    decrypt,
-    rotate,
-    kms_plugin,
-    run,
-    wait,
-    diagnose,
-    catalog,
-):
-    hangar.add_command(_single)
-for _module in (
-    *(access, adopt, apply, create, hub, inspect, lifecycle),
-    *(load, logs, manager, task, tools),
-):
-    for _command in _module.COMMANDS:
-        hangar.add_command(_command)
+@click.command()
+def version() -> None:
+    """Print Hangar's version, and those that it runs by default."""
+    output.show(f"hangar {__version__}")
+    output.show(f"Kubernetes {catalog.KUBERNETES.default_version}, etcd {catalog.CURRENT_ETCD}")
 
 
 def _run(command: click.Group) -> None:
     try:
         command.main(prog_name=command.name, standalone_mode=False)
     except click.ClickException as error:
+        if isinstance(error, click.NoSuchOption) and (
+            hint := _OPTION_HINTS.get(error.option_name)
+        ):
+            error = click.UsageError(f"{error.message} {hint}", error.ctx)
         error.show()
         sys.exit(error.exit_code)
     except click.Abort:
@@ -109,10 +143,12 @@ def _run(command: click.Group) -> None:
 def kubectl_etcd() -> None:
     # kubectl's users write -o=json, which Click would read as the value "=json".
     sys.argv[1:] = [re.sub("^(-[a-z])=", r"\1", word) for word in sys.argv[1:]]
-    main(plugin)
+    main(cast(click.Group, importlib.import_module(f"hangar.{_ETCD}.group").plugin))
 
 
 def main(command: click.Group = hangar) -> None:
+    # gRPC would log past our own output, and prepare for forks that never happen.
+    os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
     try:
         _run(command)
         status = 0

@@ -1,22 +1,29 @@
-"""hangar manager. Its flags have the names of Kamaji's."""
+"""hangar manager and manifests. The flags have the names of Kamaji's."""
 
 import ipaddress
 import json
 import os
 import re
-import sys
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 import click
+import uvloop
 
 from hangar._api import names
-from hangar._cli import options
-from hangar._cli.options import Command
+from hangar._api.datastore import DEFAULT_DATASTORE
 from hangar._client import output
+from hangar._command import options
+from hangar._command.options import Command
+from hangar._controller.options import Options
 from hangar._embedded import manifest
+from hangar._features.etcd.plan.cluster import EtcdOptions
+from hangar._features.tenant.plan import kine
 from hangar._kube import kubeconfig
+from hangar._manager import cluster, local
+from hangar._manager.manifests import crds, rbac
+from hangar._support import yamltext
 from hangar._support.address import Address
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import locked
@@ -85,33 +92,52 @@ def _needless(command: Command) -> Command:
 @click.command()
 @options.hub
 @click.option(
-    "--datastore", metavar="DS", help="For tenants that name none. The default is `default`."
+    "--datastore",
+    metavar="DS",
+    help="The DataStore for tenants that name none. The default is `default`.",
 )
 @click.option(
     "--datastore-selector",
     metavar="LABELS",
-    help="Those tenants go to the least loaded match instead.",
+    help="Put those tenants on the least loaded DataStore with these labels instead.",
 )
-@click.option("--kine-image", metavar="IMAGE", help="For tenants on PostgreSQL, MySQL and NATS.")
+@click.option(
+    "--kine-image",
+    metavar="IMAGE",
+    help=f"The kine image for tenants on PostgreSQL, MySQL and NATS. The default is {kine.IMAGE}. "
+    "A tenant's additional container named kine overrides it.",
+)
 @click.option(
     "--backup-endpoint",
     multiple=True,
     metavar="URL",
-    help="Of S3, that Backups and Restores may name.",
+    help="An S3 endpoint that Backups and Restores are allowed to call. Give it once for each.",
 )
 @click.option(
     "--max-concurrent-rollouts",
     type=click.IntRange(1),
     default=3,
     show_default=True,
-    help="Tenants that roll at once for a cause outside their own spec.",
+    help="How many tenants may roll at once for a cause outside their own spec.",
 )
 @click.option(
-    "--max-concurrent-tcp-reconciles", type=click.IntRange(1), help="Unlimited by default."
+    "--max-concurrent-tcp-reconciles",
+    type=click.IntRange(1),
+    help="How many tenants may be reconciled at once. By default there is no limit.",
 )
-@click.option("--controller-reconcile-timeout", type=_within("1s", "24h"), metavar="DURATION")
 @click.option(
-    "--cache-resync-period", type=_within("1s", "8760h"), default="1h", metavar="DURATION"
+    "--controller-reconcile-timeout",
+    type=_within("1s", "24h"),
+    metavar="DURATION",
+    help="How long one reconcile of a tenant may take.",
+)
+@click.option(
+    "--cache-resync-period",
+    type=_within("1s", "8760h"),
+    default="1h",
+    show_default=True,
+    metavar="DURATION",
+    help="How often every tenant is reconciled without a cause.",
 )
 @click.option(
     "--certificate-expiration-deadline",
@@ -125,6 +151,7 @@ def _needless(command: Command) -> Command:
     default=":8080",
     show_default=True,
     metavar="ADDRESS",
+    help="Where to serve /metrics, over plain HTTP. 0 turns that off.",
 )
 @click.option(
     "--health-probe-bind-address",
@@ -132,31 +159,43 @@ def _needless(command: Command) -> Command:
     default=":8081",
     show_default=True,
     metavar="ADDRESS",
+    help="Where to serve /healthz and /readyz. 0 turns that off.",
 )
 @click.option(
     "--pod-namespace",
     envvar="POD_NAMESPACE",
     default=names.SYSTEM_NAMESPACE,
     show_default=True,
-    help="Where the Lease is.",
+    help="The manager's own namespace, which has its Lease.",
 )
 @click.option(
     "--external-ip-range",
     type=ipaddress.ip_network,
     multiple=True,
     metavar="CIDR",
-    help="Addresses that allowAddressAsExternalIP may take. None by default.",
+    help="A range of addresses that allowAddressAsExternalIP may use. By default there is none.",
 )
 @click.option(
     "--operator-image",
     metavar="IMAGE",
     default="",
-    help="Hangar's, for snapshots and KMS plugins.",
+    help="Hangar's own image, which snapshot tasks and KMS plugins run.",
 )
 @click.option(
-    "--etcd-image-repository", default="quay.io/coreos/etcd", show_default=True, metavar="NAME"
+    "--etcd-image-repository",
+    default="quay.io/coreos/etcd",
+    show_default=True,
+    metavar="NAME",
+    help="The image of EtcdClusters' members, without its tag. It needs etcd and etcdutl on its "
+    "PATH.",
 )
-@click.option("--cluster-domain", default="cluster.local", show_default=True, metavar="NAME")
+@click.option(
+    "--cluster-domain",
+    default="cluster.local",
+    show_default=True,
+    metavar="NAME",
+    help="The hub's DNS domain, for etcd's certificates.",
+)
 @click.option(
     "--cluster-issuer",
     multiple=True,
@@ -167,13 +206,13 @@ def _needless(command: Command) -> Command:
     "--datastore-namespace",
     multiple=True,
     metavar="NAME",
-    help="Besides the manager's own: where an EtcdCluster may make a DataStore.",
+    help="A namespace, besides the manager's own, whose EtcdClusters may make DataStores.",
 )
 @click.option(
     "--datastore-etcd",
     type=_mapping,
     metavar="JSON",
-    help="The spec of an EtcdCluster to keep as the default DataStore.",
+    help="The spec of the EtcdCluster `datastore`, which is kept as the default DataStore.",
 )
 @click.option(
     "--gateway-address",
@@ -181,7 +220,21 @@ def _needless(command: Command) -> Command:
     metavar="HOST:PORT",
     help="Where clients reach the chart's gateway. Without it, there is none.",
 )
-@click.option("--max-concurrent-wakes", type=click.IntRange(1), default=10, show_default=True)
+@click.option(
+    "--max-concurrent-wakes",
+    type=click.IntRange(1),
+    default=10,
+    show_default=True,
+    help="How many sleeping tenants may wake at once.",
+)
+@click.option(
+    "--extra-egress",
+    type=_mapping,
+    multiple=True,
+    metavar="JSON",
+    help="An egress rule to add to every control plane's NetworkPolicy. Repeat it for more.",
+)
+@_switch("--network-policies", True, "Limit what control planes' pods can reach.")
 @_switch("--tenants", True, "Run the controllers for Kamaji's kinds.")
 @_switch("--etcd-operator", True, "Run the controllers for the etcd kinds.")
 @_switch("--leader-elect", True, "Work only while holding the Lease.")
@@ -196,41 +249,28 @@ def manager(**given: Any) -> None:
     """
     session = options.session()
     stored = None if session.external_hub else manifest.read(session.home)
-    access = kubeconfig.load(session.external_hub) if session.external_hub else None
+    access = session.hub_access if session.external_hub else None
     if not (stored or (access := access or kubeconfig.in_pod())):
         raise HangarError(
             f"There is no hub in {session.home.root}. Run `hangar up`, or add --hub."
         )
     if session.external_hub and session.external_hub.resolve() == session.home.hub_kubeconfig:
         raise BadInput("That is the embedded hub, which runs no pods. Leave out --hub.")
-    # gRPC would log past our JSON, and prepare for forks that never happen.
-    os.environ.update(GRPC_VERBOSITY="NONE", GRPC_ENABLE_FORK_SUPPORT="0")
-    # structlog loads Rich if it can, for a console renderer that the manager does not use.
-    sys.modules["rich"] = None  # type: ignore[assignment]
-    import asyncio.sslproto
-
-    from hangar._controllers.context import Policy
-
-    # Each TLS connection holds a buffer of this size, by default 256 KiB, and each watch is one.
-    asyncio.sslproto.SSLProtocol.max_size = 32 * 1024
-
-    policy = Policy(
-        default_datastore=given["datastore"] or names.DEFAULT_DATASTORE,
-        passes_at_once=given["max_concurrent_tcp_reconciles"],
-        pass_seconds=given["controller_reconcile_timeout"],
+    settings = Options(
+        default_datastore=given["datastore"] or DEFAULT_DATASTORE,
+        concurrent_reconciles=given["max_concurrent_tcp_reconciles"],
+        reconcile_seconds=given["controller_reconcile_timeout"],
         resync_seconds=given["cache_resync_period"],
         renew_within=timedelta(seconds=given["certificate_expiration_deadline"] or 0),
-        rollouts_at_once=given["max_concurrent_rollouts"],
+        concurrent_rollouts=given["max_concurrent_rollouts"],
         beside_kamaji=given["beside_kamaji"],
         datastore_selector=given["datastore_selector"],
-        kine_image=given["kine_image"] or Policy().kine_image,
+        kine_image=given["kine_image"] or "",
         hangar_image=given["operator_image"],
+        namespace=given["pod_namespace"] if access else names.SYSTEM_NAMESPACE,
     )
     if access:
-        from hangar._manager import cluster
-        from hangar._plan.etcd.cluster import Site
-
-        site = Site(
+        etcd = EtcdOptions(
             etcd_repository=given["etcd_image_repository"],
             hangar_image=given["operator_image"],
             domain=given["cluster_domain"],
@@ -246,36 +286,26 @@ def manager(**given: Any) -> None:
             external_ranges=given["external_ip_range"],
             backup_endpoints=[url.rstrip("/") for url in given["backup_endpoint"]],
             runs_tenants=given["tenants"],
-            etcd=site if given["etcd_operator"] else None,
+            etcd=etcd if given["etcd_operator"] else None,
             gateway=given["gateway_address"],
             wakes_at_once=given["max_concurrent_wakes"],
+            extra_egress=given["extra_egress"] if given["network_policies"] else None,
             datastore_spec=given["datastore_etcd"],
             addresses=list({*given["metrics_bind_address"], *given["health_probe_bind_address"]}),
         )
-        return asyncio.run(cluster.run(setup, policy))
+        return uvloop.run(cluster.run(setup, settings))
     assert stored
     try:
         with locked(session.home.run / "manager.lock", wait=False):
-            from hangar._manager import local
-
-            return asyncio.run(local.run(session.home, session.cache, stored, policy))
+            os.umask(0o077)  # Tasks, such as taking a snapshot, inherit it.
+            return uvloop.run(local.run(session.home, session.cache, stored, settings))
     except BlockingIOError:
         raise HangarError(
             f"{session.home.root} has a manager already. See `hangar logs --system manager`."
         ) from None
 
 
-@click.command(hidden=True)
-@click.option("--pod-namespace", default=names.SYSTEM_NAMESPACE)
-def gateway(pod_namespace: str) -> None:
-    """Run the gateway, in one of the chart's pods."""
-    import uvloop
-
-    from hangar._gateway import hosted
-
-    if not (access := kubeconfig.in_pod()):
-        raise BadInput("This command is for the chart's pods. A home's gateway comes with `up`.")
-    uvloop.run(hosted.run(access, pod_namespace))
-
-
-COMMANDS = [manager, gateway]
+@click.command()
+def manifests() -> None:
+    """Print the CRDs and the manager's RBAC objects, to install them on a cluster."""
+    click.echo(yamltext.dump(*crds(), *rbac()), nl=False)

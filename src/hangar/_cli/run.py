@@ -9,23 +9,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from hangar._api import names
-from hangar._cli import options
-from hangar._cli.node_options import node_options
-from hangar._client import contexts, output, reach, waiting
+from hangar._client import contexts, output, reach
+from hangar._client.diagnosis import bundle, report
+from hangar._client.diagnosis.examination import Examination
 from hangar._client.session import Session
+from hangar._client.temporary import closing
+from hangar._client.temporary.layout import new_directory
+from hangar._client.temporary.stack import Run, RunOptions
+from hangar._client.temporary.workspace import Workspace
+from hangar._command import options
+from hangar._command.node_options import node_options
+from hangar._features.pool.resource import Pool
 from hangar._kube import manifest_files
 from hangar._kube.objects import pruned
 from hangar._supervisor.marker import OWNER_VARIABLE
 from hangar._support.errors import BadInput, HangarError
-
-if TYPE_CHECKING:
-    from hangar._client.temporary.stack import Run, Wish
-    from hangar._client.temporary.workspace import Workspace
 
 _ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _INTERRUPTED = 128 + signal.SIGINT
@@ -64,19 +67,20 @@ def _execute(command: Sequence[str], env: dict[str, str]) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _environment(session: Session, workspace: "Workspace", run: "Run") -> dict[str, str]:
-    running = [t for t in map(session.tenant, run.keys) if waiting.wanted_replicas(t)]
+def _environment(session: Session, workspace: Workspace, run: Run) -> dict[str, str]:
+    running = [t for t in map(session.tenant, run.keys) if not t.is_stopped]
     configs = [
         contexts.tenant_config(tenant, run.enter_context(reach.access(session, tenant)))
         for tenant in running
     ]
-    path = session.hub_kubeconfig.absolute()
     if configs:
         path = workspace.kubeconfig("run", contexts.combined(configs))
+    else:
+        path = workspace.hub_kubeconfig(session)
     env = os.environ | session.environment | {OWNER_VARIABLE: workspace.token}
     env["HANGAR_TENANT"] = names.short(run.keys[0]) if run.keys else ""
     if not shutil.which("kubectl") and not session.external_hub:
-        version = running[0]["spec"]["kubernetes"]["version"] if running else None
+        version = running[0].version if running else None
         session.fetch([kubectl := ("kubectl", session.resolve("kubectl", version))])
         env["PATH"] = os.pathsep.join(
             [*os.get_exec_path(), str(session.cache.path(*kubectl).parent)]
@@ -85,8 +89,6 @@ def _environment(session: Session, workspace: "Workspace", run: "Run") -> dict[s
 
 
 def _diagnose(session: Session, keys: Sequence[str], out: Path) -> None:
-    from hangar._client.diagnosis import bundle, report
-    from hangar._client.diagnosis.examination import Examination
 
     try:
         with Examination() as examination:
@@ -98,12 +100,12 @@ def _diagnose(session: Session, keys: Sequence[str], out: Path) -> None:
         output.say(f"Warning: there are no diagnostics: {error}")
 
 
-def _check(wish: "Wish", command: Sequence[str]) -> None:
-    if not wish.key and (wish.fresh or wish.keep_running):
+def _check(asked: RunOptions, command: Sequence[str]) -> None:
+    if not asked.key and (asked.fresh or asked.keep_running):
         raise click.UsageError("--fresh and --keep-running go with --name.")
-    if wish.key and wish.pool:
+    if asked.key and asked.pool:
         raise click.UsageError("Give --name or --pool, not both.")
-    if pruned(wish.settings) and (wish.pool or wish.documents):
+    if pruned(asked.settings) and (asked.pool or asked.documents):
         raise click.UsageError("With -f or --pool, the manifests say what the tenants are like.")
     if command[0] != "kubectl" and not shutil.which(command[0]):
         if "/" in command[0] and Path(command[0]).exists():
@@ -121,17 +123,20 @@ def _check(wish: "Wish", command: Sequence[str]) -> None:
 @node_options
 @click.option("--pool", metavar="NAME", help="Claim the tenant from this Pool.")
 @click.option(
-    "--name", help="Stop this tenant of your own hub at the end, and resume it next time."
+    "--name",
+    help="Use this tenant of your own hub. It is stopped at the end, and resumed next time.",
 )
-@click.option("--keep-running", is_flag=True, help="With --name, do not stop it.")
-@click.option("--fresh", is_flag=True, help="With --name, first delete it and its data.")
+@click.option(
+    "--keep-running", is_flag=True, help="With --name, leave the tenant running at the end."
+)
+@click.option("--fresh", is_flag=True, help="With --name, first delete the tenant and its data.")
 @click.option(
     "--out",
     type=click.Path(path_type=Path),
     default="hangar-diagnostics",
     show_default=True,
     metavar="DIR",
-    help="For the evidence, after a failure.",
+    help="The directory that gets resources, events and logs after a failure.",
 )
 @options.hub
 @options.timeout
@@ -145,31 +150,28 @@ def run(
     out: Path,
     **settings: Any,
 ) -> None:
-    """Bring up a cluster or a stack, run a command against it, and remove it.
+    """Bring up a temporary cluster, run a command against it, and remove the cluster.
 
     The command gets KUBECONFIG and USE_EXISTING_CLUSTER=true, and its exit status is passed on.
     """
-    from hangar._client.diagnosis import bundle
-    from hangar._client.temporary import closing
-    from hangar._client.temporary.layout import new_directory
-    from hangar._client.temporary.stack import Run, Wish
-    from hangar._client.temporary.workspace import Workspace
 
     pool, key = (None if text is None else names.tenant_key(text) for text in (pool, name))
-    wish = Wish(
+    asked = RunOptions(
         manifest_files.read(files) if files else [], settings, pool, key, fresh, keep_running
     )
-    _check(wish, command)
+    _check(asked, command)
     bundle.check(out)
     session, workspace = options.session(), Workspace(new_directory())
-    brings_pool = any(resource["kind"] == names.POOL.name for _, resource in wish.documents)
+    brings_pool = any(resource["kind"] == Pool.KIND.name for _, resource in asked.documents)
     if is_private := not (session.external_hub or key or (pool and not brings_pool)):
         session.home = workspace.home
     _on_endings(_leave)
     try:
-        with Run(session, workspace.open(os.getpid()), wish) as stack:
+        with Run(session, workspace.open(os.getpid()), asked) as stack:
             try:
                 stack.bring_up()
+                for tenant in map(session.tenant, stack.keys if fresh else []):
+                    contexts.refresh(tenant, session.admin_access(tenant), session.hub.server)
                 status = _execute(command, _environment(session, workspace, stack))
             except BadInput:
                 raise

@@ -5,13 +5,16 @@ from pathlib import Path
 
 import click
 
-from hangar._cli import options
+from hangar._binaries import catalog
+from hangar._binaries.fetch import available, version_of
 from hangar._client import output
+from hangar._command import options
 from hangar._support.errors import BadInput
-from hangar._toolbox import catalog
 
 _TOOL = click.Choice(list(catalog.TOOLS))
-_version = click.option("--version", metavar="V", help="Such as 1.33 or 1.33.4.")
+_version = click.option(
+    "--version", metavar="V", help="A minor or a full version, such as 1.33 or 1.33.4."
+)
 
 
 @click.group()
@@ -24,7 +27,6 @@ def tools() -> None:
 @options.output
 def list_tools(version: str | None, form: str | None) -> None:
     """List the versions that are cached or on conda-forge."""
-    from hangar._toolbox.fetch import available
 
     cache = options.session().cache
     start = catalog.parse_version(version, catalog.KUBERNETES) + "." if version else ""
@@ -62,11 +64,10 @@ def fetch(wanted: tuple[str, ...], version: str | None, quiet: bool) -> None:
     needed = [
         (t, session.resolve(t, version)) for t in wanted or (*catalog.CONTROL_PLANE, "kubectl")
     ]
-    if not wanted:
-        from hangar._embedded.lifecycle import required_tools
-
-        needed = list(dict.fromkeys(needed + required_tools(session.home)))
-    session.fetch(needed, quiet=quiet)
+    if wanted:
+        session.fetch(needed, quiet=quiet)
+    else:
+        needed = session.fetch_for_hub(needed, quiet=quiet)
     for tool in needed:
         output.show(str(session.cache.path(*tool)))
 
@@ -84,10 +85,13 @@ def path(tool: str, version: str | None) -> None:
 
 @tools.command()
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--version", metavar="V", help="The full version, if not the one they print.")
+@click.option(
+    "--version",
+    metavar="V",
+    help="The binaries' full version, if it is not the one that they print.",
+)
 def add(paths: tuple[Path, ...], version: str | None) -> None:
     """Use your own binaries: files named after a tool, or directories of them."""
-    from hangar._toolbox.fetch import version_of
 
     cache = options.session().cache
     if version and catalog.is_minor(version := catalog.parse_version(version, catalog.KUBERNETES)):
@@ -105,6 +109,3 @@ def add(paths: tuple[Path, ...], version: str | None) -> None:
             if binary.resolve() != cache.path(binary.name, found).resolve():
                 cache.link(binary.name, found, binary.absolute())
             output.show(f"{binary.name} {found} is {binary.absolute()}")
-
-
-COMMANDS = [tools]

@@ -5,21 +5,38 @@ from pathlib import Path
 
 import click
 
-from hangar._cli import options
 from hangar._client import goals, output, targets
 from hangar._client.watching import Wait
+from hangar._command import options
 
 
 @click.command()
 @click.argument("objects", nargs=-1, required=True, metavar="TYPE/NAME...")
 @click.option(
-    "--for", "goal", default="ready", show_default=True, metavar="GOAL", help=f"{goals.FORMS}."
+    "--for",
+    "goal",
+    default="ready",
+    show_default=True,
+    metavar="GOAL",
+    help=f"What to wait for: {goals.FORMS}.",
 )
-@click.option("-n", "--namespace", default="", help="By default, the context's.")
-@click.option("-l", "--selector", default="", help="All with these labels. Give only a TYPE.")
+@click.option(
+    "-n",
+    "--namespace",
+    default="",
+    help="The objects' namespace. The default is that of the context.",
+)
+@click.option(
+    "-l",
+    "--selector",
+    default="",
+    help="Wait for all objects with these labels. Give a TYPE without a name.",
+)
 @options.inside_tenant
 @click.option(
-    "--kubeconfig", type=click.Path(path_type=Path), help="Look in that cluster, not in the hub."
+    "--kubeconfig",
+    type=click.Path(path_type=Path),
+    help="Look in the cluster of this kubeconfig instead of in the hub.",
 )
 @options.hub
 @options.timeout

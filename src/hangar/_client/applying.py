@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from hangar._api import names
+from hangar._client.kinds import MODELS
+from hangar._features.catalog.resource import CatalogEntry
+from hangar._features.encryption.resource import Encryption
 from hangar._kube import discovery, merge, order, readiness
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.manifest_files import Document
@@ -13,11 +16,6 @@ from hangar._kube.objects import CRD, NAMESPACE, Kind, Object, dig, key_of
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import BadInput, HangarError, TimedOut
 
-HANGARS = (
-    *(names.ETCD_CLUSTER, names.DATASTORE, names.NODE_SET, names.TENANT, names.ENCRYPTION),
-    *(names.KUBECONFIG_GENERATOR, names.ETCD_SNAPSHOT, names.ETCD_DEFRAG),
-    *(*names.BACKUP_KINDS, names.POOL, names.CATALOG_ENTRY),
-)
 _ACCOUNT_SECONDS = 10
 
 
@@ -34,8 +32,8 @@ class Item(NamedTuple):
     @property
     def order(self) -> tuple[int, int]:
         """What others refer to comes first."""
-        if self.kind in HANGARS:
-            return 1, HANGARS.index(self.kind)
+        if self.kind in MODELS:
+            return 1, list(MODELS).index(self.kind)
         return order.rank(self.kind.name), 0
 
     def __str__(self) -> str:
@@ -96,7 +94,7 @@ class Applier:
             resource = item.resource
             if moved := resource["metadata"].get("namespace") in new:
                 resource = resource | {"metadata": resource["metadata"] | {"namespace": "default"}}
-            # A moved one would be judged as a change to a stranger of its name.
+            # A moved one would be judged as a change to another of its name.
             if item.is_served and not (moved and self._client.get(item.kind, key_of(resource))):
                 try:
                     self._send(item.kind, resource, dry_run=True)
@@ -142,17 +140,17 @@ class Applier:
             time.sleep(0.02)
 
     def _send(self, kind: Kind, resource: Object, *, dry_run: bool) -> Object:
-        if kind in HANGARS:
+        if kind in MODELS:
             current, manifests = (
                 self._client.get(kind, key_of(resource)),
                 dig(resource, "spec.manifests", ""),
             )
-            if kind == names.CATALOG_ENTRY:  # They would not fit in the last applied manifest.
+            if kind == CatalogEntry.KIND:  # They would not fit in the last applied manifest.
                 resource = merge.patch_for(current, merge.without(resource, ["spec.manifests"]))
                 resource = merge.merged(resource, {"spec": {"manifests": manifests}})
             else:
                 resource = merge.patch_for(current, resource)
-            if kind == names.ENCRYPTION and (chosen := dig(resource, "spec.provider")):
+            if kind == Encryption.KIND and (chosen := dig(resource, "spec.provider")):
                 # It takes the place of one that a command has set.
                 provider = dict.fromkeys(dig(current, "spec.provider", {})) | chosen
                 resource = resource | {"spec": resource["spec"] | {"provider": provider}}

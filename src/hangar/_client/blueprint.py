@@ -4,17 +4,28 @@ import re
 from collections.abc import Iterable
 from typing import Protocol
 
-from hangar._api import names
+from hangar._api.tenant import (
+    KEY_ALGORITHM_ANNOTATION,
+    SELECTOR_ANNOTATION,
+    SLEEP_ANNOTATION,
+    Tenant,
+)
 from hangar._client import nodes
 from hangar._kube.merge import merged
 from hangar._kube.objects import Object, dig, pruned
+from hangar._support import flags
 from hangar._support.errors import BadInput
 
 EXTRA_ARGS = "controlPlane.deployment.extraArgs"
-_LISTS = ("feature_gates", "runtime_config")
+FLAG_OPTIONS = {
+    "controllers": ("controllerManager",),
+    "runtime_config": ("apiServer",),
+    "feature_gates": ("apiServer", "controllerManager", "scheduler"),
+}
+"""Each sets the flag of its name, for these components."""
 _OPTIONS = (
     *("kubernetes_version", "replicas", "datastore", "datastore_selector", "key_algorithm"),
-    *("controllers", "nodes", "ports", "registries", "labels", "sleep_after", *_LISTS),
+    *("nodes", "ports", "registries", "labels", "sleep_after", *FLAG_OPTIONS),
 )
 
 
@@ -39,6 +50,7 @@ class KindFile(Protocol):
     options: Object
     tenant: Object
     node_set: Object
+    random_ports: set[int]
 
 
 class Blueprint:
@@ -46,26 +58,30 @@ class Blueprint:
         """Options win over the file."""
         self.given = dict.fromkeys(_OPTIONS) | given
         for name, value in file.options.items() if file else ():
-            if name in _LISTS and value and given[name]:
-                pairs = f"{value},{given[name]}".split(",")
-                self.given[name] = ",".join({p.partition("=")[0]: p for p in pairs}.values())
-            elif given[name] is None:
+            if self.given[name] is None:
                 self.given[name] = value
         self.tenant_settings = file.tenant if file else {}
         self.node_settings = file.node_set if file else {}
+        self.random_ports = file.random_ports if file else set()
+
+    def _extra_args(self) -> dict[str, list[str]]:
+        extra_args = dict(dig(self.tenant_settings, EXTRA_ARGS, {}))
+        for option, components in FLAG_OPTIONS.items():
+            if (asked := self.given[option]) is None:
+                continue
+            flag = option.replace("_", "-")
+            for component in components:
+                arguments = extra_args.get(component, [])
+                items = [] if option == "controllers" else flags.items(arguments, flag)
+                value = ",".join(
+                    {i.partition("=")[0]: i for i in items + asked.split(",")}.values()
+                )
+                others = [text for text in arguments if flags.flag_name(text) != flag]
+                extra_args[component] = [f"--{flag}={value}", *others]
+        return extra_args
 
     def tenant(self, key: str, version: str) -> Object:
-        given = self.given
-        extra_args: dict[str, list[str]] = {}
-        if gates := given["feature_gates"]:
-            for component in ("apiServer", "controllerManager", "scheduler"):
-                extra_args[component] = [f"--feature-gates={gates}"]
-        if apis := given["runtime_config"]:
-            extra_args.setdefault("apiServer", []).append(f"--runtime-config={apis}")
-        if (controllers := given["controllers"]) is not None:
-            extra_args.setdefault("controllerManager", []).append(f"--controllers={controllers}")
-        for component, arguments in dig(self.tenant_settings, EXTRA_ARGS, {}).items():
-            extra_args.setdefault(component, []).extend(arguments)
+        given, extra_args = self.given, self._extra_args()
         deployment: Object = {"replicas": 1 if given["replicas"] is None else given["replicas"]}
         spec: Object = {
             "controlPlane": {
@@ -77,15 +93,15 @@ class Blueprint:
         spec |= {"dataStore": given["datastore"]} if given["datastore"] else {}
         settings = self.tenant_settings or ({"addons": nodes.ADDONS} if given["nodes"] else {})
         options = {
-            names.KEY_ALGORITHM_ANNOTATION: "key_algorithm",
-            names.SELECTOR_ANNOTATION: "datastore_selector",
-            names.SLEEP_ANNOTATION: "sleep_after",
+            KEY_ALGORITHM_ANNOTATION: "key_algorithm",
+            SELECTOR_ANNOTATION: "datastore_selector",
+            SLEEP_ANNOTATION: "sleep_after",
         }
         marks = {
             name: given[option] for name, option in options.items() if given[option] is not None
         }
         metadata = pruned({"annotations": marks, "labels": given["labels"]})
-        return names.TENANT.new(key, metadata, spec=merged(settings, spec))
+        return Tenant.KIND.new(key, metadata, spec=merged(settings, spec))
 
     def node_set_spec(self) -> Object:
         """Empty if there are to be no nodes."""

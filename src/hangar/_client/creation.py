@@ -1,84 +1,101 @@
 """Creating a tenant, or resuming the one of that name."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from hangar._api import names
-from hangar._client import nodes, tenants, waiting
-from hangar._client.blueprint import EXTRA_ARGS, Blueprint
-from hangar._client.session import Session
+from hangar._api.datastore import DataStore
+from hangar._api.tenant import KEY_ALGORITHM_ANNOTATION, SLEEP_ANNOTATION, Tenant
+from hangar._binaries import catalog
+from hangar._client import nodes, tenants
+from hangar._client.blueprint import EXTRA_ARGS, FLAG_OPTIONS, Blueprint
+from hangar._client.session import Session, refusals
+from hangar._features.nodes.resource import NodeSet
 from hangar._helper import needs
 from hangar._kube.objects import (
-    NAMESPACE,
     Kind,
     Object,
-    annotations_of,
     dig,
     includes,
-    is_deleting,
-    key_of,
 )
-from hangar._kube.verbs import ApiError
+from hangar._support import flags
 from hangar._support.errors import BadInput
-from hangar._toolbox import catalog
 
 
-def _differences(tenant: Object, node_set: Object, blueprint: Blueprint) -> Iterator[str]:
-    given = blueprint.given
+def _without_ports(value: Any, ports: set[int]) -> Any:
+    if isinstance(value, dict):
+        return {
+            name: _without_ports(item, ports)
+            for name, item in value.items()
+            if not (name in ("port", "hostPort") and isinstance(item, int) and item in ports)
+        }
+    return [_without_ports(item, ports) for item in value] if isinstance(value, list) else value
 
-    def flag(name: str, component: str = "apiServer") -> str:
-        prefix, args = f"--{name}=", dig(tenant, f"spec.{EXTRA_ARGS}.{component}", [])
-        return ",".join(arg.removeprefix(prefix) for arg in args if arg.startswith(prefix))
 
-    version = tenant["spec"]["kubernetes"]["version"].removeprefix("v")
-    asked_version = (given["kubernetes_version"] or "").removeprefix("v")
+def _option_differences(
+    tenant: Tenant, node_set: NodeSet | None, blueprint: Blueprint
+) -> Iterator[str]:
+    given, args = blueprint.given, tenant.deployment.extra_args
+    version = given["kubernetes_version"] or ""
+    is_that_version = f"{tenant.version}.".startswith(f"{version.removeprefix('v')}.")
     actual = {
-        "kubernetes_version": given["kubernetes_version"]
-        if f"{version}.".startswith(f"{asked_version}.")
-        else version,
+        "kubernetes_version": version if is_that_version else tenant.version,
         "replicas": tenants.running_replicas(tenant)
         if given["replicas"]
-        else waiting.wanted_replicas(tenant),
-        "nodes": nodes.count(node_set),
-        "datastore": dig(tenant, "status.storage.dataStoreName") or dig(tenant, "spec.dataStore"),
-        "feature_gates": flag("feature-gates"),
-        "runtime_config": flag("runtime-config"),
-        "controllers": flag("controllers", "controllerManager"),
-        "sleep_after": annotations_of(tenant).get(names.SLEEP_ANNOTATION, ""),
-        "key_algorithm": annotations_of(tenant).get(names.KEY_ALGORITHM_ANNOTATION, "ECDSA-P256"),
+        else tenant.deployment.replicas,
+        "nodes": node_set.spec.replicas if node_set else 0,
+        "datastore": tenant.status.storage.data_store_name or tenant.spec.data_store,
+        "feature_gates": ",".join(flags.items(args.api_server, "feature-gates")),
+        "runtime_config": ",".join(flags.items(args.api_server, "runtime-config")),
+        "controllers": ",".join(flags.items(args.controller_manager, "controllers")),
+        "sleep_after": tenant.annotations.get(SLEEP_ANNOTATION, ""),
+        "key_algorithm": tenant.annotations.get(KEY_ALGORITHM_ANNOTATION, "ECDSA-P256"),
     }
     for name, value in actual.items():
-        asked = given[name]
+        # With a file, these are compared together with its flags.
+        asked = None if blueprint.tenant_settings and name in FLAG_OPTIONS else given[name]
         if asked is not None and set(str(asked).split(",")) != set(str(value).split(",")):
             yield f"--{name.replace('_', '-')} is {value or 'not set'}, not {asked}"
-    if blueprint.tenant_settings:
-        wanted = blueprint.tenant(key_of(tenant), version)["spec"]
-        settings = {path: dig(wanted, path) for path in (EXTRA_ARGS, "networkProfile", "addons")}
-        for path, value in settings.items():
-            if value and not includes(dig(tenant["spec"], path), value):
-                yield f"spec.{path} is not as in the file"
-        for name, value in blueprint.node_settings.items():
-            if not includes(dig(node_set, f"spec.{name}"), value):
+
+
+def _file_differences(session: Session, tenant: Tenant, blueprint: Blueprint) -> Iterator[str]:
+    """Between manifests, as only those tell which fields were given."""
+    ports, key = blueprint.random_ports, tenant.key
+    wanted = _without_ports(blueprint.tenant(key, tenant.version)["spec"], ports)
+    stored = session.hub.get(Tenant.KIND, key)["spec"]
+    for path in (EXTRA_ARGS, "networkProfile", "addons"):
+        if (value := dig(wanted, path)) and not includes(dig(stored, path), value):
+            yield f"spec.{path} is not as in the file"
+    if session.node_set(key):
+        spec = session.hub.get(NodeSet.KIND, key)["spec"]
+        spec |= nodes.changes(spec, blueprint.given)  # Options such as --port take effect.
+        for name, value in _without_ports(blueprint.node_set_spec(), ports).items():
+            if not includes(spec.get(name), value):
                 yield f"the NodeSet's spec.{name} is not as in the file"
 
 
 def check_datastore(session: Session, name: str) -> None:
-    """And has kine at hand, if that needs it."""
-    known = {key_of(item): item for item in session.hub.list(names.DATASTORE)["items"]}
-    if not session.external_hub and dig(known.get(name, {}), "spec.driver", "etcd") != "etcd":
-        session.fetch([("kine", catalog.KINE.default_version)])
+    """It also fetches kine, if the DataStore needs that."""
+    known = {found.name: found.spec for found in session.hub.read_all(DataStore)}
     if name not in known:
         raise BadInput(
             f"There is no DataStore {name!r}. Choose from {', '.join(known)}, or apply one."
         )
+    if not session.external_hub and (spec := known[name]) and spec.driver != "etcd":
+        session.fetch([("kine", catalog.KINE.default_version)])
 
 
-def _resume(session: Session, tenant: Object, blueprint: Blueprint) -> None:
-    node_set = session.node_set(key_of(tenant))
-    if differences := "; ".join(_differences(tenant, node_set, blueprint)):
+def _resume(session: Session, tenant: Tenant, blueprint: Blueprint) -> None:
+    node_set = session.node_set(tenant.key)
+    differences = list(_option_differences(tenant, node_set, blueprint))
+    differences += (
+        _file_differences(session, tenant, blueprint) if blueprint.tenant_settings else ()
+    )
+    if differences:
         session.say(
-            f"Warning: tenant {names.short(key_of(tenant))} exists, and keeps its settings: "
-            f"{differences}. Change them with `hangar upgrade`, `scale` or `apply`, or use "
-            "--fresh to delete and recreate it."
+            f"Warning: tenant {tenant.short_name} exists, and keeps its settings: "
+            f"{'; '.join(differences)}. Change them with `hangar upgrade`, `scale` or `apply`, or "
+            "use --fresh, which deletes it with its data."
         )
     if node_set or not blueprint.given["nodes"]:
         nodes.update(session, tenant, blueprint.given | {"nodes": None})
@@ -86,43 +103,43 @@ def _resume(session: Session, tenant: Object, blueprint: Blueprint) -> None:
         tenants.resume(session, tenant)
 
 
-def _try_out(session: Session, kind: Kind, spec: Object, namespace: str = "default") -> None:
-    try:
+def _dry_run(session: Session, kind: Kind, spec: Object, namespace: str = "default") -> None:
+    with refusals(f"The {kind.name} for these settings", "Correct them."):
         session.hub.apply(kind, kind.new(f"{namespace}/hangar-dry-run", spec=spec), dry_run=True)
-    except ApiError as error:
-        if not error.is_refusal:
-            raise
-        raise BadInput(
-            f"The {kind.name} for these settings is refused: {error.causes}. Correct them."
-        ) from error
 
 
 def _replace(
-    session: Session, existing: Object, tenant: Object, node_spec: Object, fresh: bool
+    session: Session,
+    existing: Tenant | None,
+    key: str,
+    blueprint: Blueprint,
+    version: str,
+    fresh: bool,
 ) -> None:
-    key, namespace = key_of(tenant), tenant["metadata"]["namespace"]
-    old_nodes = session.node_set(key)
-    if dig(old_nodes, "status.subnet") and not (existing or fresh or is_deleting(old_nodes)):
+    tenant, node_spec = blueprint.tenant(key, version), blueprint.node_set_spec()
+    namespace, old_nodes = key.partition("/")[0], session.node_set(key)
+    if old_nodes and old_nodes.status.subnet and not (existing or fresh or old_nodes.is_deleting):
         raise BadInput(
             f"An earlier tenant {names.short(key)} left its nodes' disks. To use them, apply a "
             "TenantControlPlane of that name; to erase them, add --fresh."
         )
     # Before anything is deleted or made, know that the rest will work.
+    session.prepare(version)
     if existing or node_spec:
-        _try_out(session, names.TENANT, tenant["spec"], namespace if existing else "default")
+        _dry_run(session, Tenant.KIND, tenant["spec"], namespace if existing else "default")
     if node_spec:
-        session.prepare_nodes(tenant)
-        _try_out(session, names.NODE_SET, node_spec)
+        session.prepare_nodes(version)
+        _dry_run(session, NodeSet.KIND, node_spec)
     if existing or old_nodes:
-        tenants.remove(session, existing, old_nodes)
+        tenants.remove(session, existing, old_nodes, keep_context=True)
         if node_spec:
-            session.prepare_nodes(tenant)  # The helper leaves with the last cluster.
-    elif not session.hub.get(NAMESPACE, namespace):
-        session.hub.apply(NAMESPACE, NAMESPACE.new(namespace))
+            session.prepare_nodes(version)  # The helper leaves with the last cluster.
+    else:
+        session.ensure_namespace(namespace)
     if node_spec:
         nodes.create(session, key, node_spec)  # First, or the control plane would start twice.
     # Not a POST, which the API server delays by two seconds while a CRD is new.
-    session.hub.apply(names.TENANT, tenant)
+    session.hub.apply(Tenant.KIND, tenant)
 
 
 def submit(session: Session, key: str, blueprint: Blueprint, *, fresh: bool = False) -> None:
@@ -136,10 +153,8 @@ def submit(session: Session, key: str, blueprint: Blueprint, *, fresh: bool = Fa
     if given["datastore"]:
         check_datastore(session, given["datastore"])
 
-    existing = session.hub.get(names.TENANT, key)
-    if "spec" in existing and not (fresh or is_deleting(existing)):
+    existing = session.hub.read(Tenant, key)
+    if existing and existing.version and not (fresh or existing.is_deleting):
         _resume(session, existing, blueprint)
     else:
-        node_spec = blueprint.node_set_spec()
-        session.prepare(version)
-        _replace(session, existing, blueprint.tenant(key, version), node_spec, fresh)
+        _replace(session, existing, key, blueprint, version, fresh)

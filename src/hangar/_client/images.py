@@ -14,9 +14,10 @@ from pathlib import Path
 from typing import IO
 
 from hangar._api import names
-from hangar._client import waiting
+from hangar._api.tenant import Tenant
+from hangar._client import archives, waiting
 from hangar._client.session import Session
-from hangar._kube.objects import Object, dig
+from hangar._features.nodes.resource import FailedImage, Image
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import make_private_directory
@@ -52,53 +53,52 @@ def _opened(source: str) -> Iterator[IO[bytes]]:
             yield archive
 
 
-def _edit_images(
-    session: Session, key: str, edit: Callable[[list[Object]], list[Object]]
-) -> list[Object]:
+Edit = Callable[[list[Image]], list[Image]]
+
+
+def _edit_images(session: Session, key: str, edit: Edit) -> list[Image]:
     """Returns the entries that are gone. Other commands may be loading too."""
-    while True:
-        node_set = session.node_set(key)
-        before = dig(node_set, "spec.images", [])
-        after = edit(before)
-        unchanged = {"resourceVersion": dig(node_set, "metadata.resourceVersion")}
+    while node_set := session.node_set(key):
+        after = edit(before := node_set.spec.images)
+        unchanged = {"resourceVersion": node_set.metadata.resource_version}
+        spec = {"images": [image.to_dict() for image in after]}
         try:
-            session.hub.patch(
-                names.NODE_SET, key, {"metadata": unchanged, "spec": {"images": after}}
-            )
+            session.hub.change(node_set, {"metadata": unchanged, "spec": spec})
             return [entry for entry in before if entry not in after]
         except ApiError as error:
             if error.code != 409:
                 raise
+    raise HangarError(f"The nodes of {names.short(key)} were deleted meanwhile.")
 
 
-def _without_replaced(entries: list[Object]) -> list[Object]:
+def _without_replaced(entries: list[Image]) -> list[Image]:
     """An archive is of no use once later ones have taken all its names."""
-    kept: list[Object] = []
+    kept: list[Image] = []
     for entry in reversed(entries):
-        taken = {name for later in kept for name in later.get("names", [])}
-        if not (entry.get("names") and taken.issuperset(entry["names"])):
+        taken = {name for later in kept for name in later.names}
+        if not (entry.names and taken.issuperset(entry.names)):
             kept.insert(0, entry)
     return kept
 
 
-def _without(unwanted: list[Object], entries: list[Object]) -> list[Object]:
-    return [entry for entry in entries if entry not in unwanted]
+def _without(unwanted: list[str], entries: list[Image]) -> list[Image]:
+    return [entry for entry in entries if entry.path not in unwanted]
 
 
-def _refusal(session: Session, key: str) -> tuple[Object, str] | None:
-    """Waits for the nodes. Returns an entry that they cannot import, with the cause."""
+def _refusal(session: Session, key: str) -> FailedImage | None:
+    """Waits for the nodes, and returns an archive that they cannot import."""
     try:
-        waiting.until_settled(session, names.TENANT, key)
-    except HangarError as error:
-        for entry in dig(session.node_set(key), "spec.images", []):
-            if cause := str(error).partition(f"cannot import {entry['path']}: ")[2]:
-                return entry, cause.partition(" (`")[0]
-        raise
+        waiting.until_settled(session, Tenant, key)
+    except HangarError:
+        node_set = session.node_set(key)
+        failed = node_set and node_set.status.failed_image
+        if not (node_set and failed and failed.path in [one.path for one in node_set.spec.images]):
+            raise
+        return failed
     return None
 
 
-def _store(directory: Path, sources: tuple[str, ...], name: str | None) -> list[Object]:
-    from hangar._client import archives
+def _store(directory: Path, sources: tuple[str, ...], name: str | None) -> list[Image]:
 
     chosen = name and archives.full_name(name)
     if name is not None and (not chosen or len(sources) > 1):
@@ -106,14 +106,12 @@ def _store(directory: Path, sources: tuple[str, ...], name: str | None) -> list[
             "--name takes one image name, such as app:dev, for one archive. Correct it."
         )
     paths = [make_private_directory(directory) / f"{uuid.uuid4().hex}.tar" for _ in sources]
-    entries: list[Object] = []
+    entries = []
     try:
         for source, path in zip(sources, paths, strict=True):
             with _opened(source) as stream:
                 label = "Standard input" if source == "-" else source
-                entries.append(
-                    {"path": str(path), "names": archives.copy(stream, label, path, chosen)}
-                )
+                entries.append(Image(str(path), archives.copy(stream, label, path, chosen)))
             with path.open("rb") as file:
                 os.fsync(file.fileno())
     except BaseException:
@@ -131,26 +129,26 @@ def load(session: Session, key: str, sources: tuple[str, ...], name: str | None)
     if not session.node_set(key):
         short = names.short(key)
         raise BadInput(f"Tenant {short} has no nodes. Run `hangar scale {short} --nodes 1`.")
-    if waiting.wanted_replicas(tenant):
-        session.prepare_nodes(tenant)
-    directory = session.home.images / names.tenant_workload(key)
+    if not tenant.is_stopped:
+        session.prepare_nodes(tenant.version)
+    directory = session.home.images / tenant.workload_name
     entries = _store(directory, sources, name)
+    origins = {entry.path: source for entry, source in zip(entries, sources, strict=True)}
     session.deadline += time.monotonic() - began
 
-    def prune(edit: Callable[[list[Object]], list[Object]]) -> None:
+    def prune(edit: Edit) -> None:
         for entry in _edit_images(session, key, edit):
-            if Path(entry["path"]).parent == directory:
-                Path(entry["path"]).unlink(missing_ok=True)
+            if Path(entry.path).parent == directory:
+                Path(entry.path).unlink(missing_ok=True)
 
     prune(lambda present: present + entries)
-    while refusal := _refusal(session, key):
-        refused, cause = refusal
-        if refused in entries:
-            prune(partial(_without, entries))
-            source = sources[entries.index(refused)]
+    while refused := _refusal(session, key):
+        cause = refused.message.removeprefix(f"cannot import {refused.path}: ")
+        if source := origins.get(refused.path):
+            prune(partial(_without, list(origins)))
             raise BadInput(f"containerd refuses {source}: {cause}. Save the image again.")
-        prune(partial(_without, [refused]))
-        session.say(f"Warning: dropped the earlier archive {refused['path']}: {cause}.")
-    if waiting.wanted_replicas(tenant):  # Or else the new ones are yet to be tried.
+        prune(partial(_without, [refused.path]))
+        session.say(f"Warning: dropped the earlier archive {refused.path}: {cause}.")
+    if not tenant.is_stopped:  # Or else the new ones are yet to be tried.
         prune(_without_replaced)
-    return [image for entry in entries for image in entry["names"]]
+    return [image for entry in entries for image in entry.names]

@@ -2,17 +2,12 @@
 
 import os
 
-from hangar._api import names
+from hangar._api.tenant import Tenant
 from hangar._client.session import Session
-from hangar._kube.objects import (
-    SECRET,
-    Object,
-    dig,
-    encode_data,
-    is_deleting,
-    key_of,
-    owner_reference,
-)
+from hangar._features.nodes.resource import NodeSet
+from hangar._kube.model import ObjectMeta
+from hangar._kube.models import Secret
+from hangar._kube.objects import Object
 from hangar._support.errors import BadInput
 
 ADDONS: Object = {"coreDNS": {}, "kubeProxy": {}}
@@ -39,31 +34,24 @@ def create(session: Session, key: str, spec: Object) -> None:
     found = {name: os.environ.get(name) or os.environ.get(name.lower()) for name in variables}
     proxies = {name: os.fsencode(value) for name, value in found.items() if value}
     if not proxies.keys() - {"NO_PROXY"}:
-        session.hub.apply(names.NODE_SET, names.NODE_SET.new(key, spec=spec))
+        session.hub.apply(NodeSet.KIND, NodeSet.KIND.new(key, spec=spec))
         return
     # In a Secret, as a proxy's URL can hold a password.
-    secret = SECRET.new(f"{key}-node-proxies", data=encode_data(proxies))
-    session.hub.apply(SECRET, secret)
-    spec = spec | {"proxySecretName": secret["metadata"]["name"]}
-    made = session.hub.apply(names.NODE_SET, names.NODE_SET.new(key, spec=spec))
-    owned = {"ownerReferences": [owner_reference(made)]}
-    session.hub.patch(SECRET, key_of(secret), {"metadata": owned})
+    secret = session.hub.write(Secret(ObjectMeta.of(f"{key}-node-proxies"), proxies))
+    wanted = NodeSet.KIND.new(key, spec=spec | {"proxySecretName": secret.name})
+    owner = NodeSet.parse(session.hub.apply(NodeSet.KIND, wanted)).as_owner()
+    session.hub.change(secret, {"metadata": {"ownerReferences": [owner.to_dict()]}})
 
 
-def update(session: Session, tenant: Object, given: Object) -> None:
-    key = key_of(tenant)
-    node_set = session.node_set(key)
-    changed = changes(node_set.get("spec", {}), given)
-    if node_set and is_deleting(node_set):
-        raise BadInput(f"The nodes of {names.short(key)} are being deleted. Wait for that.")
+def update(session: Session, tenant: Tenant, given: Object) -> None:
+    node_set = session.node_set(tenant.key)
+    changed = changes(node_set.spec.to_dict() if node_set else {}, given)
+    if node_set and node_set.is_deleting:
+        raise BadInput(f"The nodes of {tenant.short_name} are being deleted. Wait for that.")
     if node_set and changed:
-        session.prepare_nodes(tenant)
-        session.hub.patch(names.NODE_SET, key, {"spec": changed})
+        session.prepare_nodes(tenant.version)
+        session.hub.change(node_set, {"spec": changed})
     elif changed.get("replicas"):
-        session.prepare_nodes(tenant)
-        session.hub.patch(names.TENANT, key, {"spec": {"addons": ADDONS}})
-        create(session, key, changed)
-
-
-def count(node_set: Object) -> int:
-    return int(dig(node_set, "spec.replicas", 0))
+        session.prepare_nodes(tenant.version)
+        session.hub.change(tenant, {"spec": {"addons": ADDONS}})
+        create(session, tenant.key, changed)

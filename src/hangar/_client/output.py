@@ -7,12 +7,15 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from hangar._kube.objects import Object, without_bookkeeping
 from hangar._support import clock, yamltext
+
+if TYPE_CHECKING:
+    from hangar._binaries.download import Step
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
@@ -47,7 +50,9 @@ def show_table(rows: Sequence[Sequence[object]], indent: str = "") -> None:
         click.echo(indent + line.rstrip())
 
 
-def age(timestamp: str) -> str:
+def age(timestamp: str | None) -> str:
+    if not timestamp:
+        return "-"
     seconds = max(int((clock.now() - datetime.fromisoformat(timestamp)).total_seconds()), 0)
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
         if seconds >= 2 * size:
@@ -84,30 +89,35 @@ def progress() -> Iterator[Progress]:
 
 
 class Downloads:
-    """A bar for each download on a terminal; elsewhere, a line."""
+    """A bar for each download and build on a terminal. Elsewhere a line, and for a build one
+    for each fifth."""
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self._lock = threading.Lock()
         self._bars: Any = None
         self._tasks: dict[str, object] = {}
+        self._said: set[str] = set()
 
-    def __call__(self, label: str, done: int, size: int | None) -> None:
+    def __call__(self, step: "Step", done: int, size: int | None) -> None:
+        what, builds = " ".join(step), step.verb == "Building"
+        if size and not builds:
+            what += f" ({size / 1e6:.0f} MB)"
+        line = f"{what}: {5 * done // size * 20}%." if size and builds else f"{what}."
         with self._lock:
-            if label not in self._tasks:
-                self._tasks[label] = self._announce(label, size)
-            if self._bars:
-                self._bars.update(self._tasks[label], completed=done)
+            if sys.stderr.isatty():
+                self._draw(what, done, size)
+            elif line not in self._said:
+                self._said.add(line)
+                say(line)
 
-    def _announce(self, label: str, size: int | None) -> object:
-        if not sys.stderr.isatty():
-            say(f"Fetching {label}" + (f" ({size / 1e6:.0f} MB)." if size else "."))
-            return None
+    def _draw(self, what: str, done: int, size: int | None) -> None:
         from rich import progress as rich
         from rich.console import Console
 
-        columns = ("Fetching {task.description}", rich.BarColumn(), rich.DownloadColumn())
         self._bars = self._bars or self._stack.enter_context(
-            rich.Progress(*columns, console=Console(stderr=True))
+            rich.Progress(console=Console(stderr=True))
         )
-        return self._bars.add_task(label, total=size)
+        if what not in self._tasks:
+            self._tasks[what] = self._bars.add_task(what, total=size)
+        self._bars.update(self._tasks[what], completed=done)

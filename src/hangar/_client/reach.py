@@ -3,75 +3,61 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from urllib.parse import urlsplit
 
 from hangar._api import names
+from hangar._api.tenant import SLEEP_ANNOTATION, Tenant
 from hangar._client.session import Session
-from hangar._kube import kubeconfig
-from hangar._kube.objects import (
-    ENDPOINT_SLICE,
-    POD,
-    SERVICE,
-    Object,
-    annotations_of,
-    dig,
-    is_deleting,
-    key_of,
-)
+from hangar._kube import kubeconfig, proxies
+from hangar._kube.models import EndpointSlice, Pod, Service
 from hangar._support.errors import HangarError
 
 
-def is_internal(session: Session, tenant: Object) -> bool:
+def is_internal(session: Session, tenant: Tenant) -> bool:
     """Whether its endpoint is a ClusterIP, which only the hub's own pods and nodes reach."""
-    if not session.external_hub:
+    if not (session.external_hub and (service := session.hub.read(Service, tenant.key))):
         return False
-    service = session.hub.get(SERVICE, key_of(tenant))
-    host = session.admin_access(tenant).server.removeprefix("https://").rpartition(":")[0]
-    return host.strip("[]") in dig(service, "spec.clusterIPs", [])
+    return urlsplit(session.admin_access(tenant).server).hostname in service.spec.cluster_ips
 
 
-def through_gateway(tenant: Object, access: kubeconfig.Access, via: str) -> kubeconfig.Access:
-    if not (gateway := dig(tenant, "status.gateway")):
-        raise HangarError(
-            f"No gateway serves tenant {names.short(key_of(tenant))}. "
-            "Install the chart with gateway.enabled."
-        )
-    server = f"https://{gateway['endpoint']}"
-    if via == "sni":
-        return access._replace(server=server, server_name=names.server_name(key_of(tenant)))
-    path = names.gateway_path(key_of(tenant))
-    return access._replace(server=server + path, ca=gateway["caBundle"].encode())
+def _serves(pod: Pod) -> bool:
+    ready = [container.name for container in pod.status.container_statuses if container.ready]
+    return "kube-apiserver" in ready and not pod.is_deleting
 
 
-def _serves(pod: Object) -> bool:
-    ready = [c["name"] for c in dig(pod, "status.containerStatuses", []) if c["ready"]]
-    return "kube-apiserver" in ready and not is_deleting(pod)
-
-
-def _far_end(session: Session, tenant: Object) -> tuple[str, int]:
+def _far_end(session: Session, tenant: Tenant) -> tuple[str, int]:
     """A pod and a port. For a tenant that sleeps it is a gateway's, which must see the traffic."""
-    metadata, name = tenant["metadata"], names.short(key_of(tenant))
-    for family in ("ipv4", "ipv6") if names.SLEEP_ANNOTATION in annotations_of(tenant) else ():
-        led = session.hub.get(ENDPOINT_SLICE, f"{key_of(tenant)}.gateway-{family}")
-        for endpoint in led.get("endpoints") or []:
-            return "{namespace}/{name}".format_map(endpoint["targetRef"]), led["ports"][0]["port"]
-    selector = f"{names.NAME_LABEL}={metadata['name']}"
-    pods = session.hub.list(POD, metadata["namespace"], labelSelector=selector)["items"]
-    if not (ready := list(filter(_serves, pods))):
-        raise HangarError(f"Tenant {name} has no ready pod. See `hangar describe {name}`.")
-    return key_of(ready[0]), tenant["status"]["kubernetesResources"]["service"]["port"]
+    for family in ("ipv4", "ipv6") if SLEEP_ANNOTATION in tenant.annotations else ():
+        led = session.hub.read(EndpointSlice, f"{tenant.key}.gateway-{family}")
+        if led and led.endpoints and led.ports:
+            pod = led.endpoints[0].target_ref
+            return f"{pod.namespace}/{pod.name}", led.ports[0].port
+    selector, service = (
+        f"{names.NAME_LABEL}={tenant.name}",
+        tenant.status.kubernetes_resources.service,
+    )
+    ready = list(
+        filter(_serves, session.hub.read_all(Pod, tenant.namespace, labelSelector=selector))
+    )
+    if not (ready and service):
+        raise HangarError(
+            f"{tenant.title} has no ready pod. See `hangar describe {tenant.short_name}`."
+        )
+    return ready[0].key, service.port
 
 
 @contextmanager
-def _tunnelled(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
+def _tunnelled(session: Session, tenant: Tenant) -> Iterator[kubeconfig.Access]:
+    # These are slow to import, and the embedded hub needs no tunnel.
     import asyncio
 
     from hangar._kube.client import Client
     from hangar._kube.tunnel import Tunnel
 
-    name, (pod, port) = names.short(key_of(tenant)), _far_end(session, tenant)
+    name, (pod, port) = tenant.short_name, _far_end(session, tenant)
 
     async def connect() -> tuple[Client, Tunnel]:
-        hub = Client(kubeconfig.load(session.hub_kubeconfig), connections=0)
+        hub = Client(session.hub_access, connections=0)
         return hub, await Tunnel(hub, pod, port).open()
 
     loop = asyncio.new_event_loop()
@@ -89,9 +75,11 @@ def _tunnelled(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
 
 
 @contextmanager
-def access(session: Session, tenant: Object) -> Iterator[kubeconfig.Access]:
+def access(session: Session, tenant: Tenant) -> Iterator[kubeconfig.Access]:
     if is_internal(session, tenant):
         with _tunnelled(session, tenant) as through:
             yield through
     else:
-        yield session.admin_access(tenant)
+        found = session.admin_access(tenant)
+        proxy = proxies.from_environment(found.server) if session.external_hub else ""
+        yield found._replace(proxy=proxy)

@@ -1,25 +1,31 @@
 """What one command works with: a hub, a home, a cache and a deadline."""
 
 import copy
+import difflib
 import time
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from hangar._api import names
-from hangar._client import output
+from hangar._api.tenant import Tenant
+from hangar._binaries import catalog
+from hangar._binaries.cache import Cache
+from hangar._client import contexts, output
 from hangar._embedded import lifecycle, manifest
+from hangar._features.nodes.resource import NodeSet
+from hangar._helper import launch, needs
 from hangar._kube import kubeconfig
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import SECRET, Object, beside, dig, group_path, key_of, secret_data
+from hangar._kube.model import ObjectMeta
+from hangar._kube.models import Namespace, Secret
+from hangar._kube.objects import Object, group_path
 from hangar._kube.verbs import ApiError, Request, Unreachable
 from hangar._support.errors import BadInput, HangarError, NotFound
 from hangar._support.home import Home
-from hangar._toolbox import catalog
-from hangar._toolbox.cache import Cache
 
 FIELD_MANAGER = "hangar"
 
@@ -47,8 +53,11 @@ class Session:
         waits: bool = True,
         quiet: bool = False,
         home: Home | None = None,
+        context: str | None = None,
     ) -> None:
         self.external_hub = external_hub
+        self.asked_context = context
+        self._has_shown_hub = False
         self.timeout = timeout
         self.waits = waits
         self.quiet = quiet
@@ -88,20 +97,54 @@ class Session:
             )
         return self.home.hub_kubeconfig
 
+    def check_context(self) -> None:
+        if self.asked_context and not self.external_hub:
+            raise BadInput(
+                f"The hub's context is given as {self.asked_context}, but its kubeconfig is not. "
+                "Add --hub or HANGAR_HUB, or leave out --hub-context and HANGAR_HUB_CONTEXT."
+            )
+
+    @cached_property
+    def hub_context(self) -> str:
+        """Empty for the embedded hub."""
+        if not self.external_hub:
+            return ""
+        return self.asked_context or contexts.of_hub(self.external_hub)
+
+    @cached_property
+    def hub_access(self) -> kubeconfig.Access:
+        return kubeconfig.load(self.hub_kubeconfig, self.hub_context)
+
+    @property
+    def hub_config(self) -> Object:
+        """A kubeconfig that leads to the hub, and nowhere else."""
+        return contexts.extract(self.hub_kubeconfig, self.hub_context)
+
     @cached_property
     def hub(self) -> BlockingClient:
         client = BlockingClient if self.external_hub else _EmbeddedHub
-        return client(kubeconfig.load(self.hub_kubeconfig), FIELD_MANAGER)
+        return client(self.hub_access, FIELD_MANAGER)
 
-    @property
-    def hub_namespace(self) -> str:
-        return kubeconfig.load(self.hub_kubeconfig).namespace
+    def show_hub(self) -> None:
+        """Call it before anything destructive. It prints once."""
+        if self._has_shown_hub:
+            return
+        self._has_shown_hub = True
+        if self.external_hub:
+            context = self.hub_context and f", context {self.hub_context}"
+            self.say(f"The hub is {self.hub_access.server} ({self.external_hub}{context}).")
+        else:
+            self.say(f"The hub is the embedded one in {self.home.root}.")
 
     @property
     def environment(self) -> dict[str, str]:
         """What aims other `hangar` commands at this hub."""
         hub = self.external_hub.absolute() if self.external_hub else ""
-        return {"HANGAR_HOME": str(self.home.root), "HANGAR_HUB": str(hub)}
+        return {
+            "HANGAR_HOME": str(self.home.root),
+            "HANGAR_HUB": str(hub),
+            "HANGAR_HUB_CONTEXT": self.hub_context,
+        }
 
     def require_embedded(self, command: str) -> None:
         if self.external_hub:
@@ -113,12 +156,33 @@ class Session:
     def fetch(self, wanted: Iterable[tuple[str, str]], *, quiet: bool = False) -> None:
         missing = [tool for tool in wanted if not self.cache.has(*tool)]
         if missing:
-            from hangar._toolbox.fetch import fetch
+            from hangar._binaries.fetch import fetch
 
             began, quiet = time.monotonic(), quiet or self.quiet
-            with ExitStack() as stack:
-                fetch(self.cache, missing, (lambda *_: None) if quiet else output.Downloads(stack))
-            self.deadline += time.monotonic() - began
+            try:
+                with ExitStack() as stack:
+                    progress = (lambda *_: None) if quiet else output.Downloads(stack)
+                    fetch(self.cache, missing, progress)
+            finally:
+                self.deadline += time.monotonic() - began
+
+    def fetch_for_hub(
+        self, also: Sequence[tuple[str, str]] = (), *, quiet: bool = False
+    ) -> list[tuple[str, str]]:
+        """What the embedded hub runs, and `also`. Returns all of them."""
+        if not manifest.read(self.home):
+            try:
+                self.fetch([*also, ("etcd", catalog.CURRENT_ETCD)], quiet=quiet)
+            except HangarError as error:
+                if not all(self.cache.has(*tool) for tool in also):
+                    raise
+                self.say(
+                    f"Warning: {error} Until `hangar up` gets that etcd, this home runs "
+                    f"{catalog.CONDA_ETCD}, with one for each tenant."
+                )
+        tools = list(dict.fromkeys([*also, *lifecycle.required_tools(self.home, self.cache)]))
+        self.fetch(tools, quiet=quiet)
+        return tools
 
     def resolve(self, tool: str, version: str | None) -> str:
         """The full version that the user means."""
@@ -126,7 +190,7 @@ class Session:
         version = catalog.parse_version(version or project.default_version, project)
         if not catalog.is_minor(version):
             return version
-        from hangar._toolbox.fetch import resolve
+        from hangar._binaries.fetch import resolve
 
         return resolve(self.cache, tool, version)
 
@@ -141,66 +205,85 @@ class Session:
         if not force and lifecycle.is_up(self.home):
             self.fetch(tools)
             return
-        self.fetch(dict.fromkeys(tools + lifecycle.required_tools(self.home)))
+        self.fetch_for_hub(tools)
         lifecycle.start(self.home, self.cache, self.deadline)
         with self.progress() as progress:
             lifecycle.wait_for(self.home, lifecycle.ESSENTIAL, self.deadline, progress)
 
-    def prepare_nodes(self, tenant: Object | None = None) -> None:
-        """Have the node helper running, and the binaries for the tenant's nodes."""
-        from hangar._helper import launch, needs
+    def prepare_nodes(self, version: str = "") -> None:
+        """Have the node helper running, and the binaries for nodes of that version."""
 
         if self.external_hub:
             raise BadInput(
                 "Nodes run only beside the embedded hub. Leave out --hub and unset HANGAR_HUB."
             )
-        if tenant:
+        if version:
             needs.check()
-            version = catalog.parse_version(
-                tenant["spec"]["kubernetes"]["version"], catalog.KUBERNETES
-            )
+            version = catalog.parse_version(version, catalog.KUBERNETES)
             dns = ("coredns", catalog.COREDNS.default_version)
             self.fetch([*((tool, version) for tool in catalog.NODE), dns])
         began = time.monotonic()
         launch.ensure(self.home, may_ask=True)
         self.deadline += time.monotonic() - began
 
-    def node_set(self, key: str) -> Object:
-        return {} if self.external_hub else self.hub.get(names.NODE_SET, key)
+    def node_set(self, key: str) -> NodeSet | None:
+        return None if self.external_hub else self.hub.read(NodeSet, key)
 
-    def node_sets(self) -> dict[str, Object]:
-        request = Request("GET", names.NODE_SET.path(), missing_ok=True)
-        listing = {} if self.external_hub else self.hub.send(request)
-        return {key_of(node_set): node_set for node_set in listing.get("items", [])}
+    def node_sets(self) -> dict[str, NodeSet]:
+        return {} if self.external_hub else {one.key: one for one in self.hub.read_all(NodeSet)}
 
     def check_installed(self) -> None:
-        request = Request("GET", group_path(names.TENANT.api_version), missing_ok=True)
+        request = Request("GET", group_path(Tenant.KIND.api_version), missing_ok=True)
         if self.external_hub and not self.hub.send(request):
             raise HangarError(
                 f"{self.hub.server} does not serve Hangar's resources. Install its Helm chart."
             )
 
-    def tenants(self) -> list[Object]:
+    def tenants(self) -> Sequence[Tenant]:
         self.check_installed()
-        return list(self.hub.list(names.TENANT)["items"])
+        return self.hub.read_all(Tenant)
 
-    def tenant(self, key: str) -> Object:
-        if tenant := self.hub.get(names.TENANT, key):
+    def tenant(self, key: str) -> Tenant:
+        if tenant := self.hub.read(Tenant, key):
             return tenant
-        self.check_installed()
-        raise NotFound(f"There is no tenant {names.short(key)}. `hangar list` shows them all.")
+        raise NotFound(f"There is no tenant {names.short(key)}. {self.suggestion_for(key)}")
 
-    def admin_access(self, tenant: Object, *, for_nodes: bool = False) -> kubeconfig.Access:
-        name = dig(tenant, "status.kubeconfig.admin.secretName")
-        secret = self.hub.get(SECRET, beside(tenant, name)) if name else {}
-        if not (content := secret_data(secret).get("admin.conf")):
+    def suggestion_for(self, key: str) -> str:
+        """For a name that no tenant has. It may be mistyped, or be the name of a context."""
+        with suppress(ApiError):  # A user of one namespace may not list them all.
+            known = [tenant.short_name for tenant in self.tenants()]
+            name = key.rpartition("/")[2].removeprefix("hangar-")
+            in_others = [other for other in known if other.endswith(f"/{name}")]
+            for close in difflib.get_close_matches(name, known, 1, 0.75) or in_others:
+                return f"Did you mean {close}?"
+        return "`hangar list` shows them all."
+
+    def ensure_namespace(self, name: str) -> None:
+        if not self.hub.read(Namespace, name):
+            self.hub.write(Namespace(ObjectMeta(name)))
+
+    def admin_access(self, tenant: Tenant, *, for_nodes: bool = False) -> kubeconfig.Access:
+        name = tenant.status.kubeconfig.admin.secret_name
+        secret = self.hub.read(Secret, tenant.beside(name)) if name else None
+        if not (secret and (content := secret.data.get("admin.conf"))):
             raise HangarError(
-                f"Tenant {tenant['metadata']['name']} has no kubeconfig yet. "
+                f"{tenant.title} has no kubeconfig yet. "
                 "`hangar describe` says what it is waiting for."
             )
         access = kubeconfig.parse(content, f"Secret {name}")
-        observed = dig(tenant, "status.kubernetesResources", {})
-        if for_nodes or "ingress" in observed or "gateway" in observed:
+        observed = tenant.status.kubernetes_resources
+        if for_nodes or observed.ingress or observed.gateway:
             return access
         # admin.conf has the address for nodes, which need not be reachable from here.
-        return access._replace(server=f"https://{tenant['status']['controlPlaneEndpoint']}")
+        return access._replace(server=f"https://{tenant.status.control_plane_endpoint}")
+
+
+@contextmanager
+def refusals(what: str, advice: str = "Correct it.") -> Iterator[None]:
+    """Makes bad input of the hub's refusal of an object."""
+    try:
+        yield
+    except ApiError as error:
+        if not error.is_refusal:
+            raise
+        raise BadInput(f"{what} is refused: {error.causes[:500]}. {advice}") from error

@@ -2,14 +2,20 @@
 
 from collections.abc import Sequence
 
-from hangar._api import names
+from hangar._api.tenant import Tenant
+from hangar._binaries import catalog
 from hangar._client import waiting
-from hangar._client.applying import HANGARS, Applier, Item
+from hangar._client.applying import Applier, Item
+from hangar._client.kinds import MODELS
 from hangar._client.session import Session
+from hangar._features.backup.resource import Restore
+from hangar._features.etcd.resource.cluster import EtcdCluster
+from hangar._features.nodes.resource import NodeSet
+from hangar._features.pool.resource import Pool
 from hangar._kube.manifest_files import Document
-from hangar._kube.objects import Object, dig, is_true, key_of
+from hangar._kube.model import CustomResource
+from hangar._kube.objects import Object, dig, key_of
 from hangar._support.errors import HangarError
-from hangar._toolbox import catalog
 
 
 class Stack:
@@ -28,39 +34,39 @@ class Stack:
         return [item.resource for item in self.items if item.kind.name == name]
 
     def fetch_programs(self) -> None:
-        session, tenants = self._session, self.of_kind(names.TENANT.name)
+        session, tenants = self._session, self.of_kind(Tenant.KIND.name)
         if session.external_hub:
             return
         default = catalog.KUBERNETES.default_version
-        pools = [p for p in self.of_kind(names.POOL.name) if not dig(p, "spec.source")]
+        pools = [p for p in self.of_kind(Pool.KIND.name) if not dig(p, "spec.source")]
         versions = {dig(t, "spec.kubernetes.version") for t in tenants} - {None}
         versions |= {str(dig(p, "spec.template.spec.kubernetes.version", default)) for p in pools}
         session.prepare(*(catalog.parse_version(v, catalog.KUBERNETES) for v in versions))
-        clusters = self.of_kind(names.ETCD_CLUSTER.name)
+        clusters = self.of_kind(EtcdCluster.KIND.name)
         session.fetch({("etcd", v) for c in clusters if (v := dig(c, "spec.version"))})
-        running = filter(waiting.wanted_replicas, tenants)
+        running = [t for t in tenants if dig(t, "spec.controlPlane.deployment.replicas") != 0]
         if any(dig(tenant, "spec.addons.konnectivity") is not None for tenant in running):
             session.fetch([("konnectivity-server", catalog.KONNECTIVITY.default_version)])
-        applied = {key_of(tenant): tenant for tenant in tenants if "spec" in tenant}
-        for node_set in self.of_kind(names.NODE_SET.name):
-            session.prepare_nodes(applied.get(key_of(node_set)))
+        applied = {key_of(tenant): dig(tenant, "spec.kubernetes.version") for tenant in tenants}
+        for node_set in self.of_kind(NodeSet.KIND.name):
+            session.prepare_nodes(applied.get(key_of(node_set)) or "")
 
     def wait(self) -> None:
         failures: list[HangarError] = []
         # A new tenant may be waiting for its Restore.
-        for item in sorted(self.items, key=lambda item: item.kind != names.RESTORE):
-            if item.kind in HANGARS:
+        for item in sorted(self.items, key=lambda item: item.kind != Restore.KIND):
+            if item.kind in MODELS:
                 try:
-                    stopped = not is_true(self._await(item), names.READY)
+                    stopped = not self._await(item).is_ready
                     self._session.say(f"{item} is {'stopped' if stopped else 'ready'}.")
                 except HangarError as error:
                     failures.append(error)
         if failures:
             raise type(failures[0])("\n".join(map(str, failures)))
 
-    def _await(self, item: Item) -> Object:
-        if item.kind != names.NODE_SET:
-            return waiting.until_settled(self._session, item.kind, item.key)
-        if not self._session.hub.get(names.TENANT, item.key):
+    def _await(self, item: Item) -> CustomResource:
+        if item.kind != NodeSet.KIND:
+            return waiting.until_settled(self._session, MODELS[item.kind], item.key)
+        if not self._session.hub.get(Tenant.KIND, item.key):
             raise HangarError(f"{item} has no TenantControlPlane of that name. Apply one.")
-        return waiting.until_settled(self._session, names.TENANT, item.key)
+        return waiting.until_settled(self._session, Tenant, item.key)

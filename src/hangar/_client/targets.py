@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hangar._api import names
-from hangar._client import reach, waiting
+from hangar._api.tenant import Tenant
+from hangar._client import reach
+from hangar._client.diagnosis.causes import is_hopeless
 from hangar._client.session import FIELD_MANAGER, Session
 from hangar._kube import discovery, kubeconfig
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import Kind, Object, condition_of, is_true
-from hangar._support.errors import BadInput, HangarError, Stalled, Waiting
+from hangar._kube.objects import Kind
+from hangar._support.errors import BadInput, Stalled, Waiting
 
 Connect = Callable[[], AbstractContextManager[BlockingClient]]
 """Raises NotReady while the server is not there."""
@@ -44,7 +46,7 @@ class Reference(NamedTuple):
     def kind_in(self, client: BlockingClient) -> Kind | None:
         found = discovery.find(client, self.type)
         if not found and self.type.lower() in ("tenant", "tenants"):
-            return discovery.find(client, f"{names.TENANT.plural}.{names.KAMAJI}")
+            return discovery.find(client, f"{Tenant.KIND.plural}.{names.KAMAJI}")
         return found
 
     def key(self, kind: Kind) -> str:
@@ -75,21 +77,14 @@ def tenant(session: Session, key: str) -> Connect:
     @contextmanager
     def connect() -> Iterator[BlockingClient]:
         with hub(session)() as client:
-            found, name = client.get(names.TENANT, key), names.short(key)
+            found, name = client.read(Tenant, key), names.short(key)
         if not found:
             raise Waiting("NoTenant", f"there is no tenant {name} yet")
-        if not (names.serves(found) or is_true(found, names.READY)):
-            why = condition_of(found, names.READY).get("message", "It is new.")
-            hopeless = waiting.is_hopeless(session, found)
-            raise (Stalled if hopeless else Waiting)("NotServing", f"tenant {name}: {why}")
+        if not (found.serves or found.is_ready):
+            hopeless = is_hopeless(session, found.to_dict())
+            why = f"tenant {name}: {found.message or 'It is new.'}"
+            raise (Stalled if hopeless else Waiting)("NotServing", why)
         with reach.access(session, found) as access:
             yield BlockingClient(access, FIELD_MANAGER)
 
     return connect
-
-
-def running_tenant(session: Session, key: str) -> Object:
-    found, name = session.tenant(key), names.short(key)
-    if not waiting.wanted_replicas(found):
-        raise HangarError(f"Tenant {name} is stopped. Run `hangar start {name}`.")
-    return found

@@ -1,22 +1,25 @@
 """Stopping, resuming and removing tenants."""
 
-from hangar._api import names
-from hangar._client import contexts, nodes, waiting
+from hangar._api.tenant import PROTECTED_ANNOTATION, RESUME_REPLICAS_ANNOTATION, Tenant
+from hangar._client import contexts, retained, waiting
 from hangar._client.session import Session
-from hangar._kube.objects import (
-    Object,
-    annotations_of,
-    dig,
-    key_of,
-)
-from hangar._support.errors import BadInput
+from hangar._features.nodes.resource import NodeSet
+from hangar._features.pool.resource import TEMPORARY_LABEL
+from hangar._features.retention.resource import RETENTION_ANNOTATION
+from hangar._support.errors import BadInput, HangarError
 from hangar._support.home import MAX_REPLICAS
 
 
-def running_replicas(tenant: Object) -> int:
+def running_replicas(tenant: Tenant) -> int:
     """How many it has, or had before it was stopped."""
-    remembered = annotations_of(tenant).get(names.RESUME_REPLICAS_ANNOTATION, "")
-    return waiting.wanted_replicas(tenant) or (remembered.isdecimal() and int(remembered)) or 1
+    remembered = tenant.annotations.get(RESUME_REPLICAS_ANNOTATION, "")
+    return tenant.deployment.replicas or (remembered.isdecimal() and int(remembered)) or 1
+
+
+def running(session: Session, key: str) -> Tenant:
+    if (tenant := session.tenant(key)).is_stopped:
+        raise HangarError(f"{tenant.title} is stopped. Run `hangar start {tenant.short_name}`.")
+    return tenant
 
 
 def check_replicas(session: Session, replicas: int) -> None:
@@ -24,52 +27,70 @@ def check_replicas(session: Session, replicas: int) -> None:
         raise BadInput(f"--replicas is {replicas}. Ask for at most {MAX_REPLICAS} on one machine.")
 
 
-def set_replicas(session: Session, tenant: Object, replicas: int) -> None:
-    if replicas != waiting.wanted_replicas(tenant):
+def set_replicas(session: Session, tenant: Tenant, replicas: int) -> None:
+    if replicas != tenant.deployment.replicas:
         remembered = None if replicas else str(running_replicas(tenant))
         changes = {
-            "metadata": {"annotations": {names.RESUME_REPLICAS_ANNOTATION: remembered}},
+            "metadata": {"annotations": {RESUME_REPLICAS_ANNOTATION: remembered}},
             "spec": {"controlPlane": {"deployment": {"replicas": replicas}}},
         }
-        session.hub.patch(names.TENANT, key_of(tenant), changes)
+        session.hub.change(tenant, changes)
 
 
-def prepare_if_it_has_nodes(session: Session, tenant: Object) -> None:
-    if not session.external_hub and nodes.count(session.node_set(key_of(tenant))):
-        session.prepare_nodes(tenant)
+def has_nodes(session: Session, tenant: Tenant) -> bool:
+    return bool((node_set := session.node_set(tenant.key)) and node_set.spec.replicas)
 
 
-def resume(session: Session, tenant: Object) -> None:
+def prepare_if_it_has_nodes(session: Session, tenant: Tenant) -> None:
+    if has_nodes(session, tenant):
+        session.prepare_nodes(tenant.version)
+
+
+def resume(session: Session, tenant: Tenant) -> None:
     prepare_if_it_has_nodes(session, tenant)
     set_replicas(session, tenant, running_replicas(tenant))
 
 
-def stop(session: Session, tenant: Object) -> None:
-    if waiting.wanted_replicas(tenant) and nodes.count(session.node_set(key_of(tenant))):
+def stop(session: Session, tenant: Tenant) -> None:
+    session.show_hub()
+    if not tenant.is_stopped and has_nodes(session, tenant):
         session.prepare_nodes()
     set_replicas(session, tenant, 0)
 
 
-def _forget_context(tenant: Object) -> None:
-    contexts.remove(lambda origin: origin.get("uid") == tenant["metadata"]["uid"])
+def forgo_retention(session: Session, tenant: Tenant) -> None:
+    session.hub.annotate(tenant, {RETENTION_ANNOTATION: "0"})
 
 
-def remove(session: Session, tenant: Object, node_set: Object, *, wait: bool = True) -> None:
-    """Either may be absent."""
-    if names.is_switched_on(tenant, names.PROTECTED_ANNOTATION):
+def check_unprotected(tenant: Tenant) -> None:
+    if tenant.is_switched_on(PROTECTED_ANNOTATION):
         raise BadInput(
-            f"Tenant {names.short(key_of(tenant))} is protected. Remove its annotation "
-            f"{names.PROTECTED_ANNOTATION} first."
+            f"{tenant.title} is protected. Remove its annotation {PROTECTED_ANNOTATION} first."
         )
-    if dig(node_set, "status.subnet"):
+
+
+def remove(
+    session: Session,
+    tenant: Tenant | None,
+    node_set: NodeSet | None,
+    *,
+    wait: bool = True,
+    keep_context: bool = False,
+    purge: bool = False,
+) -> None:
+    session.show_hub()
+    if tenant:
+        check_unprotected(tenant)
+        if purge:
+            forgo_retention(session, tenant)
+        elif not (tenant.keeps_data or TEMPORARY_LABEL in tenant.labels):
+            retained.check_served(session)
+    if node_set and node_set.status.subnet:
         session.prepare_nodes()
-    doomed = [(names.NODE_SET, node_set)] * (not names.keeps_data(tenant)) + [
-        (names.TENANT, tenant)
-    ]
-    doomed = [(kind, resource) for kind, resource in doomed if resource]
-    for kind, resource in reversed(doomed):
-        session.hub.delete(kind, key_of(resource), resource["metadata"]["uid"])
-    for kind, resource in doomed if wait else []:
-        waiting.until_deleted(session, kind, resource)
-    if tenant and not session.quiet:  # Only commands make contexts.
-        _forget_context(tenant)
+    doomed = [one for one in (None if tenant and tenant.keeps_data else node_set, tenant) if one]
+    for resource in reversed(doomed):
+        session.hub.remove(resource)
+    for resource in doomed if wait else []:
+        waiting.until_deleted(session, resource)
+    if tenant and not (session.quiet or keep_context):  # Only commands make contexts.
+        contexts.forget(tenant, session.hub.server)

@@ -4,10 +4,14 @@ import time
 from collections.abc import Callable
 
 from hangar._api import names
+from hangar._api.job import FAILED, Job
+from hangar._api.tenant import FULLY_APPLIED, PAUSE_ANNOTATION, STOPPED, Tenant, is_paused
 from hangar._client.session import Session
 from hangar._embedded import lifecycle
+from hangar._features.etcd.resource.cluster import EtcdCluster
+from hangar._features.nodes.resource import NodeSet
 from hangar._helper import launch
-from hangar._kube.objects import Kind, Object, beside, condition_of, dig, is_true, key_of
+from hangar._kube.model import READY, C, CustomResource, R, Resource, title_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._support.errors import HangarError, TimedOut
 
@@ -15,111 +19,122 @@ STALL_SECONDS = 2.5
 """The manager needs a moment to notice that the cause of a stall has just been removed."""
 
 
-def wanted_replicas(tenant: Object) -> int:
-    return int(dig(tenant, "spec.controlPlane.deployment.replicas", 2))
+class _Status:
+    """Follows what an object says of itself."""
+
+    def __init__(self, title: str, progress: Callable[[str], None], heed_stalls: bool) -> None:
+        self.reason = "Waiting for the manager."
+        self._title, self._progress, self._heed_stalls = title, progress, heed_stalls
+        self._stalled_since: float | None = None
+
+    def note(self, resource: Resource | None) -> None:
+        if not resource:
+            raise HangarError(f"{self._title} was deleted meanwhile.")
+        if (
+            isinstance(resource, Tenant)
+            and is_paused(resource)
+            and not (resource.is_handing_back or resource.is_kamajis)
+        ):
+            raise HangarError(
+                f"{self._title} is paused. The change takes effect once the annotation "
+                f"{PAUSE_ANNOTATION} is removed."
+            )
+        if not isinstance(resource, CustomResource):
+            return
+        if self._heed_stalls and resource.stall:
+            self.reason = resource.message
+            self._stalled_since = self._stalled_since or time.monotonic()
+            if time.monotonic() - self._stalled_since > STALL_SECONDS:
+                raise HangarError(f"{self._title}: {self.reason}")
+        elif resource.condition(READY) and not resource.is_ready:
+            self.reason, self._stalled_since = resource.message, None
+            self._progress(f"{self._title}: {self.reason}")
 
 
-def _label(kind: Kind, key: str) -> str:
-    return f"{'Tenant' if kind == names.TENANT else kind.name} {names.short(key)}"
-
-
-def _check_managed(label: str, tenant: Object) -> None:
-    if names.is_paused(tenant):
-        raise HangarError(
-            f"{label} is paused. The change takes effect once the annotation "
-            f"{names.PAUSE_ANNOTATION} is removed."
-        )
-
-
-def until(
-    session: Session,
-    kind: Kind,
-    key: str,
-    done: Callable[[Object], bool],
-    *,
-    heed_stalls: bool = False,
-) -> Object:
-    """Stalls are passed over by default, as a cure begins while the object is stalled."""
-    label, stalled_since = _label(kind, key), None
-    reason = "Waiting for the manager."
+def _follow(
+    session: Session, model: type[R], key: str, done: Callable[[R | None], object], heed: bool
+) -> R | None:
+    title = title_of(model.KIND.name, key)
     with session.progress() as progress:
+        status = _Status(title, progress, heed)
         while True:
             try:
-                for resource in session.hub.follow(kind, key):
+                for resource in session.hub.follow(model, key):
                     if done(resource):
                         return resource
-                    if not resource:
-                        raise HangarError(f"{label} was deleted meanwhile.")
-                    if kind == names.TENANT:
-                        _check_managed(label, resource)
-                    ready = condition_of(resource, names.READY)
-                    if heed_stalls and names.is_stalled(resource):
-                        reason, stalled_since = ready["message"], stalled_since or time.monotonic()
-                        if time.monotonic() - stalled_since > STALL_SECONDS:
-                            raise HangarError(f"{label}: {reason}")
-                    elif ready.get("status") == "False":
-                        reason, stalled_since = ready["message"], None
-                        progress(f"{label}: {reason}")
+                    status.note(resource)
                     if time.monotonic() > session.deadline:
                         break
             except (ApiError, Unreachable) as error:
                 if isinstance(error, ApiError) and error.code in (401, 403):
                     raise
-                progress(reason := "Waiting for the hub to answer.")
+                status.reason = "Waiting for the hub to answer."
+                progress(status.reason)
                 time.sleep(0.2)
             if time.monotonic() > session.deadline:
                 raise TimedOut(
-                    f"{label} is not done after {session.timeout:g} s: {reason} "
+                    f"{title} is not done after {session.timeout:g} s: {status.reason} "
                     "The change stands; wait longer with --timeout."
                 )
 
 
-def until_deleted(session: Session, kind: Kind, resource: Object) -> None:
-    key, uid = key_of(resource), resource["metadata"]["uid"]
-    until(session, kind, key, lambda now: dig(now, "metadata.uid") != uid, heed_stalls=True)
+def until(
+    session: Session,
+    model: type[R],
+    key: str,
+    done: Callable[[R], object],
+    *,
+    heed_stalls: bool = False,
+) -> R:
+    """Stalls are passed over by default, as a cure begins while the object is stalled."""
+    found = _follow(session, model, key, lambda now: now and done(now), heed_stalls)
+    assert found
+    return found
 
 
-def until_stopped(session: Session, key: str) -> Object:
-    def stopped(tenant: Object) -> bool:
-        phase = dig(tenant, "status.kubernetesResources.version.status")
-        return phase == "Sleeping" and bool(condition_of(tenant, names.READY))
+def until_deleted(session: Session, resource: Resource) -> None:
+    def is_gone(now: Resource | None) -> bool:
+        return not now or now.uid != resource.uid
 
-    tenant = until(session, names.TENANT, key, stopped)
-    _until_nodes_follow(session, tenant)
+    _follow(session, type(resource), resource.key, is_gone, True)
+
+
+def until_stopped(session: Session, key: str) -> Tenant:
+    def is_stopped(tenant: Tenant) -> object:
+        phase = tenant.status.kubernetes_resources.version.status
+        return phase == "Sleeping" and tenant.condition(READY)
+
+    _until_nodes_follow(session, tenant := until(session, Tenant, key, is_stopped))
     return tenant
 
 
-def _until_nodes_follow(session: Session, tenant: Object) -> None:
-    def is_current(node_set: Object) -> bool:
-        return bool(
-            dig(node_set, "status.tenantGeneration", 0) >= tenant["metadata"]["generation"]
+def _has_stopped(resource: CustomResource) -> bool:
+    return bool(resource.condition(READY)) and resource.reason == STOPPED
+
+
+def _until_nodes_follow(session: Session, tenant: Tenant) -> None:
+    def is_settled(node_set: NodeSet | None) -> bool:
+        if not node_set:
+            return True
+        if (node_set.status.tenant_generation or 0) < tenant.metadata.generation:
+            return False
+        # Just after `up`, the status can be from before `down`.
+        boots = {node.boot_id for node in node_set.status.nodes}
+        return _has_stopped(node_set) or (
+            node_set.is_ready and boots <= launch.running_boots(session.home)
         )
 
-    def settled(node_set: Object) -> bool:
-        if not node_set or condition_of(node_set, names.READY).get("reason") == names.STOPPED:
-            return not node_set or is_current(node_set)
-        nodes = dig(node_set, "status.nodes", [])
-        return (
-            is_current(node_set)
-            and is_true(node_set, names.READY)
-            # Just after `up`, the status can be from before `down`.
-            and {node.get("bootID") for node in nodes} <= launch.running_boots(session.home)
-        )
-
-    if not session.external_hub and session.node_set(key_of(tenant)):
-        until(session, names.NODE_SET, key_of(tenant), settled, heed_stalls=True)
+    if session.node_set(tenant.key):
+        _follow(session, NodeSet, tenant.key, is_settled, True)
 
 
-def workloads_of(resource: Object) -> list[str]:
-    if resource["kind"] == names.TENANT.name:
-        return [names.tenant_workload(key_of(resource))]
-    roster = (
-        dig(resource, "status.members", []) if resource["kind"] == names.ETCD_CLUSTER.name else []
-    )
-    return [names.workload("member", beside(resource, e["name"])) for e in roster]
+def workloads_of(resource: Resource | None) -> list[str]:
+    if isinstance(resource, EtcdCluster):
+        return [names.workload("member", resource.beside(e.name)) for e in resource.status.members]
+    return [resource.workload_name] if isinstance(resource, Tenant) else []
 
 
-def runs(session: Session, resource: Object) -> bool:
+def runs(session: Session, resource: Resource | None) -> bool:
     """Just after `up`, a status that says so can be from before `down`."""
     if session.external_hub or not (workloads := workloads_of(resource)):
         return True
@@ -127,35 +142,19 @@ def runs(session: Session, resource: Object) -> bool:
     return all(states.get(workload, {}).get("rolledOut") for workload in workloads)
 
 
-def is_hopeless(session: Session, resource: Object) -> bool:
-    """A tenant also stalls for a DataStore that an EtcdCluster is about to make."""
-    if not names.is_stalled(resource):
-        return False
-    from hangar._client.diagnosis.causes import Tracer
-    from hangar._client.diagnosis.survey import Survey
-
-    tracer = Tracer(Survey(session.hub, session.deadline + 5), into_children=False)
-    return not any(link.in_progress for link in tracer.trace(resource)[-1:])
-
-
-def until_settled(session: Session, kind: Kind, key: str) -> Object:
+def until_settled(session: Session, model: type[C], key: str) -> C:
     """Until it is Ready or, if that is what it asks for, stopped. A tenant's nodes count."""
 
-    def settled(resource: Object) -> bool:
-        if kind == names.TENANT and names.is_kamajis(resource):
-            raise HangarError(f"{_label(kind, key)} is Kamaji's. See `hangar adopt --help`.")
-        if condition_of(resource, names.READY).get("reason") == names.STOPPED:
-            return True
-        if dig(resource, "status.phase") == "Failed":
-            raise HangarError(
-                f"{_label(kind, key)}: {condition_of(resource, names.READY)['message']}"
-            )
-        return is_true(resource, names.READY) and runs(session, resource)
+    def is_settled(resource: C) -> bool:
+        if isinstance(resource, Tenant) and resource.is_kamajis:
+            raise HangarError(f"{resource.title} is Kamaji's. See `hangar adopt --help`.")
+        if isinstance(resource, Job) and resource.phase == FAILED:
+            raise HangarError(f"{resource.title}: {resource.message}")
+        return _has_stopped(resource) or (resource.is_ready and runs(session, resource))
 
-    resource = until(session, kind, key, settled, heed_stalls=True)
-    applied = condition_of(resource, names.FULLY_APPLIED)
-    if applied.get("status") == "False":
-        session.say(f"Warning: {_label(kind, key)}: {applied['message']}")
-    if kind == names.TENANT:
+    resource = until(session, model, key, is_settled, heed_stalls=True)
+    if (applied := resource.condition(FULLY_APPLIED)) and not applied.holds:
+        session.say(f"Warning: {resource.title}: {applied.message}")
+    if isinstance(resource, Tenant):
         _until_nodes_follow(session, resource)
     return resource

@@ -7,18 +7,19 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from hangar._data.snapshots import Verifier
-from hangar._data.stores import Directory
-from hangar._datastores.etcd.connection import Connection, Login, explained
+from hangar._binaries import catalog
+from hangar._binaries.cache import Cache
 from hangar._embedded import lifecycle, pki
 from hangar._embedded import manifest as manifests
 from hangar._embedded.manifest import Manifest
-from hangar._plan.etcd import versions
+from hangar._storage.etcd import versions
+from hangar._storage.etcd.connection import Connection, Login, explained
+from hangar._storage.etcd.snapshots import Verifier
+from hangar._storage.stores import Directory
 from hangar._support import tls
 from hangar._support.errors import BadInput, TimedOut
+from hangar._support.files import locked
 from hangar._support.home import Home, system_workload
-from hangar._toolbox import catalog
-from hangar._toolbox.cache import Cache
 
 _ETCDS = {"hub-etcd": system_workload("hub"), "datastore": system_workload("datastore")}
 
@@ -65,9 +66,24 @@ async def _save(home: Home, manifest: Manifest, name: str) -> None:
 def move(
     home: Home, cache: Cache, version: str, deadline: float, say: Callable[[str], None]
 ) -> None:
-    """One stop of the route, for a home that is up."""
-    manifest = manifests.read(home)
-    assert manifest
+    """One stop of the route, for a home that is up. The manifest is the only state, so a move
+    that is killed is either done by the next start, or begun again."""
+    with locked(home.run / "etcd-upgrade.lock"):
+        manifest = manifests.read(home)
+        assert manifest
+        # Another command may have taken the home further meanwhile.
+        if catalog.order(manifest.etcd_version)[:2] <= catalog.order(version)[:2]:
+            _move(home, cache, manifest, version, deadline, say)
+
+
+def _move(
+    home: Home,
+    cache: Cache,
+    manifest: Manifest,
+    version: str,
+    deadline: float,
+    say: Callable[[str], None],
+) -> None:
     say(f"Moving from etcd {manifest.etcd_version} to {version}.")
     for name, workload in _ETCDS.items():
         while not _has_migrated(home, manifest, name):

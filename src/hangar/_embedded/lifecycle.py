@@ -8,15 +8,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
+import msgspec
+
+from hangar import __version__
+from hangar._binaries import catalog
+from hangar._binaries.cache import Cache
 from hangar._embedded import manifest as manifests
 from hangar._helper import launch as helper
 from hangar._supervisor import marker
+from hangar._supervisor.launch import launch
 from hangar._support import sockets
 from hangar._support.errors import HangarError, TimedOut
 from hangar._support.files import locked
 from hangar._support.home import Home, system_workload
-from hangar._toolbox import catalog
-from hangar._toolbox.cache import Cache
 
 ESSENTIAL = [system_workload(name) for name in ("manager", "gateway", "datastore")]
 """The manager is ready only once the hub answers, which is before the hub calls itself ready."""
@@ -37,20 +41,30 @@ def is_up(home: Home) -> bool:
     return len(states) == len(ESSENTIAL) and all(state["rolledOut"] for state in states.values())
 
 
-def required_tools(home: Home) -> list[tuple[str, str]]:
-    """A home keeps the versions that it was created with."""
-    manifest = manifests.read(home)
-    kubernetes = manifest.kubernetes_version if manifest else catalog.KUBERNETES.default_version
-    etcd = manifest.etcd_version if manifest else catalog.ETCD.default_version
+def _manifest(home: Home, cache: Cache) -> manifests.Manifest:
+    """The home's own, or what a new one gets."""
+    etcd = catalog.CURRENT_ETCD if cache.has("etcd", catalog.CURRENT_ETCD) else catalog.CONDA_ETCD
+    return manifests.read(home) or manifests.Manifest(catalog.KUBERNETES.default_version, etcd, {})
+
+
+def required_tools(home: Home, cache: Cache) -> list[tuple[str, str]]:
+    """For a new home, try to fetch the current etcd before asking."""
+    manifest = _manifest(home, cache)
     return [
-        ("kube-apiserver", kubernetes),
-        ("kube-controller-manager", kubernetes),
-        ("etcd", etcd),
+        ("kube-apiserver", manifest.kubernetes_version),
+        ("kube-controller-manager", manifest.kubernetes_version),
+        ("etcd", manifest.etcd_version),
     ]
 
 
 def _one_command_at_a_time(home: Home) -> AbstractContextManager[None]:
     return locked(home.run / "command.lock")
+
+
+def create(home: Home, etcd_version: str) -> None:
+    with _one_command_at_a_time(home):
+        if not manifests.read(home):
+            manifests.create(home, catalog.KUBERNETES.default_version, etcd_version)
 
 
 def start(
@@ -62,20 +76,16 @@ def start(
     only_hub_etcd: bool = False,
 ) -> None:
     """Have the supervisor run Hangar's own processes. `required_tools` must be cached."""
-    from hangar._supervisor.launch import launch
 
     with _one_command_at_a_time(home):
         if home.half_restored.exists() and not only_hub_etcd:
             raise HangarError(
                 "A restore of the hub broke off. Run `hangar restore --system hub` again."
             )
-        versions = dict(required_tools(home))
-        new = manifests.Manifest(versions["kube-apiserver"], versions["etcd"], {})
-        manifest = manifests.completed(home, manifests.read(home) or new)
+        manifest = manifests.read(home) or manifests.create(home, *_manifest(home, cache)[:2])
         supervisor = launch(home)
 
         # Imported while the supervisor starts.
-        import msgspec
 
         from hangar._embedded import pki, workloads
 
@@ -96,6 +106,24 @@ def start(
                 if supervisor.returncode == 0:  # It gave way to one that has since stopped.
                     supervisor = launch(home)
                 time.sleep(_POLL_SECONDS)
+
+
+def replace_outdated_supervisor(home: Home, deadline: float) -> None:
+    """Once the manager is this release's. It starts another, which adopts every process."""
+
+    def version() -> object:
+        with suppress(OSError):
+            return sockets.call(home.supervisor_socket, "version", timeout=10)
+        return None
+
+    if version() == __version__:
+        return
+    with suppress(ProcessLookupError):
+        os.kill(int(home.supervisor_lock.read_text()), signal.SIGKILL)
+    while version() != __version__:
+        if time.monotonic() > deadline:
+            raise TimedOut(f"The supervisor has not come back. See {home.supervisor_log}.")
+        time.sleep(_POLL_SECONDS)
 
 
 def wait_for(

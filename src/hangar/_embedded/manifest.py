@@ -36,7 +36,7 @@ def read(home: Home) -> Manifest | None:
                 f"up to {FORMAT}. Upgrade Hangar."
             )
         versions = stored["kubernetesVersion"], stored["etcdVersion"]
-        return Manifest(*versions, stored["ports"], stored.get("gatewayHost", LOOPBACK))
+        return Manifest(*versions, stored["ports"], stored["gatewayHost"])
     except FileNotFoundError:
         pass
     except (KeyError, TypeError, ValueError) as error:
@@ -53,13 +53,11 @@ def read(home: Home) -> Manifest | None:
     return None
 
 
-def completed(home: Home, manifest: Manifest) -> Manifest:
-    """Stored, with a port for each of Hangar's servers."""
-    chosen = dict(manifest.ports)
+def create(home: Home, kubernetes_version: str, etcd_version: str) -> Manifest:
+    chosen: dict[str, int] = {}
     for name in _PORTS:
-        chosen[name] = chosen.get(name) or ports.allocate(set(chosen.values()))
-    if chosen != manifest.ports:
-        write(home, manifest := manifest._replace(ports=chosen))
+        chosen[name] = ports.allocate(set(chosen.values()))
+    write(home, manifest := Manifest(kubernetes_version, etcd_version, chosen))
     return manifest
 
 

@@ -6,13 +6,14 @@ import sys
 from msgspec.structs import replace
 
 from hangar import __version__
+from hangar._binaries.cache import Cache
+from hangar._embedded import start_etcd
 from hangar._embedded.manifest import Manifest
-from hangar._plan import flags
-from hangar._plan.etcd.versions import experimental, reports_progress
+from hangar._storage.etcd.versions import experimental, reports_progress
 from hangar._supervisor.launch import PYTHON_MODULE
+from hangar._support import flags
 from hangar._support.address import LOOPBACK
 from hangar._support.home import Home, system_workload
-from hangar._toolbox.cache import Cache
 from hangar._workload import (
     SCRATCH_DIRECTORY,
     Component,
@@ -24,6 +25,8 @@ from hangar._workload import (
     file_at,
     volume_at,
 )
+
+_PROXY_KEY = "gateway/proxy.key"
 
 
 def _inherit(*variables: str) -> dict[str, str]:
@@ -89,10 +92,11 @@ class _Planner:
                 f"{prefix}cert-file": file_at(f"{authority}/server.crt"),
                 f"{prefix}key-file": file_at(f"{authority}/server.key"),
             }
+        program = str(self._cache.path("etcd", self._manifest.etcd_version))
         return Component(
             name="etcd",
-            executable=str(self._cache.path("etcd", self._manifest.etcd_version)),
-            args=flags.render(settings),
+            executable=sys.executable,
+            args=("-IS", start_etcd.__file__, volume_at("etcd"), program, *flags.render(settings)),
             ports=(self._port(name), self._port(f"{name}-peer")),
             readiness=_probe(name, "/health", name),
             liveness=_probe(name, "/version", name),
@@ -162,8 +166,8 @@ class _Planner:
         program = self._python(
             "gateway", "hangar._gateway", *map(str, self._manifest.address("gateway"))
         )
-        # It reads its certificate from the home. As a file here, a new one restarts it.
-        return self._workload("gateway", 1, [program], "gateway/server.crt")
+        # It reads these from the home. As files here, new ones restart it.
+        return self._workload("gateway", 1, [program], "gateway/server.crt", _PROXY_KEY)
 
     def manager(self) -> Workload:
         program = self._python("manager", "hangar", "manager")
@@ -186,7 +190,7 @@ class _Planner:
             liveness=_probe("manager", "/healthz", "hub"),
         )
         # First to stop, or it would report the others' stopping, and revive the supervisor.
-        return self._workload("manager", -1, [component], *_files("hub", "client"))
+        return self._workload("manager", -1, [component], *_files("hub", "client"), _PROXY_KEY)
 
 
 def _probe(port: str, path: str, authority: str) -> Probe:

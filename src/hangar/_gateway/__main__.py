@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 import msgspec
 import uvloop
 
-from hangar._gateway.door import FrontDoor, Keys, Tenant
 from hangar._gateway.forwarder import Forwarder
-from hangar._gateway.route import Route
+from hangar._gateway.listener import Listener
+from hangar._gateway.routes import Keys, Tenant
+from hangar._gateway.shared_port import SharedPort
 from hangar._support import daemon, rpc
 from hangar._support.address import Address
 from hangar._support.errors import Stalled
 from hangar._support.home import Home
 from hangar._support.ports import bind
 from hangar._support.tasks import until
-from hangar._workload import Door
 
 
-class _Listener(NamedTuple):
-    route: Route
+class _Served(NamedTuple):
+    wanted: Listener
     server: asyncio.AbstractServer
     forwarder: Forwarder
 
@@ -39,45 +39,43 @@ async def _listen(address: Address, transient: bool, accept: Any) -> asyncio.Abs
 
 
 class Gateway:
-    def __init__(self, door: FrontDoor) -> None:
-        self._door = door
-        self._listeners: dict[str, _Listener] = {}
+    def __init__(self, shared: SharedPort) -> None:
+        self._shared = shared
+        self._listeners: dict[str, _Served] = {}
         self._wanted_awake: set[str] = set()
         self._demand = asyncio.Event()
 
-    async def route(self, name: str, listen: Any, backends: Any, **rest: Any) -> None:
+    async def route(self, name: str, **fields: Any) -> None:
         """If the address is new and cannot be had, the old one stays."""
-        route = Route(Address(*listen), tuple(Address(*backend) for backend in backends), **rest)
-        listener = self._listeners.get(name)
-        if listener is None or listener.route.listen != route.listen:
+        wanted, served = msgspec.convert(fields, Listener), self._listeners.get(name)
+        if served is None or served.wanted.listen != wanted.listen:
             forwarder = Forwarder(partial(self._on_use, name))
-            server = await _listen(route.listen, route.transient, forwarder.accept)
+            server = await _listen(wanted.listen, wanted.transient, forwarder.accept)
             await self.remove(name)
-            listener = _Listener(route, server, forwarder)
-        self._close_door(listener.route)
-        self._listeners[name] = listener._replace(route=route)
-        if route.door:
-            door = msgspec.convert(route.door, Door)
-            self._door.tenants[door.key] = Tenant(door, listener.forwarder)
-        listener.forwarder.update(route.backends, route.hold, route.sleepy, route.asleep)
-        logging.info("%s: %s leads to %d replicas", name, route.listen, len(backends))
+            served = _Served(wanted, server, forwarder)
+        self._unroute(served.wanted)
+        self._listeners[name] = served._replace(wanted=wanted)
+        if wanted.route:
+            self._shared.tenants[wanted.route.key] = Tenant(wanted.route, served.forwarder)
+        served.forwarder.update(wanted.backends, wanted.hold, wanted.sleeps, wanted.asleep)
+        logging.info("%s: %s leads to %d replicas", name, wanted.listen, len(wanted.backends))
 
-    def _close_door(self, route: Route) -> None:
-        if route.door:
-            self._door.tenants.pop(route.door["key"], None)
+    def _unroute(self, listener: Listener) -> None:
+        if listener.route:
+            self._shared.tenants.pop(listener.route.key, None)
 
     async def remove(self, name: str) -> None:
         if listener := self._listeners.pop(name, None):
             listener.server.close()
             listener.forwarder.update([], hold=False)
-            self._close_door(listener.route)
+            self._unroute(listener.wanted)
 
     async def doze(self, name: str, seconds: float) -> float:
         """Holds new connections if it has been idle so long. Otherwise, says how much is left."""
         if not (listener := self._listeners.get(name)):
             return seconds
         if (left := seconds - listener.forwarder.idle_seconds) <= 0:
-            listener.forwarder.update([], hold=True, sleepy=True, asleep=True)
+            listener.forwarder.update([], hold=True, sleeps=True, asleep=True)
         return left
 
     def _on_use(self, name: str) -> None:
@@ -106,12 +104,12 @@ class Gateway:
         await asyncio.Future()
 
 
-async def _open_door(door: FrontDoor, address: Address) -> None:
+async def _open_shared_port(shared: SharedPort, address: Address) -> None:
     """Tenants' own endpoints must not depend on this port being free."""
     told = False
     while True:
         try:
-            await _listen(address, False, door.accept)
+            await _listen(address, False, shared.accept)
         except Stalled as error:
             if not told:
                 logging.error("cannot listen on %s for all tenants: %s", address, error)
@@ -125,11 +123,11 @@ async def main(host: str, port: str) -> None:
     daemon.prepare()
     home = Home.from_environment()
     files = ("server.crt", "server.key", "proxy.key")
-    door = FrontDoor(Keys(*((home.pki / "gateway" / name).read_bytes() for name in files)))
-    gateway, stopping = Gateway(door), daemon.termination()
+    shared = SharedPort(Keys(*((home.pki / "gateway" / name).read_bytes() for name in files)))
+    gateway, stopping = Gateway(shared), daemon.termination()
     names = ("route", "remove", "doze", "demands", "ping", "attach")
     await rpc.serve(home.gateway_socket, {name: getattr(gateway, name) for name in names})
-    await until(stopping.wait(), _open_door(door, Address(host, int(port))))
+    await until(stopping.wait(), _open_shared_port(shared, Address(host, int(port))))
 
 
 if __name__ == "__main__":

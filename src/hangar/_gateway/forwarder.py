@@ -113,13 +113,13 @@ class Forwarder:
         return Incoming(self)
 
     def update(
-        self, backends: Sequence[Address], hold: bool, sleepy: bool = False, asleep: bool = False
+        self, backends: Sequence[Address], hold: bool, sleeps: bool = False, asleep: bool = False
     ) -> None:
         """Connections to a backend that is left out stay until the backend closes them."""
         if not self.backends:
             self._used_at = time.monotonic()
         self.backends, self.expects_backends, self.asleep = list(backends), hold, asleep
-        self._patience = WAKE_SECONDS if sleepy else HOLD_SECONDS
+        self._patience = WAKE_SECONDS if sleeps else HOLD_SECONDS
         self._changed.set()
         self._changed = asyncio.Event()
         if self.clients:

@@ -6,45 +6,45 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
+from typing import NamedTuple
 
 from hangar._api import names
 from hangar._gateway import listing
-from hangar._gateway.door import FrontDoor, Keys, Tenant
 from hangar._gateway.forwarder import Forwarder
-from hangar._gateway.listing import Listing
+from hangar._gateway.listing import Listing, RouteConfigMap
+from hangar._gateway.routes import Keys, Tenant
+from hangar._gateway.shared_port import SharedPort
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.kubeconfig import Access
+from hangar._kube.models import ConfigMap, Pod, Secret
 from hangar._kube.objects import (
     CONFIG_MAP,
     POD,
-    SECRET,
     Object,
-    beside,
-    dig,
-    is_deleting,
-    key_of,
-    labels_of,
-    secret_data,
 )
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._support import daemon
 from hangar._support.address import Address
 from hangar._support.tasks import until
 
-_KEY_SECONDS = 30
+_KEY_SECONDS = 5
 
 
-def _trimmed(pod: Object) -> Object:
-    ready = {c["name"] for c in dig(pod, "status.containerStatuses", []) if c.get("ready")}
-    serves = "kube-apiserver" in ready and not is_deleting(pod)
-    return {
-        "metadata": {f: pod["metadata"][f] for f in ("name", "namespace", "resourceVersion")},
-        "tenant": beside(pod, labels_of(pod)[names.NAME_LABEL]),
-        "ip": dig(pod, "status.podIP")
-        if serves and dig(pod, "status.phase") == "Running"
-        else None,
-    }
+class _Replica(NamedTuple):
+    tenant: str
+    pod: str
+    ip: str
+    """Empty unless it serves."""
+
+    @classmethod
+    def parse(cls, fields: Object) -> "_Replica":
+        status = (pod := Pod.parse(fields)).status
+        ready = any(
+            one.name == "kube-apiserver" and one.ready for one in status.container_statuses
+        )
+        serves = ready and status.phase == "Running" and not pod.is_deleting
+        return cls(pod.beside(pod.labels[names.NAME_LABEL]), pod.key, status.pod_ip * serves)
 
 
 class _Served:
@@ -92,7 +92,7 @@ class _Served:
             self._used.clear()
             had_clients, mark = (
                 self.forwarder.clients,
-                {names.ACTIVITY_ANNOTATION: os.urandom(6).hex()},
+                {listing.ACTIVITY_ANNOTATION: os.urandom(6).hex()},
             )
             try:
                 await self._hub.patch(
@@ -112,39 +112,36 @@ class _Served:
 
 
 class _Gateway:
-    def __init__(self, hub: Client, namespace: str, door: FrontDoor) -> None:
-        self.routes = Informer(hub, CONFIG_MAP, listing.SELECTOR, namespace=namespace)
-        self.pods = Informer(hub, POD, names.REPLICA_SELECTOR, _trimmed)
+    def __init__(self, hub: Client, namespace: str, shared: SharedPort) -> None:
+        self.routes = Informer.of(hub, RouteConfigMap, namespace)
+        self.pods = Informer(hub, POD, _Replica.parse, names.REPLICA_SELECTOR)
         self.routes.listeners.append(self._on_route)
         self.pods.listeners.append(self._on_pod)
         self._hub = hub
-        self._door = door
+        self._shared = shared
         self._served: dict[str, tuple[Listing, _Served]] = {}
         self._ips: defaultdict[str, dict[str, str]] = defaultdict(dict)
 
-    def _on_route(self, before: Object, after: Object) -> None:
+    def _on_route(self, before: ConfigMap | None, after: ConfigMap | None) -> None:
         old, new = Listing.of(before), Listing.of(after)
-        if new and new != old:
-            key = new.door.key
-            served = (
-                self._served[key][1] if key in self._served else _Served(self._hub, key_of(after))
-            )
+        if after and new and new != old:
+            key = new.route.key
+            served = self._served[key][1] if key in self._served else _Served(self._hub, after.key)
             self._served[key] = new, served
-            self._door.tenants[key] = Tenant(new.door, served.forwarder)
+            self._shared.tenants[key] = Tenant(new.route, served.forwarder)
             self._refresh(key)
-        elif old and not new and old.door.key in self._served:
-            _, served = self._served.pop(old.door.key)
+        elif old and not new and old.route.key in self._served:
+            _, served = self._served.pop(old.route.key)
             served.close()
             served.forwarder.update([], hold=False)
-            del self._door.tenants[old.door.key]
+            del self._shared.tenants[old.route.key]
 
-    def _on_pod(self, before: Object, after: Object) -> None:
-        for pod, present in ((before, False), (after, True)):
-            if pod and present and pod["ip"]:
-                self._ips[pod["tenant"]][key_of(pod)] = pod["ip"]
-            elif pod:
-                self._ips[pod["tenant"]].pop(key_of(pod), None)
-        for key in {pod["tenant"] for pod in (before, after) if pod}:
+    def _on_pod(self, before: _Replica | None, after: _Replica | None) -> None:
+        if before:
+            self._ips[before.tenant].pop(before.pod, None)
+        if after and after.ip:
+            self._ips[after.tenant][after.pod] = after.ip
+        for key in {replica.tenant for replica in (before, after) if replica}:
             self._refresh(key)
 
     def _refresh(self, key: str) -> None:
@@ -159,7 +156,11 @@ async def _keys(hub: Client, namespace: str) -> Keys:
     """The manager makes them."""
     while True:
         with suppress(ApiError, Unreachable, KeyError):
-            data = secret_data(await hub.get(SECRET, f"{namespace}/{names.GATEWAY}"))
+            data = (
+                secret.data
+                if (secret := await hub.read(Secret, f"{namespace}/{names.GATEWAY}"))
+                else {}
+            )
             return Keys(data["tls.crt"], data["tls.key"], data["proxy.key"])
         logging.info("waiting for Secret %s/%s", namespace, names.GATEWAY)
         await asyncio.sleep(1)
@@ -173,18 +174,18 @@ async def _say_healthy(reader: asyncio.StreamReader, writer: asyncio.StreamWrite
 
 
 async def _serve(hub: Client, namespace: str) -> None:
-    door = FrontDoor(await _keys(hub, namespace))
-    gateway, loop = _Gateway(hub, namespace, door), asyncio.get_running_loop()
+    shared = SharedPort(await _keys(hub, namespace))
+    gateway, loop = _Gateway(hub, namespace, shared), asyncio.get_running_loop()
     async with asyncio.TaskGroup() as tasks:
         for informer in (gateway.routes, gateway.pods):
             tasks.create_task(informer.run())
             await informer.synced.wait()
-        await loop.create_server(door.accept, None, listing.PORT, backlog=1024)
+        await loop.create_server(shared.accept, None, listing.PORT, backlog=1024)
         await asyncio.start_server(_say_healthy, None, listing.HEALTH_PORT)
-        logging.info("serving %d tenants", len(door.tenants))
+        logging.info("serving %d tenants", len(shared.tenants))
         while True:
             await asyncio.sleep(_KEY_SECONDS)
-            door.keys = await _keys(hub, namespace)
+            shared.keys = await _keys(hub, namespace)
 
 
 async def run(access: Access, namespace: str) -> None:

@@ -1,13 +1,16 @@
 """On a cluster, the manager tells the gateways of each tenant in a ConfigMap."""
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hangar._api import names
-from hangar._kube.objects import Object, dig
-from hangar._workload import Door
+from hangar._kube.models import ConfigMap
+from hangar._workload import Route
 
-SELECTOR = f"{names.ROUTE_LABEL}=v1"
+ROUTE_LABEL = f"{names.HANGAR}/route"
+SELECTOR = f"{ROUTE_LABEL}=v1"
+ACTIVITY_ANNOTATION = f"{names.HANGAR}/activity"
+"""Each new value is a gateway's report of outside traffic."""
 KEY = "route"
 PORT, HEALTH_PORT = 8443, 8081
 OWN_PORTS = range(20000, 30000)
@@ -15,7 +18,7 @@ OWN_PORTS = range(20000, 30000)
 
 
 class Listing(Struct, frozen=True, omit_defaults=True):
-    door: Door
+    route: Route = field(name="door")
     api_port: int
     running: bool = True
     own_port: int = 0
@@ -25,8 +28,14 @@ class Listing(Struct, frozen=True, omit_defaults=True):
     """The last report before it fell asleep, if it has."""
 
     @classmethod
-    def of(cls, config_map: Object) -> "Listing | None":
+    def of(cls, config_map: ConfigMap | None) -> "Listing | None":
         try:
-            return msgspec.json.decode(dig(config_map, f"data.{KEY}", ""), type=cls)
+            return msgspec.json.decode(
+                config_map.data.get(KEY, "") if config_map else "", type=cls
+            )
         except msgspec.DecodeError:
             return None
+
+
+class RouteConfigMap(ConfigMap):
+    SELECTOR = SELECTOR

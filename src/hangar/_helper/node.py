@@ -56,6 +56,7 @@ class NodeRunner:
         self._task: asyncio.Task[None] | None = None
         self._resolves = False
         self._failures: dict[str, str] = {}
+        self._failed_image: str | None = None
 
     @staticmethod
     def make_disk(disk: Path, number: int) -> None:
@@ -70,6 +71,7 @@ class NodeRunner:
             images=tuple(self._record.images),
             resolves=self._resolves,
             failure=self.start_failure or next(iter(self._failures.values()), None),
+            failed_image=None if self.start_failure else self._failed_image,
         )
 
     async def converge(self, cluster: Cluster, node: Node) -> None:
@@ -120,6 +122,7 @@ class NodeRunner:
         self._end_tending()
         self._resolves = False
         self._failures.clear()
+        self._failed_image = None
         await self.machine.stop()
         self._network.disconnect(self._record.number)
 
@@ -223,7 +226,7 @@ class NodeRunner:
         assert self._wanted
         wanted, imported = self._wanted[0].images, self._record.images
         imported[:] = [path for path in imported if path in wanted]
-        problem = None
+        problem = failed = None
         for path in [path for path in wanted if path not in imported]:
             try:
                 with Path(path).open("rb") as archive:
@@ -231,10 +234,12 @@ class NodeRunner:
                         pid, *_CTR, "images", "import", "-", stdin=archive.fileno()
                     )
             except (HangarError, OSError) as error:
+                failed = failed or path
                 problem = problem or f"cannot import {path}: {getattr(error, 'strerror', error)}"
             else:
                 imported.append(path)
         self._save()
+        self._failed_image = failed
         if problem:
             raise HangarError(problem)
 

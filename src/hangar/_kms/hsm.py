@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 
 import pkcs11
 
-from hangar._api.encryption import Pkcs11
-from hangar._kms.preflight import LOGIN_REFUSED
-from hangar._kms.protocol import KmsError, Wrapped
+from hangar._kms.protocol import KmsError, LoginRefused, Wrapped
 from hangar._kms.server import Credentials
+from hangar._kms.settings import Pkcs11
 
 Result = TypeVar("Result")
 
@@ -103,7 +102,7 @@ class Token:
                 ) from None
             except _BAD_PIN:
                 self._refused_pin = pin
-        raise KmsError(f"{LOGIN_REFUSED} by the token {settings.token}. Check the PIN.")
+        raise LoginRefused(f"The login is refused by the token {settings.token}. Check the PIN.")
 
     def _reset(self) -> None:
         """Only then does a module look for its tokens again."""

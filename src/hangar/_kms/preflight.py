@@ -3,10 +3,7 @@
 import os
 import re
 
-from hangar._kms.protocol import HEALTHY, KmsError, Plugin, Status, Wrapped
-
-LOGIN_REFUSED = "The login is refused"
-"""How a cause begins that must not be tried again: Vault and tokens lock after a few tries."""
+from hangar._kms.protocol import HEALTHY, KmsError, LoginRefused, Plugin, Status, Wrapped
 
 _MAX_BYTES = 1024
 _MAX_ANNOTATION_BYTES = 32768
@@ -51,9 +48,21 @@ def _check_wrapped(wrapped: Wrapped, seed: bytes, status: Status) -> None:
         )
 
 
+async def _check_login(plugin: Plugin) -> None:
+    """Status has only words for its trouble, and Encrypt has a code."""
+    try:
+        await plugin.encrypt(b"-")
+    except LoginRefused:
+        raise
+    except KmsError:
+        return
+
+
 async def check(plugin: Plugin) -> tuple[bytes, Wrapped]:
     """Returns random bytes, and what the plugin made of them."""
-    check_status(status := await plugin.status())
+    if (status := await plugin.status()).healthz != HEALTHY:
+        await _check_login(plugin)
+    check_status(status)
     _check_wrapped(wrapped := await plugin.encrypt(seed := os.urandom(32)), seed, status)
     if await plugin.decrypt(wrapped) != seed:
         raise KmsError("Decrypt does not return what Encrypt was given. Use another plugin.")

@@ -11,6 +11,8 @@ from hangar._support.errors import HangarError
 
 SERVICE = "v2.KeyManagementService"
 METHODS = ("Status", "Encrypt", "Decrypt")
+RENEW = "Renew"
+"""Not part of KMS v2. The manager calls it on Hangar's own plugin for Vault."""
 HEALTHY = "ok"
 CALL_SECONDS = 10
 
@@ -26,6 +28,8 @@ _SHAPES = {
     "EncryptResponse": {"ciphertext": _BYTES, "key_id": _TEXT, "annotations": _MAP},
     "DecryptRequest": {"ciphertext": _BYTES, "uid": _TEXT, "key_id": _TEXT, "annotations": _MAP},
     "DecryptResponse": {"plaintext": _BYTES},
+    "RenewRequest": {},
+    "RenewResponse": {"seconds": _NUMBER, "limit": _TEXT},
     "EncryptedObject": {
         "data": _BYTES,
         "key_id": _TEXT,
@@ -59,10 +63,21 @@ class NoAnswer(KmsError):
     pass
 
 
+class LoginRefused(KmsError):
+    """It must not be tried again unasked: Vault and tokens lock after a few tries."""
+
+
 class Status(NamedTuple):
     version: str
     healthz: str
     key_id: str
+
+
+class Lease(NamedTuple):
+    seconds: int
+    """Until the token ends, unless it is renewed again."""
+    limit: str
+    """What ends it in spite of that, if anything does, as in "ends with its parent"."""
 
 
 class Wrapped(NamedTuple):
@@ -115,6 +130,10 @@ class Plugin:
         answer = await self._call("Decrypt", uid=str(uuid.uuid4()), **wrapped.fields())
         return bytes(answer.plaintext)
 
+    async def renew(self) -> Lease:
+        answer = await self._call(RENEW)
+        return Lease(answer.seconds, answer.limit[:300])
+
     async def _call(self, method: str, **fields: object) -> Any:
         request = MESSAGES[f"{method}Request"]
         call = self._channel.unary_unary(
@@ -127,4 +146,6 @@ class Plugin:
         except grpc.aio.AioRpcError as error:
             if error.code() == grpc.StatusCode.UNAVAILABLE:
                 raise NoAnswer(f"The plugin does not answer: {error.details()}") from error
+            if error.code() == grpc.StatusCode.UNAUTHENTICATED:
+                raise LoginRefused(error.details() or "The login is refused.") from error
             raise KmsError(f"{method} fails: {error.details() or error.code().name}") from error

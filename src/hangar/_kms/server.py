@@ -1,20 +1,30 @@
 """Hangar's KMS v2 plugin."""
 
 import asyncio
+import logging
 import os
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import grpc
-import structlog
 
-from hangar._kms.protocol import HEALTHY, MESSAGES, METHODS, SERVICE, KmsError, Wrapped
+from hangar._kms.protocol import (
+    HEALTHY,
+    MESSAGES,
+    METHODS,
+    RENEW,
+    SERVICE,
+    KmsError,
+    Lease,
+    LoginRefused,
+    Wrapped,
+)
 from hangar._support.errors import BadInput
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 class Credentials:
@@ -45,6 +55,11 @@ class Backend(Protocol):
     async def close(self) -> None: ...
 
 
+@runtime_checkable
+class Renewable(Protocol):
+    async def renew(self) -> Lease: ...
+
+
 class _Service:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -58,11 +73,16 @@ class _Service:
                     fields = await self._status()
                 case "Encrypt":
                     fields = (await self._backend.encrypt(request.plaintext)).fields()
+                case "Renew" if isinstance(self._backend, Renewable):
+                    fields = (await self._backend.renew())._asdict()
                 case _:
                     fields = {"plaintext": await self._backend.decrypt(Wrapped.of(request))}
         except KmsError as error:
-            log.warning("call failed", method=method, cause=str(error))
-            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, str(error))
+            log.warning("call failed", extra={"method": method, "cause": str(error)})
+            codes, refused = grpc.StatusCode, isinstance(error, LoginRefused)
+            await context.abort(
+                codes.UNAUTHENTICATED if refused else codes.FAILED_PRECONDITION, str(error)
+            )
         return MESSAGES[f"{method}Response"](**fields)
 
     async def _status(self) -> dict[str, str]:
@@ -76,7 +96,7 @@ class _Service:
             status = {"healthz": str(error)}
         if repr(status) != self._said:
             self._said = repr(status)
-            log.info("status changed", **status)
+            log.info("status changed", extra=status)
         return status | {"version": "v2"}
 
 
@@ -98,7 +118,7 @@ async def serving(backend: Backend, socket: str) -> AsyncIterator[None]:
             MESSAGES[f"{method}Request"].FromString,
             MESSAGES[f"{method}Response"].SerializeToString,
         )
-        for method in METHODS
+        for method in (*METHODS, *[RENEW] * isinstance(backend, Renewable))
     }
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(SERVICE, handlers)])
     if await _is_served(socket):

@@ -8,21 +8,22 @@ import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 
-from hangar._api.encryption import Vault
-from hangar._kms.preflight import LOGIN_REFUSED
-from hangar._kms.protocol import KmsError, Wrapped
+from hangar._kms.protocol import KmsError, Lease, LoginRefused, Wrapped
 from hangar._kms.server import Credentials
+from hangar._kms.settings import Vault
 from hangar._support import tls
 
 _REQUEST_SECONDS = 3
 _MAX_ANSWER_BYTES = 2**22
 # After this long, Vault forgets a failed login.
 _LOCKOUT_SECONDS = 15 * 60
+_FOREVER = 2**31 - 1
 
 
 class _Refused(KmsError):
@@ -46,6 +47,11 @@ def _understood() -> Iterator[None]:
         yield
     except (KeyError, TypeError, ValueError):
         raise KmsError("The answer is not Vault Transit's. Check the address and mount.") from None
+
+
+def _day(timestamp: float) -> str:
+    """No finer, so that asking again gives the same."""
+    return f"{datetime.fromtimestamp(timestamp, UTC):%Y-%m-%d}"
 
 
 class Transit:
@@ -80,6 +86,36 @@ class Transit:
         body = {"ciphertext": wrapped.ciphertext.decode(errors="replace")}
         with _understood():
             return base64.b64decode((await self._call("POST", "decrypt", body))["plaintext"])
+
+    async def renew(self) -> Lease:
+        token = await self._current_token()
+        try:
+            found = (await self._request("GET", "auth/token/lookup-self", None, token))["data"]
+        except _Refused as refusal:
+            if refusal.code != 403:
+                raise
+            await self._call("GET", "keys")  # It raises if the token has ended.
+            return Lease(_FOREVER, "may end at any time, as it lacks Vault's default policy")
+        with _understood():
+            seconds, end = found["ttl"] or _FOREVER, await self._end_of(token, found)
+            if end:
+                return Lease(seconds, f"ends on {_day(end)}, however often it is renewed")
+            if found["num_uses"]:
+                return Lease(seconds, "ends after a number of uses")
+            return Lease(seconds, "" if found["orphan"] else "ends when its parent token does")
+
+    async def _end_of(self, token: str, found: dict[str, Any]) -> float | None:
+        """Renews it, which is the only way to learn the maximum TTL of its mount or role."""
+        if not (found["expire_time"] and found["renewable"]):
+            return time.time() + found["ttl"] if found["expire_time"] else None
+        path = "auth/token/renew-self"
+        longest = await self._request("POST", path, {"increment": _FOREVER}, token)
+        await self._request("POST", path, {"increment": found["creation_ttl"]}, token)
+        # A periodic token ignores the increment. For any other, Vault warns that it is capped.
+        if longest.get("warnings") and not found.get("period"):
+            return float(time.time() + longest["auth"]["lease_duration"])
+        fixed = found["explicit_max_ttl"]
+        return float(found["creation_time"] + fixed) if fixed else None
 
     async def _call(self, method: str, action: str, body: object = None) -> Any:
         path = f"{self._settings.mount}/{action}/{self._settings.key}"
@@ -118,8 +154,9 @@ class Transit:
         except _Refused as refusal:
             if refusal.code not in (400, 403):
                 raise
-            error = KmsError(
-                f"{LOGIN_REFUSED} at {path}: {refusal.words[:300]}. Check role-id and secret-id."
+            error = LoginRefused(
+                f"The login is refused at {path}: {refusal.words[:300]}. "
+                "Check role-id and secret-id."
             )
             self._refusal = time.monotonic() + _LOCKOUT_SECONDS, error
             raise error from None

@@ -4,7 +4,8 @@ import secrets
 import string
 from datetime import timedelta
 
-from hangar._kube.objects import SECRET, Object, dig
+from hangar._kube.models import ConfigMap
+from hangar._kube.objects import SECRET, Object
 from hangar._support import clock
 
 GROUP = "system:bootstrappers:kubeadm:default-node-token"
@@ -33,6 +34,6 @@ def secret(token: str, life: timedelta, description: str) -> Object:
     return SECRET.new(key(token), type="bootstrap.kubernetes.io/token", stringData=data)
 
 
-def has_signed(cluster_info: Object, token: str) -> bool:
+def has_signed(cluster_info: ConfigMap, token: str) -> bool:
     """kubeadm trusts cluster-info only once the controller-manager has signed it for the token."""
-    return bool(dig(cluster_info, f"data.jws-kubeconfig-{token[:6]}"))
+    return f"jws-kubeconfig-{token[:6]}" in cluster_info.data

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, Self
 
@@ -10,7 +10,9 @@ import aiohttp
 from yarl import URL
 
 from hangar._kube.kubeconfig import Access
-from hangar._kube.objects import Kind, Object
+from hangar._kube.merge import merged, with_removals
+from hangar._kube.model import R
+from hangar._kube.objects import Kind, Object, dig, includes, key_of, pruned
 from hangar._kube.verbs import (
     REQUEST_SECONDS,
     ApiError,
@@ -47,17 +49,21 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
     async def close(self) -> None:
         await self._session.close()
 
-    async def _credentials(self) -> dict[str, Any]:
+    async def _credentials(self, headers: dict[str, str]) -> dict[str, Any]:
         async with self._renewing:
             if self._login.is_due:
                 await asyncio.to_thread(self._login.renew)
-        login = self._login
-        return {"ssl": login.tls, "server_hostname": self._server_name, "headers": login.headers}
+        return {
+            "ssl": self._login.tls,
+            "server_hostname": self._server_name,
+            "headers": self._login.headers_with(headers),
+            "proxy": self._proxy or None,
+        }
 
     @asynccontextmanager
     async def websocket(self, path: str, protocol: str) -> AsyncIterator[Any]:
-        url, credentials = URL(self.server + path, encoded=True), await self._credentials()
-        del credentials["headers"]["Accept"]
+        url, credentials = URL(self.server + path, encoded=True), await self._credentials({})
+        credentials["headers"].remove(("Accept", "application/json"))
         try:
             async with self._session.ws_connect(url, protocols=[protocol], **credentials) as peer:
                 yield peer
@@ -72,8 +78,9 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
 
     @asynccontextmanager
     async def _open(self, request: Request, patience: float) -> AsyncIterator[Any]:
-        credentials = await self._credentials()
-        credentials["headers"] |= {"Content-Type": request.content_type, "Accept": request.accept}
+        credentials = await self._credentials(
+            {"Content-Type": request.content_type, "Accept": request.accept}
+        )
         try:
             async with self._session.request(
                 request.method,
@@ -113,17 +120,61 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
             query["continue"] = page["metadata"].get("continue", "")
             yield page
 
-    async def wait_for(
-        self, kind: Kind, key: str, holds: Callable[[Object], object], seconds: int
+    async def read(self, model: type[R], key: str) -> R | None:
+        return model.parse(found) if (found := await self.get(model.KIND, key)) else None
+
+    async def read_all(self, model: type[R], namespace: str = "", **query: object) -> Sequence[R]:
+        pages = self.pages(model.KIND, namespace, **query)
+        return [model.parse(item) async for page in pages for item in page["items"]]
+
+    async def ensure(
+        self,
+        kind: Kind,
+        wanted: Object,
+        current: Object,
+        *,
+        exact: bool = False,
+        apply: bool = False,
     ) -> Object:
-        """The object as soon as `holds` for it, or after so long an empty dictionary."""
+        """Create or update the object, unless `current` already has all that is wanted.
+
+        What others have added stays, unless `exact` asks for just this spec or data. With `apply`,
+        what we have set before and no longer want goes. A change that was made after `current` was
+        read is a conflict.
+        """
+        bodies = {field: wanted.get(field, {}) for field in ("spec", "data") if exact}
+        bodies = {field: body for field, body in bodies.items() if body or current.get(field)}
+
+        def is_right() -> bool:
+            return includes(current, wanted) and all(current.get(f) == bodies[f] for f in bodies)
+
+        def if_unchanged(changes: Object) -> Object:
+            version = dig(current, "metadata.resourceVersion")
+            return merged(changes, {"metadata": pruned({"resourceVersion": version})})
+
+        if not (current or apply):
+            return await self.create(kind, wanted)
+        if apply and not is_right():
+            current = await self.apply(kind, if_unchanged(wanted))
+        if is_right():
+            return current
+        # Also after applying, which leaves what others have added to a list.
+        changes = wanted | {f: with_removals(current.get(f), bodies[f]) for f in bodies}
+        return await self.patch(kind, key_of(current), if_unchanged(changes))
+
+    async def wait_for(
+        self, model: type[R], key: str, holds: Callable[[R], object], seconds: int
+    ) -> bool:
+        """Whether the object comes to be as `holds` wants it within so many seconds."""
         namespace, _, name = key.rpartition("/")
         query = {"fieldSelector": f"metadata.name={name}", "resourceVersion": "0"}
-        async with aclosing(self.watch(kind, namespace, seconds=seconds, **query)) as changes:
+        async with aclosing(
+            self.watch(model.KIND, namespace, seconds=seconds, **query)
+        ) as changes:
             async for change, resource in changes:
-                if change != "DELETED" and holds(resource):
-                    return resource
-        return {}
+                if change != "DELETED" and holds(model.parse(resource)):
+                    return True
+        return False
 
     async def watch(
         self, kind: Kind, namespace: str = "", *, seconds: int, **query: object

@@ -1,20 +1,21 @@
 """Leader election on a Lease. No clock of another machine is trusted."""
 
 import asyncio
+import logging
 import socket
 import time
 import uuid
 from contextlib import suppress
 
-import structlog
-
 from hangar._kube.client import Client
-from hangar._kube.objects import LEASE, Object, dig
+from hangar._kube.model import ObjectMeta
+from hangar._kube.models import Lease
+from hangar._kube.objects import LEASE
 from hangar._kube.verbs import ApiError
 from hangar._support import clock
 from hangar._support.errors import HangarError
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 LEASE_SECONDS = 15
 _GIVE_UP_SECONDS = 10
@@ -27,7 +28,7 @@ class Election:
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._client = client
         self._key = key
-        self._lease: Object = {}
+        self._lease = Lease(ObjectMeta.of(key))
         self._seen_at = 0.0
         self._renewed_at = 0.0
         self._trouble = ""
@@ -48,41 +49,42 @@ class Election:
     async def resign(self) -> None:
         with suppress(HangarError, TimeoutError):
             async with asyncio.timeout(_RENEW_SECONDS):
-                lease = await self._client.get(LEASE, self._key)
-                if dig(lease, "spec.holderIdentity") == self.identity:
-                    del lease["spec"]["holderIdentity"]
-                    await self._client.put(LEASE, lease)
+                lease = await self._client.read(Lease, self._key)
+                if lease and lease.spec.holder_identity == self.identity:
+                    lease.spec.holder_identity = ""
+                    await self._client.put(LEASE, lease.to_dict())
 
     @property
-    def _holder(self) -> str | None:
-        return dig(self._lease, "spec.holderIdentity") or None
+    def _holder(self) -> str:
+        return self._lease.spec.holder_identity
 
     async def _try(self) -> bool:
         began = time.monotonic()
         try:
-            lease = await self._client.get(LEASE, self._key)
+            lease = await self._client.read(Lease, self._key) or Lease(ObjectMeta.of(self._key))
             if lease != self._lease:
                 self._lease, self._seen_at = lease, time.monotonic()
-            duration = dig(lease, "spec.leaseDurationSeconds", LEASE_SECONDS)
-            if self._holder not in (None, self.identity) and began < self._seen_at + duration:
+            duration = lease.spec.lease_duration_seconds or LEASE_SECONDS
+            if self._holder not in ("", self.identity) and began < self._seen_at + duration:
                 return False
-            self._lease = await self._client.put(LEASE, self._claim(lease or LEASE.new(self._key)))
+            self._lease = Lease.parse(await self._client.put(LEASE, self._claim().to_dict()))
         except HangarError as error:
             outrun = isinstance(error, ApiError) and error.code == 409
             if not outrun and self._trouble != str(error):
-                log.warning("cannot take the lease", lease=self._key, cause=str(error))
+                log.warning(
+                    "cannot take the lease", extra={"lease": self._key, "cause": str(error)}
+                )
             self._trouble = str(error)
             return False
         self._renewed_at, self._trouble = began, ""
         return True
 
-    def _claim(self, lease: Object) -> Object:
-        now, spec = f"{clock.now():%Y-%m-%dT%H:%M:%S.%fZ}", lease.get("spec", {})
-        claim = {"renewTime": now, "leaseDurationSeconds": LEASE_SECONDS}
-        if self._holder != self.identity:
-            claim |= {
-                "holderIdentity": self.identity,
-                "acquireTime": now,
-                "leaseTransitions": spec.get("leaseTransitions", -1) + 1,
-            }
-        return lease | {"spec": spec | claim}
+    def _claim(self) -> Lease:
+        spec = (lease := self._lease.copy()).spec
+        spec.renew_time = f"{clock.now():%Y-%m-%dT%H:%M:%S.%fZ}"
+        spec.lease_duration_seconds = LEASE_SECONDS
+        if spec.holder_identity != self.identity:
+            spec.holder_identity, spec.acquire_time = self.identity, spec.renew_time
+            count = spec.lease_transitions
+            spec.lease_transitions = 0 if count is None else count + 1
+        return lease

@@ -1,57 +1,67 @@
 """A cache of one kind, kept current by a watch."""
 
 import asyncio
+import logging
 from collections.abc import Callable, MutableMapping
+from typing import Generic, TypeVar
 
-import structlog
+from msgspec import ValidationError
 
+from hangar._kube import selectors
 from hangar._kube.client import Client
-from hangar._kube.objects import Kind, Object, key_of, without_bookkeeping
+from hangar._kube.model import R
+from hangar._kube.objects import Kind, Object, key_of, labels_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._support.tasks import until
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 LAG_SECONDS = 10
-
-Listener = Callable[[Object, Object], None]
-"""Called with the object before and after a change; an absent one is empty."""
+T = TypeVar("T")
 
 
 def _version(resource: Object) -> int:
     return int(resource["metadata"]["resourceVersion"])
 
 
-class Informer:
+class Informer(Generic[T]):
     def __init__(
         self,
         client: Client,
         kind: Kind,
-        label_selector: str = "",
-        trim: Callable[[Object], Object] = dict,
+        parse: Callable[[Object], T],
+        selector: str = "",
         namespace: str = "",
-        store: Callable[[], MutableMapping[str, Object]] = dict,
+        store: Callable[[], MutableMapping[str, T]] = dict,
     ) -> None:
-        """`trim` gives the part of an object that is worth its memory."""
-        self._trim = trim
-        self._namespace = namespace
         self.kind = kind
         self.objects = store()
-        self._store = store
+        self.unreadable: set[str] = set()
+        """The keys of objects that do not parse. They exist, though `objects` may lack them."""
         self.synced = asyncio.Event()
-        self.listeners: list[Listener] = []
+        self.listeners: list[Callable[[T | None, T | None], None]] = []
+        """Called with an object as it was before a change, and as it is after."""
         self._client = client
-        self._selector = label_selector
+        self._parse = parse
+        self._selector = selector
+        self._selects = selectors.parse(selector)
+        self._namespace = namespace
+        self._store = store
+        self._versions: dict[str, int] = {}
         self._seen_version = 0
         self._watching = False
         self._missed_a_change = asyncio.Event()
 
-    def get(self, key: str) -> Object:
-        return self.objects.get(key, {})
+    @staticmethod
+    def of(client: Client, model: type[R], namespace: str = "") -> "Informer[R]":
+        return Informer(client, model.KIND, model.parse, model.SELECTOR, namespace)
+
+    def get(self, key: str) -> T | None:
+        return self.objects.get(key)
 
     def remember(self, resource: Object) -> Object:
-        """Take in the answer to our own write, so that the next pass does not act on the past."""
-        if _version(resource) > self._seen_version:
+        """Take in the answer to our own write, so that no reconcile acts on the past."""
+        if _version(resource) > self._seen_version and self._selects(labels_of(resource)):
             self._observe("MODIFIED", resource)
         return resource
 
@@ -60,7 +70,7 @@ class Informer:
         try:
             while True:
                 await until(self._missed_a_change.wait(), self._follow())
-                log.warning("watch missed a change", kind=self.kind.name)
+                log.warning("watch missed a change", extra={"kind": self.kind.name})
                 self._missed_a_change.clear()
         finally:
             self._client.conflict_listeners.remove(self._on_conflict)
@@ -69,13 +79,13 @@ class Informer:
         """A watch can lose an event when the hub's etcd crashes, and every retry would fail."""
 
         def check(version: int) -> None:
-            if (current := self.get(key)) and _version(current) == version and self._watching:
+            if self._versions.get(key) == version and self._watching:
                 self._missed_a_change.set()
 
         *_, namespace, _, name = path.split("/")
         key = f"{namespace}/{name}" if self.kind.namespaced else name
-        if self.kind.path(key) == path and (held := self.get(key)):
-            asyncio.get_running_loop().call_later(LAG_SECONDS, check, _version(held))
+        if self.kind.path(key) == path and key in self._versions:
+            asyncio.get_running_loop().call_later(LAG_SECONDS, check, self._versions[key])
 
     async def _follow(self) -> None:
         version, failures = "", 0
@@ -90,44 +100,67 @@ class Informer:
                     resourceVersion=version,
                     allowWatchBookmarks="true",
                 ):
-                    version, failures = resource["metadata"]["resourceVersion"], 0
-                    self._seen_version = int(version)
+                    self._seen_version, failures = _version(resource), 0
+                    version = str(self._seen_version)
                     self._observe(change, resource)
             except (ApiError, Unreachable) as error:
                 if not failures:
-                    log.warning("watch interrupted", kind=self.kind.name, cause=str(error))
+                    log.warning(
+                        "watch interrupted", extra={"kind": self.kind.name, "cause": str(error)}
+                    )
                 version, failures = "", failures + 1
                 await asyncio.sleep(min(0.05 * failures, 1))
 
     def _observe(self, change: str, resource: Object) -> None:
         if change == "BOOKMARK":
             return
-        key = key_of(resource)
-        known = _version(held) if (held := self.get(key)) else 0
-        if change == "DELETED" and _version(resource) >= known:
-            self._replace(key, {})
-        elif _version(resource) > known:
-            self._replace(key, self._trim(resource))
+        key, version = key_of(resource), _version(resource)
+        known = self._versions.get(key, 0)
+        if change == "DELETED" and version >= known:
+            self._replace(key, None, 0)
+        elif version > known and (parsed := self._parsed(resource)) is not None:
+            self._replace(key, parsed, version)
 
     async def _relist(self) -> str:
-        self._watching, listed = False, self._store()
+        self._watching, listed, versions = False, self._store(), {}
         async for page in self._client.pages(
             self.kind, self._namespace, labelSelector=self._selector
         ):
             for item in page["items"]:
-                item.update(apiVersion=self.kind.api_version, kind=self.kind.name)
-                listed[key_of(item)] = self._trim(without_bookkeeping(item))
+                versions[key_of(item)] = _version(item)
+                if (parsed := self._parsed(self.kind.typed(item))) is not None:
+                    listed[key_of(item)] = parsed
         self._seen_version = _version(page)
-        for key in listed.keys() | self.objects.keys():
-            if (current := listed.pop(key, {})) != self.get(key):
-                self._replace(key, current)
+        for key in {*self.objects, *self.unreadable} - versions.keys():
+            self._replace(key, None, 0)
+        for key in list(listed):
+            # By content too, as versions start again in a hub that is restored.
+            if (current := listed.pop(key)) != self.get(key):
+                self._replace(key, current, versions[key])
+            self._versions[key] = versions[key]
         self._watching = True
         self.synced.set()
         return str(self._seen_version)
 
-    def _replace(self, key: str, resource: Object) -> None:
-        before = self.objects.pop(key, {})
-        if resource:
-            self.objects[key] = without_bookkeeping(resource)
-        for listener in self.listeners:
-            listener(before, resource)
+    def _parsed(self, resource: Object) -> T | None:
+        resource["metadata"].pop("managedFields", None)
+        self.unreadable.discard(key := key_of(resource))
+        try:
+            return self._parse(resource)
+        except ValidationError as error:
+            log.error(
+                "cannot read an object",
+                extra={"kind": self.kind.name, "object": key, "cause": str(error)},
+            )
+            self.unreadable.add(key)
+            return None
+
+    def _replace(self, key: str, after: T | None, version: int) -> None:
+        before = self.objects.pop(key, None)
+        self._versions.pop(key, None)
+        if after is None:
+            self.unreadable.discard(key)
+        else:
+            self.objects[key], self._versions[key] = after, version
+        for listener in self.listeners if before or after else ():
+            listener(before, after)

@@ -4,7 +4,9 @@ import base64
 import os
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import quote
 
+from hangar._kube import proxies
 from hangar._kube.objects import Object
 from hangar._support import yamltext
 from hangar._support.address import Address
@@ -26,6 +28,10 @@ class Access(NamedTuple):
     """The `exec` section of a user."""
     server_name: str | None = None
     namespace: str = "default"
+    impersonation: tuple[tuple[str, str], ...] = ()
+    """Headers, of which some repeat."""
+    proxy: str = ""
+    skips_tls_verify: bool = False
 
     def __repr__(self) -> str:
         return f"Access({self.server!r})"
@@ -56,8 +62,27 @@ def build(access: Access, *, cluster: str, user: str, context: str) -> Object:
     }
 
 
-def parse(content: bytes, source: str, directory: Path | None = None) -> Access:
-    """The current context. Only with a `directory` may it refer to files and programs."""
+def _impersonation(user: Object) -> tuple[tuple[str, str], ...]:
+    headers = {
+        "User": [user.get("as")],
+        "Uid": [user.get("as-uid")],
+        "Group": user.get("as-groups"),
+    }
+    for name, values in (user.get("as-user-extra") or {}).items():
+        headers[f"Extra-{quote(name, safe='')}"] = values
+    return tuple(
+        (f"Impersonate-{name}", str(value))
+        for name, values in headers.items()
+        for value in values or []
+        if value
+    )
+
+
+def parse(content: bytes, source: str, directory: Path | None = None, name: str = "") -> Access:
+    """The context of that name, or else the current one.
+
+    Only a user's own file, which has a `directory`, may refer to files, programs and proxies.
+    """
 
     def entry(section: str, name: str) -> Object:
         return dict(next(item[section] for item in config[section + "s"] if item["name"] == name))
@@ -71,7 +96,7 @@ def parse(content: bytes, source: str, directory: Path | None = None) -> Access:
 
     try:
         (config,) = yamltext.load_all(content, source)
-        context = entry("context", config["current-context"])
+        context = entry("context", name or config["current-context"])
         cluster, user = entry("cluster", context["cluster"]), entry("user", context["user"])
         access = Access(
             server=cluster["server"].rstrip("/"),
@@ -81,7 +106,16 @@ def parse(content: bytes, source: str, directory: Path | None = None) -> Access:
             token=user.get("token", "").strip(),
             server_name=cluster.get("tls-server-name"),
             namespace=context.get("namespace") or "default",
+            impersonation=_impersonation(user),
         )
+        if directory:
+            proxy = cluster.get("proxy-url")
+            access = access._replace(
+                proxy=proxies.checked(proxy, f"The proxy-url in {source}")
+                if proxy
+                else proxies.from_environment(access.server),
+                skips_tls_verify=cluster.get("insecure-skip-tls-verify") is True,
+            )
         if directory and user.get("tokenFile"):
             access = access._replace(token_file=directory / user["tokenFile"])
         if directory and (plugin := user.get("exec")):
@@ -89,8 +123,9 @@ def parse(content: bytes, source: str, directory: Path | None = None) -> Access:
             located = {"command": str(directory / command) if "/" in command else command}
             access = access._replace(plugin=plugin | located)
     except (AttributeError, KeyError, StopIteration, TypeError, ValueError) as error:
+        wanted = f"context {name}" if name else "current context"
         raise BadInput(
-            f"{source} is not a kubeconfig with a complete current context. "
+            f"{source} is not a kubeconfig with a complete {wanted}. "
             "Check it with `kubectl config view --minify`."
         ) from error
     credentials = access.certificate or access.token or access.token_file or access.plugin
@@ -98,6 +133,11 @@ def parse(content: bytes, source: str, directory: Path | None = None) -> Access:
         raise BadInput(
             f"{source} has no https server with a client certificate, a token or a credential "
             "plugin. Use a context that has."
+        )
+    if access.skips_tls_verify and access.ca:
+        raise BadInput(
+            f"{source} has both a certificate authority and insecure-skip-tls-verify, which "
+            "kubectl refuses too. Remove one."
         )
     return access
 
@@ -111,9 +151,9 @@ def in_pod() -> Access | None:
     return Access(Address(host, int(port)).url, ca, token_file=_SERVICE_ACCOUNT / "token")
 
 
-def load(path: Path) -> Access:
+def load(path: Path, context: str = "") -> Access:
     try:
-        return parse(path.read_bytes(), str(path), path.parent)
+        return parse(path.read_bytes(), str(path), path.parent, context)
     except OSError as error:
         raise BadInput(
             f"Cannot read {error.filename}: {error.strerror}. Check the path."

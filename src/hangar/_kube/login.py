@@ -56,6 +56,10 @@ class Login:
         token = file.read_text().strip() if file else self._token
         return headers | ({"Authorization": f"Bearer {token}"} if token else {})
 
+    def headers_with(self, more: dict[str, str]) -> list[tuple[str, str]]:
+        """All that a request needs."""
+        return [*(self.headers | more).items(), *self._access.impersonation]
+
     def renew(self) -> None:
         """Runs the plugin."""
         assert self._access.plugin
@@ -78,3 +82,6 @@ class Login:
                 f"The certificates in the kubeconfig for {self._access.server} are unusable: "
                 f"{error.reason or 'not PEM'}. Export it again."
             ) from error
+        if self._access.skips_tls_verify:
+            self.tls.check_hostname = False
+            self.tls.verify_mode = ssl.CERT_NONE

@@ -40,9 +40,10 @@ def _without_nulls(mapping: Object) -> Object:
     return mapping if "op" in mapping else {k: v for k, v in mapping.items() if v is not None}
 
 
-def as_json(source: str, document: object) -> Any:
+def as_json(source: str, document: object, *, keep_nulls: bool = False) -> Any:
+    hook = None if keep_nulls else _without_nulls
     try:
-        return json.loads(json.dumps(document, allow_nan=False), object_hook=_without_nulls)
+        return json.loads(json.dumps(document, allow_nan=False), object_hook=hook)
     except (TypeError, ValueError) as error:
         raise BadInput(
             f"{source} has a value that JSON cannot hold: {error}. Quote it."

@@ -42,6 +42,17 @@ def with_removals(last: object, wanted: Object) -> Object:
     }
 
 
+def difference(before: Object, after: Object) -> Object:
+    """The merge patch that turns one into the other."""
+    return dict.fromkeys(before.keys() - after.keys()) | {
+        name: difference(before[name], value)
+        if isinstance(value, dict) and isinstance(before.get(name), dict)
+        else value
+        for name, value in after.items()
+        if before.get(name) != value
+    }
+
+
 def patch_for(current: Object, wanted: Object) -> Object:
     """A merge patch that sets `wanted`, and removes what only the last applied manifest had."""
     annotations = annotations_of(wanted)

@@ -14,6 +14,10 @@ class Kind(NamedTuple):
     plural: str
     namespaced: bool = True
 
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
     def path(self, key: str = "") -> str:
         """`key` is `namespace/name`, `name` for a cluster-wide kind, or `namespace/` for all."""
         namespace, _, name = key.partition("/") if self.namespaced else ("", "", key)
@@ -58,6 +62,9 @@ ADMISSION_WEBHOOK = Kind(
     namespaced=False,
 )
 CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates")
+CERTIFICATE_SIGNING_REQUEST = Kind(
+    "certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests", False
+)
 CLUSTER_ROLE = Kind(_RBAC, "ClusterRole", "clusterroles", namespaced=False)
 CLUSTER_ROLE_BINDING = Kind(_RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False)
 CONFIG_MAP = Kind("v1", "ConfigMap", "configmaps")
@@ -67,6 +74,7 @@ CRD = Kind(
     "customresourcedefinitions",
     namespaced=False,
 )
+CRON_JOB = Kind("batch/v1", "CronJob", "cronjobs")
 DAEMON_SET = Kind("apps/v1", "DaemonSet", "daemonsets")
 DEPLOYMENT = Kind("apps/v1", "Deployment", "deployments")
 DISRUPTION_BUDGET = Kind("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
@@ -77,6 +85,7 @@ INGRESS = Kind("networking.k8s.io/v1", "Ingress", "ingresses")
 JOB = Kind("batch/v1", "Job", "jobs")
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases")
 NAMESPACE = Kind("v1", "Namespace", "namespaces", namespaced=False)
+NETWORK_POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies")
 NODE = Kind("v1", "Node", "nodes", namespaced=False)
 POD = Kind("v1", "Pod", "pods")
 REPLICA_SET = Kind("apps/v1", "ReplicaSet", "replicasets")
@@ -124,17 +133,6 @@ def pruned(fields: Object) -> Object:
     return {name: value for name, value in fields.items() if value not in (None, "", {}, [])}
 
 
-def owner_reference(resource: Object) -> Object:
-    named = {field: resource["metadata"][field] for field in ("name", "uid")}
-    return (
-        named | {field: resource[field] for field in ("apiVersion", "kind")} | {"controller": True}
-    )
-
-
-def controller_of(resource: Object) -> Object:
-    return next((owner for owner in owners_of(resource) if owner.get("controller")), {})
-
-
 def beside(resource: Object, name: object) -> str:
     """The key of that name in the resource's namespace."""
     return f"{resource['metadata']['namespace']}/{name}"
@@ -149,25 +147,6 @@ def is_deleting(resource: Object) -> bool:
     return "deletionTimestamp" in resource["metadata"]
 
 
-def conditions_of(resource: Object) -> dict[str, Object]:
-    """By type, whichever generation they speak of."""
-    return {condition["type"]: condition for condition in dig(resource, "status.conditions", [])}
-
-
-def condition_of(resource: Object, name: str) -> Object:
-    """The condition, unless it is missing or speaks of an older generation."""
-    generation = dig(resource, "metadata.generation")
-    for condition in dig(resource, "status.conditions", []):
-        current = condition.get("observedGeneration", generation) == generation
-        if condition["type"] == name and current:
-            return dict(condition)
-    return {}
-
-
-def is_true(resource: Object, condition: str) -> bool:
-    return condition_of(resource, condition).get("status") == "True"
-
-
 def includes(actual: Any, wanted: Any) -> bool:
     """Whether `actual` has everything in `wanted`. Others may have added keys to mappings."""
     if isinstance(wanted, dict):
@@ -178,10 +157,6 @@ def includes(actual: Any, wanted: Any) -> bool:
         items = actual or []
         return len(items) == len(wanted) and all(map(includes, items, wanted))
     return bool(actual == wanted)
-
-
-def secret_data(secret: Object) -> dict[str, bytes]:
-    return {name: base64.b64decode(value) for name, value in dig(secret, "data", {}).items()}
 
 
 def encode_data(data: Mapping[str, bytes]) -> dict[str, str]:

@@ -86,6 +86,7 @@ class Verbs(ABC, Generic[Reply]):
         self.namespace = access.namespace
         self._field_manager = field_manager
         self._server_name = access.server_name
+        self._proxy = access.proxy
         self._login = Login(access)
 
     @abstractmethod

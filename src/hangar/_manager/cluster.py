@@ -1,44 +1,51 @@
 """The manager of a Kubernetes cluster, in one of its pods or beside it."""
 
 import asyncio
+import logging
 import socket
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import structlog
 from prometheus_client import Gauge
 
 from hangar import __version__
-from hangar._api import manifests, names
-from hangar._controllers.backup.context import Allowed
-from hangar._controllers.context import Context, Policy
-from hangar._controllers.etcd.context import EtcdContext
-from hangar._data.relay import Relay
-from hangar._kube import objects
+from hangar._api import names
+from hangar._controller.hub import HubClient
+from hangar._controller.manager import Manager
+from hangar._controller.options import Options
+from hangar._features.adoption import kamaji
+from hangar._features.backup.archives import RELAY_PORT, Archives
+from hangar._features.etcd import default_cluster
+from hangar._features.etcd.plan.cluster import EtcdOptions
+from hangar._features.routing import gateway_keys
+from hangar._features.routing.controller import Routing
+from hangar._kube import readiness
 from hangar._kube.client import Client
 from hangar._kube.election import Election
 from hangar._kube.kubeconfig import Access
-from hangar._kube.objects import Object, is_true, key_of
+from hangar._kube.objects import CRD, Object, key_of
 from hangar._kube.verbs import ApiError
-from hangar._manager import endpoints, gateway_keys, logs
+from hangar._manager import endpoints, manifests
 from hangar._manager.bootstrap import insist
-from hangar._manager.controllers import Controllers
-from hangar._plan.etcd.cluster import Site
-from hangar._runtimes.kubernetes import gateways
-from hangar._runtimes.kubernetes.runtime import KubernetesRuntime
-from hangar._runtimes.kubernetes.stateful import KubernetesStatefulRuntime
-from hangar._runtimes.kubernetes.tunnels import Tunnels
-from hangar._support import daemon
+from hangar._manager.features import TenantFeatures, add_etcd
+from hangar._runtime.kubernetes import gateways
+from hangar._runtime.kubernetes.runtime import KubernetesRuntime
+from hangar._runtime.kubernetes.stateful import KubernetesStatefulRuntime
+from hangar._runtime.kubernetes.tunnels import Tunnels
+from hangar._storage.relay import Relay
+from hangar._support import daemon, logs
 from hangar._support.address import LOOPBACK, Address, Network
 from hangar._support.errors import HangarError
 from hangar._support.tasks import until
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
-LEADING = Gauge("hangar_leader", "1 in the manager that does the work.")
+LEADING = Gauge("hangar_leader", "1 in the manager that holds the Lease.")
+
+_KAMAJI_SECONDS = 5
 
 
 class Setup(NamedTuple):
@@ -51,107 +58,139 @@ class Setup(NamedTuple):
     external_ranges: Sequence[Network]
     backup_endpoints: Sequence[str]
     runs_tenants: bool
-    etcd: Site | None
+    etcd: EtcdOptions | None
     """Without one, the etcd operator is off."""
     datastore_spec: Object | None
     """Of the EtcdCluster to keep as the default DataStore."""
     gateway: Address | None
     wakes_at_once: int
+    extra_egress: Sequence[Object] | None
+    """Without these rules, even none, control planes get no NetworkPolicy."""
 
 
-async def _prepare_hub(hub: Client, setup: Setup) -> None:
+async def _prepare_hub(client: Client, setup: Setup) -> None:
     """Here and not in the chart: Helm neither upgrades CRDs nor takes over Kamaji's."""
-    tenants = manifests.tenant_crds() if setup.runs_tenants else []
-    for crd in tenants + (manifests.etcd_crds() if setup.etcd else []):
-        try:
-            writing = (
-                hub.apply(objects.CRD, crd)
-                if setup.installs_crds
-                else hub.get(objects.CRD, key_of(crd))
-            )
-            if not is_true(await writing, "Established"):
-                raise HangarError(f"the CRD {key_of(crd)} is not established")
-        except ApiError as error:
-            raise HangarError(f"{error}; see `hangar manifests`") from error
+    crds = manifests.crds(tenants=setup.runs_tenants, etcd=bool(setup.etcd))
+    try:
+        found = [
+            await (client.apply(CRD, crd) if setup.installs_crds else client.get(CRD, key_of(crd)))
+            for crd in crds
+        ]
+    except ApiError as error:
+        raise HangarError(f"{error}; see `hangar manifests`") from error
+    for crd, stored in zip(crds, found, strict=True):
+        if not (stored and readiness.state(stored).met):
+            raise HangarError(f"the CRD {key_of(crd)} is not established")
 
 
-async def _offer_datastore(hub: Client, namespace: str, name: str, spec: Object) -> None:
-    """Unless somebody has brought their own. Helm cannot, as the CRD comes after the chart."""
-    key = f"{namespace}/{manifests.DEFAULT_ETCD}"
-    if await hub.get(names.ETCD_CLUSTER, key) or not await hub.get(names.DATASTORE, name):
-        secured: Object = {"tls": {"client": {"builtIn": {}}, "peer": {"builtIn": {}}}}
-        spec = secured | spec | {"dataStore": spec.get("dataStore", {}) | {"name": name}}
-        await hub.apply(names.ETCD_CLUSTER, names.ETCD_CLUSTER.new(key, spec=spec))
+async def _add_tenants(
+    manager: Manager, tasks: asyncio.TaskGroup, tunnels: Tunnels, setup: Setup
+) -> None:
+    hub, routing = manager.hub, Routing()
+    runtime = KubernetesRuntime(
+        hub.client, tasks, tunnels, setup.external_ranges, setup.extra_egress
+    )
+    await insist("watch the hub", runtime.start)
+    if address := setup.gateway:
+
+        async def make_keys() -> None:
+            routing.gateway = await gateway_keys.ensure(hub, address)
+
+        await insist("make the gateway's keys", make_keys)
+        await runtime.use_gateways(setup.namespace, setup.wakes_at_once)
+        tasks.create_task(gateway_keys.follow(hub, routing))
+    else:
+        await insist(
+            "clear away routes", partial(gateways.clear_away, hub.client, setup.namespace)
+        )
+    archives = Archives(hub, allows_files=False, endpoints=setup.backup_endpoints)
+    if setup.in_pod:
+        archives.relay = Relay(Path(tempfile.gettempdir(), "uploads"))
+        archives.pod = f"{setup.namespace}/{socket.gethostname()}"
+        listening = endpoints.listening([Address(LOOPBACK, RELAY_PORT)], archives.relay.answer)
+        await manager.enter_async_context(listening)
+    TenantFeatures(hub, runtime, archives, routing).add_to(manager)
 
 
-async def _manage(setup: Setup, policy: Policy) -> None:
+async def _manage(setup: Setup, options: Options) -> None:
     log.info("leading")
     async with (
-        Client(setup.access, 48) as hub,
+        Client(setup.access, 48) as client,
         Client(setup.access, 0) as far,
-        Controllers() as controllers,
+        Manager(HubClient(client, options)) as manager,
         asyncio.TaskGroup() as tasks,
     ):
-        controllers.enter_context(LEADING.track_inprogress())
+        manager.enter_context(LEADING.track_inprogress())
         tunnels = Tunnels(None if setup.in_pod else far)
-        controllers.callback(tunnels.close_all)
-        runtime = KubernetesRuntime(hub, tasks, tunnels, setup.external_ranges)
-        context = Context(hub, runtime, policy)
+        manager.callback(tunnels.close_all)
         if setup.runs_tenants:
-            await insist("watch the hub", runtime.start)
-            if address := setup.gateway:
-
-                async def prepare_gateways() -> None:
-                    context.entrance = await gateway_keys.ensure(hub, setup.namespace, address)
-
-                await insist("make the gateway's keys", prepare_gateways)
-                await runtime.use_gateways(setup.namespace, setup.wakes_at_once)
-            else:
-                await insist(
-                    "clear away routes", partial(gateways.clear_away, hub, setup.namespace)
-                )
-            allowed = Allowed(files=False, endpoints=setup.backup_endpoints)
-            if setup.in_pod:
-                relay = Relay(Path(tempfile.gettempdir(), "uploads"))
-                listening = endpoints.listening(
-                    [Address(LOOPBACK, names.RELAY_PORT)], relay.answer
-                )
-                await controllers.enter_async_context(listening)
-                allowed = allowed._replace(
-                    relay=relay, pod=f"{setup.namespace}/{socket.gethostname()}"
-                )
-            controllers.add_tenants(context, allowed)
+            await _add_tenants(manager, tasks, tunnels, setup)
         if setup.etcd:
-            await (stateful := KubernetesStatefulRuntime(hub, tasks, tunnels)).start()
-            controllers.add_etcd(EtcdContext(context, stateful, setup.etcd))
+            await (stateful := KubernetesStatefulRuntime(client, tasks, tunnels)).start()
+            add_etcd(manager, stateful, setup.etcd)
         if spec := setup.datastore_spec:
-            offer = partial(_offer_datastore, hub, setup.namespace, policy.default_datastore, spec)
+            offer = partial(
+                default_cluster.offer, client, setup.namespace, options.default_datastore, spec
+            )
             tasks.create_task(insist("make the default datastore", offer))
-        await controllers.run(asyncio.Event())
+        await manager.run(asyncio.Event())
 
 
-async def _take_turns(hub: Client, setup: Setup, policy: Policy) -> None:
-    election = Election(hub, f"{setup.namespace}/{manifests.MANAGER}")
+async def _manage_while_leading(hub: Client, setup: Setup, options: Options) -> None:
+    election = Election(hub, f"{setup.namespace}/{names.MANAGER}")
     try:
         while True:
-            log.info("standing by", identity=election.identity)
+            log.info("standing by", extra={"identity": election.identity})
             await election.win()
-            await until(election.hold(), _manage(setup, policy))
+            await until(election.hold(), _manage(setup, options))
     finally:
         await election.resign()
 
 
-async def run(setup: Setup, policy: Policy) -> None:
+async def _unless_kamaji_runs(hub: Client, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """Two managers would fight over the tenants, so this one writes nothing meanwhile."""
+    operators: list[kamaji.Operator] = []
+
+    async def look() -> None:
+        operators[:] = await kamaji.find(hub)
+
+    async def wait(*, running: bool) -> None:
+        while bool(operators) != running:
+            await asyncio.sleep(_KAMAJI_SECONDS)
+            await insist("look for Kamaji", look)
+
+    await insist("look for Kamaji", look)
+    while True:
+        if not operators:
+            await until(wait(running=True), work())
+        message = (
+            f"Kamaji runs in pod {operators[0].pod}, so Hangar manages nothing. Set the chart's "
+            "besideKamaji=true (--beside-kamaji) to adopt its tenants one by one, or stop Kamaji."
+        )
+        log.error(message, extra={"reason": "KamajiRunning"})
+        await wait(running=False)
+
+
+async def run(setup: Setup, options: Options) -> None:
     daemon.prepare()
     logs.as_json()
     stopping, prepared = daemon.termination(), asyncio.Event()
-    log.info("starting", version=__version__, hub=setup.access.server)
+    log.info("starting", extra={"version": __version__, "hub": setup.access.server})
 
     async def work(hub: Client) -> None:
-        await insist("prepare the hub", lambda: _prepare_hub(hub, setup))
-        prepared.set()
-        await (_take_turns(hub, setup, policy) if setup.elects else _manage(setup, policy))
+        try:
+            await insist("prepare the hub", lambda: _prepare_hub(hub, setup))
+            prepared.set()
+            await (
+                _manage_while_leading(hub, setup, options)
+                if setup.elects
+                else _manage(setup, options)
+            )
+        finally:
+            prepared.clear()
 
     # The election has connections of its own, so that a busy manager keeps its lease.
     async with endpoints.serving(setup.addresses, prepared.is_set), Client(setup.access) as hub:
-        await until(stopping.wait(), work(hub))
+        alone = setup.runs_tenants and not options.beside_kamaji
+        working = _unless_kamaji_runs(hub, partial(work, hub)) if alone else work(hub)
+        await until(stopping.wait(), working)

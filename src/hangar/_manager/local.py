@@ -1,32 +1,32 @@
 """The manager of a home: tenants are processes, and may have nodes."""
 
 import asyncio
+import logging
 import ssl
 
-import structlog
-
 from hangar import __version__
-from hangar._controllers.backup.context import Allowed
-from hangar._controllers.context import Context, Policy
-from hangar._controllers.etcd.context import EtcdContext
-from hangar._controllers.nodes.controller import NodeSetController
+from hangar._binaries.cache import Cache
+from hangar._controller.hub import HubClient
+from hangar._controller.manager import Manager
+from hangar._controller.options import Options
 from hangar._embedded.manifest import Manifest
+from hangar._features.backup.archives import Archives
+from hangar._features.etcd.plan.cluster import EtcdOptions
+from hangar._features.routing.controller import Routing
+from hangar._features.routing.plan import GatewayEndpoint
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
-from hangar._manager import endpoints, logs
+from hangar._manager import endpoints
 from hangar._manager.bootstrap import bootstrap
-from hangar._manager.controllers import Controllers
-from hangar._plan.attendance import Entrance
-from hangar._plan.etcd.cluster import Site
-from hangar._runtimes.local_nodes import LocalNodeHost
-from hangar._runtimes.local_stateful import LocalStatefulRuntime
-from hangar._runtimes.process import ProcessRuntime
-from hangar._support import daemon
+from hangar._manager.features import TenantFeatures, add_etcd
+from hangar._runtime.local_nodes import LocalNodeHost
+from hangar._runtime.local_stateful import LocalStatefulRuntime
+from hangar._runtime.process import ProcessRuntime
+from hangar._support import daemon, logs
 from hangar._support.home import Home
 from hangar._support.tasks import until
-from hangar._toolbox.cache import Cache
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 def _only_for_the_hubs_clients(home: Home) -> ssl.SSLContext:
@@ -38,30 +38,32 @@ def _only_for_the_hubs_clients(home: Home) -> ssl.SSLContext:
     return tls
 
 
-async def run(home: Home, cache: Cache, manifest: Manifest, policy: Policy) -> None:
+async def run(home: Home, cache: Cache, manifest: Manifest, options: Options) -> None:
     daemon.prepare()
     logs.as_json()
     stopping, working = daemon.termination(), asyncio.Event()
+    options = options._replace(embedded_etcd_version=manifest.etcd_version)
     runtime = ProcessRuntime(home, cache)
-    log.info("starting", version=__version__)
+    log.info("starting", extra={"version": __version__})
 
     def is_ready() -> bool:
         return working.is_set() and runtime.connected.is_set()
 
-    async def manage(hub: Client) -> None:
+    async def manage(client: Client) -> None:
         ca, key = ((home.pki / "gateway" / name).read_bytes() for name in ("ca.crt", "proxy.key"))
-        context = Context(hub, runtime, policy, Entrance(manifest.address("gateway"), ca, key))
-        nodes = NodeSetController(context, LocalNodeHost(home, cache))
-        async with Controllers() as controllers, asyncio.TaskGroup() as tasks:
-            controllers.push_async_callback(nodes.close)
-            controllers.informers.append(context.node_sets)
-            controllers.queues.append(nodes.queue)
+        hub, routing = (
+            HubClient(client, options),
+            Routing(GatewayEndpoint(manifest.address("gateway"), ca, key)),
+        )
+        async with Manager(hub) as manager, asyncio.TaskGroup() as tasks:
             tasks.create_task(runtime.run())
-            await bootstrap(hub, home, manifest)
+            await bootstrap(client, home, manifest)
             await runtime.connected.wait()
-            controllers.add_tenants(context, Allowed())
-            controllers.add_etcd(EtcdContext(context, LocalStatefulRuntime(home, runtime), Site()))
-            await controllers.run(working)
+            TenantFeatures(hub, runtime, Archives(hub), routing).add_to(
+                manager, LocalNodeHost(home, cache)
+            )
+            add_etcd(manager, LocalStatefulRuntime(home, runtime), EtcdOptions())
+            await manager.run(working)
 
     serving = endpoints.serving(
         [manifest.address("manager")], is_ready, _only_for_the_hubs_clients(home)

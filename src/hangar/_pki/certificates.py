@@ -49,7 +49,7 @@ def _general_name(host: str) -> x509.GeneralName:
         return x509.DNSName(host)
 
 
-@lru_cache(maxsize=32)  # A pass asks several things about each.
+@lru_cache(maxsize=32)  # A reconcile asks several things about each.
 def _load_certificate(pem: bytes) -> x509.Certificate:
     try:
         certificate = x509.load_pem_x509_certificate(pem)

@@ -1,4 +1,6 @@
+import base64
 import hashlib
+import json
 from collections.abc import Callable
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -30,7 +32,7 @@ def algorithm_of(key: PrivateKey) -> str:
 
 def load(pem: bytes) -> PrivateKey:
     try:
-        # Checking an RSA key's primes takes longer than a whole pass. See `check`.
+        # Checking an RSA key's primes takes longer than a whole reconcile. See `check`.
         key = serialization.load_pem_private_key(pem, None, unsafe_skip_rsa_key_validation=True)
     except (TypeError, ValueError, UnsupportedAlgorithm):
         raise ValueError("the private key is not unencrypted PEM") from None
@@ -59,6 +61,11 @@ def private_pem(key: PrivateKey) -> bytes:
     )
 
 
+def key_id(pem: bytes) -> str:
+    """Of a private key's public half."""
+    return hashlib.sha256(public_pem(load(pem))).hexdigest()[:16]
+
+
 def public_pem(key: PrivateKey) -> bytes:
     return key.public_key().public_bytes(
         serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
@@ -69,3 +76,14 @@ def fingerprint(key: CertificatePublicKeyTypes) -> bytes:
     """The SHA-256 by which kubeadm pins a CA, and a token names its signer."""
     form = serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo
     return hashlib.sha256(key.public_bytes(*form)).digest()
+
+
+def has_signed(private_key: bytes, token: bytes) -> bool:
+    """By the key ID in the token's header."""
+    own = fingerprint(load(private_key).public_key())
+    expected = base64.urlsafe_b64encode(own).rstrip(b"=").decode()
+    try:
+        header = json.loads(base64.urlsafe_b64decode(token.partition(b".")[0] + b"=="))
+        return bool(header["kid"] == expected)
+    except (KeyError, TypeError, ValueError, RecursionError):
+        return False

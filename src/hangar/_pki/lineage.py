@@ -1,4 +1,4 @@
-"""What a tenant's CA Secret holds during a rotation, and afterwards. See docs/formats.md."""
+"""What a tenant's CA Secret holds during and after a rotation. See docs/reference/formats.md."""
 
 import json
 from collections.abc import Mapping
@@ -51,6 +51,14 @@ def carried(data: Mapping[str, bytes]) -> dict[str, bytes]:
     others = [held[key] for key in (NEXT_CA, PREVIOUS) if key in held]
     # The CA that signs comes first: `kubeadm join` commands pin that one.
     return held | {TRUSTED: b"".join(map(trust.joined, [data["ca.crt"], *others]))}
+
+
+def is_rotated_from(present: Mapping[str, bytes], earlier: Mapping[str, bytes]) -> bool:
+    try:
+        now, then = Record.of(present), Record.of(earlier)
+    except (KeyError, ValueError):
+        return False
+    return bool(now.since) and now.origin == then.origin and now.since >= then.since
 
 
 def trusted(data: Mapping[str, bytes]) -> bytes:

@@ -11,7 +11,7 @@ from pathlib import Path
 from hangar._supervisor import logs, priority
 from hangar._supervisor.probe import Prober, Result
 from hangar._supervisor.process import Process
-from hangar._supervisor.turns import Turns
+from hangar._supervisor.starts import StartLimiter
 from hangar._workload import ComponentStatus
 
 STABLE_SECONDS = 30
@@ -42,7 +42,7 @@ class ComponentRunner:
         after: asyncio.Event | None,
         on_change: Callable[[], None],
         startup: Prober | None = None,
-        turns: Turns | None = None,
+        starts: StartLimiter | None = None,
     ) -> None:
         self.name = name
         self.log = log
@@ -55,7 +55,7 @@ class ComponentRunner:
         self._liveness = liveness
         self._startup = startup
         self._after = after
-        self._turns = turns
+        self._starts = starts
         self._on_change = on_change
         self._task: asyncio.Task[None] | None = None
         self._exits = 0
@@ -114,17 +114,19 @@ class ComponentRunner:
         while True:
             if self._after and not self.process:
                 await self._after.wait()
-            async with self._turn():
+            async with self._slot():
                 await self._run_once()
             self._exits += 1
             self.process = None
             self._report(Result(False), force=True)
             await asyncio.sleep(back_off(self._exits))
 
-    def _turn(self) -> AbstractAsyncContextManager[None]:
-        if self.process or not self._turns:
+    def _slot(self) -> AbstractAsyncContextManager[None]:
+        if self.process or not self._starts:
             return nullcontext()
-        return self._turns.take(self.ready, urgent=not (self._failures or self._yields))
+        return self._starts.slot(
+            str(self.log), self.ready, urgent=not (self._failures or self._yields)
+        )
 
     async def _run_once(self) -> None:
         log_offset = logs.size_of(self.log)

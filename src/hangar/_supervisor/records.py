@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from hangar._support.address import Address
 from hangar._support.files import write_private
-from hangar._workload import Attendance, Template, Workload
+from hangar._workload import GatewayRoute, Template, Workload
 
 
 class WorkloadRecord(Struct):
@@ -20,7 +20,7 @@ class WorkloadRecord(Struct):
     side_ports: dict[str, int] = {}
     allocated_side_ports: dict[str, int] = {}
     reserved_ports: dict[str, int] = {}
-    attendance: Attendance = Attendance()
+    served: GatewayRoute = field(default=GatewayRoute(), name="attendance")
     asleep: bool = False
 
 

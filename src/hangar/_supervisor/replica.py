@@ -12,12 +12,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from hangar._gateway.route import Route
+from hangar._gateway.listener import Listener
 from hangar._supervisor import marker, priority, records
 from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.probe import Prober
 from hangar._supervisor.process import Process
-from hangar._supervisor.turns import Turns
+from hangar._supervisor.starts import StartLimiter
 from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.files import make_private_directory
@@ -37,7 +37,7 @@ class Replica:
         workload: str,
         index: int,
         record: records.ReplicaRecord,
-        turns: Turns,
+        starts: StartLimiter,
         on_change: Callable[[], None],
     ) -> None:
         self.index = index
@@ -61,7 +61,7 @@ class Replica:
                 startup=self._prober(component.startup),
                 after=self._cue(component),
                 on_change=on_change,
-                turns=turns if serves and GATE in record.ports else None,
+                starts=starts if serves and GATE in record.ports else None,
             )
 
     def backends(self, name: str | None = None) -> tuple[Address, ...]:
@@ -81,9 +81,9 @@ class Replica:
         return None if self.record.retiring else next(iter(self.backends()), None)
 
     @property
-    def gate(self) -> Route | None:
+    def gate(self) -> Listener | None:
         port = self.record.ports.get(GATE)
-        return Route(Address(LOOPBACK, port), self.backends(), hold=True) if port else None
+        return Listener(Address(LOOPBACK, port), self.backends(), hold=True) if port else None
 
     def status(self, wanted_revision: str) -> ReplicaStatus:
         return ReplicaStatus(

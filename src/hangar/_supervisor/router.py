@@ -8,24 +8,26 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from hangar._gateway.route import Route
+import msgspec
+
+from hangar._gateway.listener import Listener
 from hangar._support import rpc
 from hangar._support.errors import HangarError, Stalled
 
 
 class Router:
     def __init__(self, gateway_socket: Path, on_change: Callable[[str], None]) -> None:
-        self.wanted: dict[str, Route] = {}
+        self.wanted: dict[str, Listener] = {}
         self.errors: dict[str, str] = {}
         """Why a route's address cannot be listened on."""
         self.attached = asyncio.Event()
-        self._applied: dict[str, Route | None] = {}
+        self._applied: dict[str, Listener | None] = {}
         self._socket = gateway_socket
         self._on_change = on_change
-        self._turn = asyncio.Lock()
+        self._slot = asyncio.Lock()
         self._gateway_pid = 0
 
-    async def set(self, routes: dict[str, Route]) -> None:
+    async def set(self, routes: dict[str, Listener]) -> None:
         """On return the gateway has the routes, or is not running and so routes nothing."""
         self.wanted.update(routes)
         for name in routes:
@@ -35,20 +37,20 @@ class Router:
         self.wanted.pop(name, None)
         await self._push(name)
 
-    async def claim(self, name: str, route: Route) -> None:
+    async def claim(self, name: str, route: Listener) -> None:
         """Like `set`, but nothing changes unless the gateway is listening there."""
         try:
             await asyncio.wait_for(self.attached.wait(), 8)
         except TimeoutError:
             raise HangarError("the gateway is not running") from None
-        async with self._turn:
-            await rpc.call(self._socket, "route", name=name, **route._asdict())
+        async with self._slot:
+            await rpc.call(self._socket, "route", name=name, **msgspec.to_builtins(route))
             self.wanted[name] = self._applied[name] = route
             self.errors.pop(name, None)
 
     async def doze(self, name: str, seconds: float) -> float:
         """How much longer the route must be idle. With nothing left, it now holds connections."""
-        async with self._turn:
+        async with self._slot:
             before, self._applied[name] = self._applied.get(name), None  # Even without an answer.
             try:
                 left = float(await rpc.call(self._socket, "doze", name=name, seconds=seconds))
@@ -77,7 +79,7 @@ class Router:
             with suppress(OSError):
                 async for pid, names in rpc.stream(self._socket, "attach"):
                     self._gateway_pid = pid
-                    async with self._turn:
+                    async with self._slot:
                         self._applied = dict.fromkeys(names)
                     await self.catch_up()
                     self.attached.set()
@@ -100,11 +102,11 @@ class Router:
                     os.kill(self._gateway_pid, signal.SIGKILL)
 
     async def _push(self, name: str) -> None:
-        async with self._turn:
+        async with self._slot:
             route, error = self.wanted.get(name), None
             try:
                 if route and route != self._applied.get(name):
-                    await rpc.call(self._socket, "route", name=name, **route._asdict())
+                    await rpc.call(self._socket, "route", name=name, **msgspec.to_builtins(route))
                     self._applied[name] = route
                 elif not route and name in self._applied:
                     await rpc.call(self._socket, "remove", name=name)

@@ -12,18 +12,19 @@ from typing import Any
 
 import msgspec
 
+from hangar import __version__
 from hangar._supervisor import logs, marker, records
 from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.router import Router
 from hangar._supervisor.sleep import Sleep
-from hangar._supervisor.turns import Turns
+from hangar._supervisor.starts import StartLimiter
 from hangar._supervisor.workload import WorkloadRunner
 from hangar._support import daemon, rpc
 from hangar._support.address import Address
 from hangar._support.errors import HangarError
 from hangar._support.files import make_private_directory
 from hangar._support.home import Home
-from hangar._workload import Attendance, Workload
+from hangar._workload import GatewayRoute, Workload
 
 
 class _Subscriber:
@@ -38,7 +39,7 @@ class Supervisor:
         self._runners: dict[str, WorkloadRunner] = {}
         self._subscribers: set[_Subscriber] = set()
         self._router = Router(home.gateway_socket, self._on_route)
-        self._turns = Turns()
+        self._starts = StartLimiter()
         self._sleep = Sleep(self._runners, self._router)
         self._stopping = daemon.termination()
 
@@ -46,7 +47,7 @@ class Supervisor:
         await self._recover()
         methods: Any = {
             "apply": self.apply,
-            "attend": self.attend,
+            "attend": self.route,
             "expose": self.expose,
             "reserve": self.reserve,
             "restart": self.restart,
@@ -54,6 +55,7 @@ class Supervisor:
             "remove": self.remove,
             "watch": self.watch,
             "summary": self.summary,
+            "version": self.version,
             "shutdown": self.shutdown,
             "abort": self.abort,
         }
@@ -77,12 +79,15 @@ class Supervisor:
         self._runner(wanted.name).apply(wanted)
         return self._status(wanted.name)
 
-    async def attend(self, name: str, attendance: Any) -> Any:
-        self._runner(name).attend(msgspec.convert(attendance, Attendance))
+    async def route(self, name: str, attendance: Any) -> Any:
+        self._runner(name).route(msgspec.convert(attendance, GatewayRoute))
         return self._status(name)
 
-    async def expose(self, name: str, address: Any, side_ports: dict[str, int]) -> Any:
-        await self._runner(name).expose(Address(*address) if address else None, side_ports)
+    async def expose(
+        self, name: str, address: Any, side_ports: dict[str, int], former_port: int = 0
+    ) -> Any:
+        requested = Address(*address) if address else None
+        await self._runner(name).expose(requested, side_ports, former_port)
         return self._status(name)
 
     async def reserve(self, name: str, ports: list[str]) -> Any:
@@ -131,6 +136,9 @@ class Supervisor:
             summaries[name] = {"rolledOut": status.rolled_out, "failure": failure}
         return summaries
 
+    async def version(self) -> str:
+        return __version__
+
     async def shutdown(self) -> None:
         self._stopping.set()
 
@@ -159,7 +167,7 @@ class Supervisor:
 
     def _load(self, name: str) -> WorkloadRunner:
         runner = WorkloadRunner(
-            self._home, name, self._router, self._turns, self._runners, self._publish
+            self._home, name, self._router, self._starts, self._runners, self._publish
         )
         self._runners[name] = runner
         return runner

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 
 from hangar._supervisor.router import Router
 from hangar._supervisor.workload import WorkloadRunner
+from hangar._support.limiter import Limiter
 
 WAKES_AT_ONCE = max(os.cpu_count() or 1, 2)
-_TURN_SECONDS = 30
+_WAKE_SECONDS = 30
 """After this, one that does not come up holds up no other."""
 
 
@@ -27,7 +28,7 @@ class Sleep:
     def __init__(self, runners: Mapping[str, WorkloadRunner], router: Router) -> None:
         self._runners = runners
         self._router = router
-        self._turns = asyncio.Semaphore(WAKES_AT_ONCE)
+        self._limiter = Limiter(WAKES_AT_ONCE)
         self._waking: dict[str, asyncio.Task[None]] = {}
         self._dozing: dict[str, tuple[float, asyncio.Task[None]]] = {}
 
@@ -42,7 +43,7 @@ class Sleep:
     def heed(self, name: str) -> None:
         """Call when a Workload has changed."""
         runner = self._runners.get(name)
-        seconds = runner and runner.record.attendance.sleep_after
+        seconds = runner and runner.record.served.sleep_after
         if runner and runner.record.asleep:
             if not seconds:
                 self._wake(name)
@@ -65,11 +66,11 @@ class Sleep:
     def _wake(self, name: str) -> None:
         runner = self._runners.get(name)
         if runner and runner.record.asleep and name not in self._waking:
-            self._waking[name] = asyncio.create_task(self._wake_in_turn(runner))
+            self._waking[name] = asyncio.create_task(self._wake_when_allowed(runner))
 
-    async def _wake_in_turn(self, runner: WorkloadRunner) -> None:
+    async def _wake_when_allowed(self, runner: WorkloadRunner) -> None:
         try:
-            async with self._turns:
+            async with self._limiter.slot(runner.name):
                 if self._runners.get(runner.name) is not runner or not runner.record.asleep:
                     return
                 logging.info("%s: waking", runner.name)
@@ -77,7 +78,7 @@ class Sleep:
                     await asyncio.sleep(1)
                     if self._runners.get(runner.name) is not runner:
                         return
-                give_up = time.monotonic() + _TURN_SECONDS
+                give_up = time.monotonic() + _WAKE_SECONDS
                 while runner.desired and not runner.serves and time.monotonic() < give_up:
                     await asyncio.sleep(0.05)
                 logging.info("%s: %s", runner.name, "awake" if runner.serves else "does not serve")

@@ -7,19 +7,18 @@ import shutil
 from collections.abc import Callable, Container, Mapping
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from hangar._gateway.route import Route
+from hangar._gateway.listener import Listener
 from hangar._supervisor import records, rollout
 from hangar._supervisor.replica import Replica
 from hangar._supervisor.router import Router
-from hangar._supervisor.turns import Turns
+from hangar._supervisor.starts import StartLimiter
 from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.errors import HangarError
 from hangar._support.home import Home
-from hangar._workload import GATE, Attendance, Workload, WorkloadStatus
+from hangar._workload import GATE, GatewayRoute, Workload, WorkloadStatus
 
 
 class WorkloadRunner:
@@ -28,7 +27,7 @@ class WorkloadRunner:
         home: Home,
         name: str,
         router: Router,
-        turns: Turns,
+        starts: StartLimiter,
         everybody: Mapping[str, "WorkloadRunner"],
         on_change: Callable[[str], None],
     ) -> None:
@@ -37,7 +36,7 @@ class WorkloadRunner:
         self._home = home
         self._directory = home.workloads / name
         self._router = router
-        self._turns = turns
+        self._starts = starts
         self._everybody = everybody
         self._on_change = on_change
         self._changed = asyncio.Event()
@@ -76,7 +75,7 @@ class WorkloadRunner:
         return WorkloadStatus(
             desired=self.desired,
             asleep=self.record.asleep,
-            door=self.record.attendance.door,
+            route=self.record.served.route,
             replicas=tuple(self.replicas[i].status(self._revision) for i in sorted(self.replicas)),
             endpoint=self.record.endpoint,
             endpoint_error=self._router.errors.get(self.name),
@@ -94,9 +93,9 @@ class WorkloadRunner:
                 runner.forgive()
         self.notify()
 
-    def attend(self, attendance: Attendance) -> None:
-        if attendance != self.record.attendance:
-            self._store(attendance=attendance)
+    def route(self, served: GatewayRoute) -> None:
+        if served != self.record.served:
+            self._store(served=served)
 
     def set_asleep(self, asleep: bool) -> None:
         self._store(asleep=asleep)
@@ -113,11 +112,13 @@ class WorkloadRunner:
             reserved[name] = ports.allocate({*self._taken_ports(), *reserved.values()})
         self._store(reserved_ports=reserved)
 
-    async def expose(self, requested: Address | None, side_ports: dict[str, int]) -> None:
+    async def expose(
+        self, requested: Address | None, side_ports: dict[str, int], former_port: int
+    ) -> None:
         record, taken = self.record, self._taken_ports()
         allocated, allocated_sides = record.allocated_port, dict(record.allocated_side_ports)
         if requested is None:
-            taken.add(allocated := allocated or ports.allocate(taken))
+            taken.add(allocated := allocated or ports.allocate(taken, former_port))
             for name in side_ports.keys() - allocated_sides.keys():
                 allocated_sides[name] = ports.allocate({*taken, *allocated_sides.values()})
             side_ports = {name: allocated_sides[name] for name in side_ports}
@@ -131,10 +132,10 @@ class WorkloadRunner:
                 allocated_side_ports=allocated_sides,
             )
 
-    async def _claim(self, routes: dict[str, Route]) -> None:
+    async def _claim(self, routes: dict[str, Listener]) -> None:
         """The endpoint's own comes last, so that it moves only if all can."""
         async with self._routing:
-            self._changed.set()  # The next pass puts back those claimed before a refusal.
+            self._changed.set()  # The next reconcile puts back those claimed before a refusal.
             for name, route in reversed(routes.items()):
                 self._fronted.add(name)
                 await self._router.claim(name, route)
@@ -148,7 +149,7 @@ class WorkloadRunner:
         for task in self._tasks:
             task.cancel()
         if self.record.endpoint:
-            await self._router.set({self.name: Route(self.record.endpoint)})
+            await self._router.set({self.name: Listener(self.record.endpoint)})
             await self._unroute(keep={self.name})
         await asyncio.gather(*(replica.stop() for replica in self.replicas.values()))
 
@@ -161,14 +162,14 @@ class WorkloadRunner:
         await self._router.remove(self.name)
         await self._unroute(keep=())
 
-    def routes(self) -> dict[str, Route]:
+    def routes(self) -> dict[str, Listener]:
         routes = {self._gate_name(r): r.gate for r in self.replicas.values() if r.gate}
         if self.record.endpoint:
             fronts = self._fronts(self.record.endpoint, self.record.side_ports)
             if self.record.workload and (host := self.record.workload.also_at):
                 for name, route in list(fronts.items()):
                     listen = Address(host, route.listen.port)
-                    fronts[f"{name}/also"] = Route(listen, route.backends, route.hold, True)
+                    fronts[f"{name}/also"] = Listener(listen, route.backends, route.hold, True)
             self._fronted.update(fronts)
             routes |= fronts
         return routes
@@ -201,7 +202,7 @@ class WorkloadRunner:
 
     def _add(self, index: int, record: records.ReplicaRecord) -> Replica:
         self.replicas[index] = Replica(
-            self._home, self.name, index, record, self._turns, self.notify
+            self._home, self.name, index, record, self._starts, self.notify
         )
         return self.replicas[index]
 
@@ -217,23 +218,23 @@ class WorkloadRunner:
             await self._router.set(self.routes())
             await self._unroute(keep=self.routes())
 
-    def _fronts(self, endpoint: Address, side_ports: dict[str, int]) -> dict[str, Route]:
+    def _fronts(self, endpoint: Address, side_ports: dict[str, int]) -> dict[str, Listener]:
         serving = [self] if self.record.workload else self._members()
         replicas = [replica for runner in serving for replica in runner.replicas.values()]
-        attendance, asleep = self.record.attendance, self.record.asleep
+        served, asleep = self.record.served, self.record.asleep
         hold = asleep or any(runner.desired for runner in serving)
-        own = Route(
+        own = Listener(
             endpoint,
             tuple(r.address for r in replicas if r.address and not asleep),
             hold,
-            sleepy=attendance.sleepy,
+            sleeps=served.sleeps,
             asleep=asleep,
-            door=msgspec.to_builtins(attendance.door),
+            route=served.route,
         )
         routes = {self.name: own}
         for name, port in side_ports.items():
             backends = [b for r in replicas if not r.record.retiring for b in r.backends(name)]
-            routes[f"{self.name}/{name}"] = Route(
+            routes[f"{self.name}/{name}"] = Listener(
                 Address(endpoint.host, port), tuple(backends), hold
             )
         return routes

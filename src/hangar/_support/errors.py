@@ -18,7 +18,7 @@ class TimedOut(HangarError):
 
 
 class NotReady(HangarError):
-    """Ends a controller's pass, and becomes the object's Ready condition."""
+    """Ends a reconcile, and becomes the object's Ready condition."""
 
     def __init__(self, reason: str, message: str, *, retry_after: float | None = None) -> None:
         super().__init__(message)
@@ -32,3 +32,11 @@ class Waiting(NotReady):
 
 class Stalled(NotReady):
     """Somebody has to act, so commands stop waiting."""
+
+
+class Failed(Stalled):
+    """It will not be tried again."""
+
+
+def invalid(message: str) -> Stalled:
+    return Stalled("InvalidSpec", message)

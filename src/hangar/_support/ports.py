@@ -28,9 +28,9 @@ def is_free(port: int) -> bool:
     return True
 
 
-def allocate(taken: Container[int]) -> int:
+def allocate(taken: Container[int], preferred: int = 0) -> int:
     """A free loopback port. It is random, so that homes side by side rarely choose alike."""
-    start = random.randrange(len(_RANGE))
+    start = _RANGE.index(preferred) if preferred in _RANGE else random.randrange(len(_RANGE))
     for offset in range(len(_RANGE)):
         port = _RANGE[(start + offset) % len(_RANGE)]
         if port not in taken and is_free(port):

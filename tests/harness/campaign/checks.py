@@ -5,24 +5,15 @@ import itertools
 import random
 from collections import Counter
 
-from hangar._api import names
-from hangar._data import archive
-from hangar._data.stores import Directory
+from hangar._features.backup import archive
 from hangar._kube.blocking import BlockingClient
-from hangar._kube.objects import (
-    CONFIG_MAP,
-    SECRET,
-    condition_of,
-    dig,
-    is_deleting,
-    is_true,
-    key_of,
-    labels_of,
-    secret_data,
-)
+from hangar._kube.objects import CONFIG_MAP, SECRET, dig, is_deleting, key_of, labels_of
 from hangar._kube.verbs import ApiError, Request
+from hangar._storage.stores import Directory
 
+from harness import names
 from harness.home import manager
+from harness.objects import condition_of, is_true, secret_data
 
 _OLDER_ONES_READ = 20
 
@@ -156,6 +147,7 @@ def breaches(world):
 
 def leaks(world):
     hangar, tenants = world.hangar, _tenants(world)
+    hangar.purge_retained()
     schemas = {
         "default": {key.split("/")[1] for key in hangar.keys("/")},
         "other": {key.split("/")[1] for key in world.etcd.keys("/")},

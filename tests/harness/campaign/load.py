@@ -8,11 +8,12 @@ import threading
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from hangar._kube.objects import SECRET, encode_data, secret_data
+from hangar._kube.objects import SECRET, encode_data
 from hangar._kube.verbs import ApiError
 from hangar._support import tls
 from hangar._support.errors import HangarError
 
+from harness.objects import secret_data
 from harness.writer import send
 
 PAUSE_SECONDS = 0.2

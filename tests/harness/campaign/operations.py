@@ -3,10 +3,10 @@
 import time
 from contextlib import suppress
 
-from hangar._api import names
 from hangar._kube.objects import dig
 from hangar._support.errors import HangarError
 
+from harness import names
 from harness.campaign import checks
 from harness.campaign.load import Load
 from harness.campaign.world import DATASTORES

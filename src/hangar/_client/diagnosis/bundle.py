@@ -38,8 +38,8 @@ def check(directory: Path) -> None:
 def _contents(examination: Examination) -> Iterator[tuple[list[str], str]]:
     """The most telling come first, as the end may not fit."""
     redactor, home = examination.redactor, examination.home
-    for finding in examination.findings:
-        if log := finding.log:
+    for problem in examination.problems:
+        if log := problem.log:
             yield ["logs", "root-causes", log.name.replace("/", ".")], redactor.text(log.text)
     for name in examination.log_directories:
         for path in sorted((home.logs / name).glob("*.log")) if home else ():

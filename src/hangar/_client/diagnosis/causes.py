@@ -4,20 +4,38 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from hangar._api import names
-from hangar._client.applying import HANGARS
+from hangar._api.datastore import DEFAULT_DATASTORE, MADE_FOR_ANNOTATION, DataStore
+from hangar._api.job import FAILED, Job
+from hangar._api.tenant import PAUSE_ANNOTATION, STOPPED, Tenant, is_paused
+from hangar._client import kinds
 from hangar._client.diagnosis import pods
 from hangar._client.diagnosis.survey import Survey
+from hangar._client.session import Session
+from hangar._features.backup.resource import (
+    WAITING_FOR_ENCRYPTION,
+    Backup,
+    BackupSchedule,
+    Restore,
+)
+from hangar._features.catalog.resource import CatalogEntry
+from hangar._features.encryption.resource import Encryption
+from hangar._features.etcd.resource.cluster import EtcdCluster
+from hangar._features.etcd.resource.defrag import EtcdDefrag
+from hangar._features.etcd.resource.member import EtcdMember
+from hangar._features.etcd.resource.snapshot import EtcdSnapshot
+from hangar._features.nodes.resource import WAITING_FOR_NODES, NodeSet
+from hangar._features.pool.resource import Pool
 from hangar._kube import objects, readiness
-from hangar._kube.objects import Kind, Object, annotations_of, dig, is_deleting, key_of, owners_of
+from hangar._kube.blocking import parsed
+from hangar._kube.model import READY, CustomResource, Resource
+from hangar._kube.objects import Kind, Object, dig, is_deleting, key_of, owners_of
 
-OURS = (*HANGARS, names.ETCD_MEMBER)
 WORKLOADS = (
     *(objects.DEPLOYMENT, objects.STATEFUL_SET, objects.DAEMON_SET, objects.JOB),
     *(objects.REPLICA_SET, objects.POD),
 )
 _MAX_CHILDREN = 5
-_ON_THEIR_WAY = (names.DATASTORE.name, names.ETCD_CLUSTER.name, objects.SECRET.name)
+_ON_THEIR_WAY = (DataStore.KIND.name, EtcdCluster.KIND.name, objects.SECRET.name)
 """An object stalls for these even while they are being made."""
 
 
@@ -26,33 +44,34 @@ class Link(NamedTuple):
     key: str
     text: str
     in_progress: bool = False
-    resource: Object = {}  # noqa: RUF012 - Nobody changes it.
+    resource: Object = {}
     """Empty if it does not exist."""
 
     @property
     def label(self) -> str:
-        return f"{'Tenant' if self.kind == names.TENANT.name else self.kind} {self.key}"
+        return f"{'Tenant' if self.kind == Tenant.KIND.name else self.kind} {self.key}"
 
 
 Chain = list[Link]
 """Each waits for the next."""
 
 
-def is_ours(resource: Object) -> bool:
-    return any((k.api_version, k.name) == (resource["apiVersion"], resource["kind"]) for k in OURS)
+def _trouble_of_ours(resource: CustomResource) -> tuple[str, bool] | None:
+    if not resource.is_deleting and (resource.is_ready or resource.reason == STOPPED):
+        return None
+    if is_paused(resource):
+        return f"It is paused. Remove its annotation {PAUSE_ANNOTATION}.", False
+    if not resource.condition(READY):
+        return "The manager has not looked at its last change.", True
+    has_failed = isinstance(resource, Job) and resource.phase == FAILED
+    return resource.message, not (resource.stall or has_failed)
 
 
 def _words(resource: Object) -> tuple[str, bool] | None:
     """What is wrong with it, and whether time may cure that."""
-    state, ready = readiness.state(resource), readiness.find_condition(resource, names.READY)
-    if is_ours(resource):
-        if state.met or (ready.get("reason") == names.STOPPED and not is_deleting(resource)):
-            return None
-        if names.is_paused(resource):
-            return f"It is paused. Remove its annotation {names.PAUSE_ANNOTATION}.", False
-        if not (ready and readiness.is_current(resource, ready)):
-            return "The manager has not looked at its last change.", True
-        return ready["message"], not (names.is_stalled(resource) or readiness.failure(resource))
+    if ours := kinds.typed(resource):
+        return _trouble_of_ours(ours)
+    state, ready = readiness.state(resource), readiness.find_condition(resource, READY)
     speaks = ready or readiness.stall(resource) or readiness.is_built_in(resource)
     if state.met or not (
         speaks or is_deleting(resource) or readiness.find_condition(resource, "Programmed")
@@ -62,7 +81,7 @@ def _words(resource: Object) -> tuple[str, bool] | None:
         left = readiness.condition_state(resource, "NamespaceFinalizersRemaining")
         return (left.text, True) if left.met else None
     if resource["kind"] == objects.POD.name:
-        return None if dig(resource, "status.phase") == "Succeeded" else pods.trouble(resource)
+        return pods.trouble(resource)
     refused = readiness.condition_state(resource, "ReplicaFailure")
     if (
         end := readiness.failure(resource)
@@ -82,36 +101,61 @@ def _link(resource: Object) -> Link | None:
     return Link(resource["kind"], key_of(resource), text, words[1], resource)
 
 
-def _needs(resource: Object) -> Iterator[tuple[Kind, str]]:
-    """Of one of Hangar's kinds."""
-    kind, key, namespace = resource["kind"], key_of(resource), dig(resource, "metadata.namespace")
-    ready = readiness.find_condition(resource, names.READY)
-    for secret in re.findall(
-        r"\bSecret ([-a-z0-9]+/[-.a-z0-9]*[a-z0-9])", ready.get("message", "")
-    ):
-        yield objects.SECRET, secret
-    if kind == names.TENANT.name:
-        stores = [dig(resource, "status.storage.dataStoreName"), dig(resource, "spec.dataStore")]
-        stores += [one.get("dataStore") for one in dig(resource, "spec.dataStoreOverrides", [])]
-        stores += re.findall(r"^DataStore (\S+) does not exist", ready.get("message", ""))
-        yield from ((names.DATASTORE, name) for name in stores if name)
-        if restore := annotations_of(resource).get(names.RESTORE_ANNOTATION):
-            yield names.RESTORE, f"{namespace}/{restore}"
-        if re.search("NodeSet|nodes", ready.get("message", "")):
-            yield names.NODE_SET, key
-    elif kind == names.CATALOG_ENTRY.name:
-        yield from ((names.CATALOG_ENTRY, name) for name in dig(resource, "spec.dependsOn", []))
-        yield from ((names.TENANT, one["tenant"]) for one in dig(resource, "status.behind", []))
-    elif kind in (names.NODE_SET.name, names.ENCRYPTION.name):
-        yield names.TENANT, key
-    if ready.get("reason") == "NotEncrypted" and "Waiting" in ready["message"]:
-        yield names.ENCRYPTION, f"{namespace}/{resource['spec']['tenant']}"
-    for path, target in (
-        *((path, names.TENANT) for path in ("spec.tenant", "spec.source.tenant", "spec.source")),
-        ("spec.clusterRef.name", names.ETCD_CLUSTER),
-    ):
-        if isinstance(name := dig(resource, path), str):
-            yield target, f"{namespace}/{name}"
+def _secrets_in(value: object, resource: Resource) -> Iterator[str]:
+    """The keys of the Secrets that a spec refers to."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _secrets_in(item, resource)
+    for name, inner in value.items() if isinstance(value, dict) else ():
+        if name.lower().endswith(("secretref", "secretreference")):
+            yield f"{inner.get('namespace') or resource.namespace}/{inner.get('name')}"
+        elif name == "proxySecretName":
+            yield resource.beside(inner)
+        elif name != "metadata":
+            yield from _secrets_in(inner, resource)
+
+
+def _tenant_needs(tenant: Tenant) -> Iterator[tuple[Kind, str]]:
+    home = tenant.status.storage.data_store_name or tenant.spec.data_store or DEFAULT_DATASTORE
+    overrides = [one.data_store for one in tenant.spec.data_store_overrides]
+    yield from (
+        (DataStore.KIND, name) for name in (home, tenant.spec.data_store, *overrides) if name
+    )
+    if tenant.awaited_restore:
+        yield Restore.KIND, tenant.beside(tenant.awaited_restore)
+    if tenant.reason in (WAITING_FOR_NODES, "NodesRemain"):
+        yield NodeSet.KIND, tenant.key
+
+
+def _needs(resource: CustomResource) -> Iterator[tuple[Kind, str]]:
+    if resource.reason == "SecretMissing":
+        yield from ((objects.SECRET, key) for key in _secrets_in(resource.to_dict(), resource))
+    match resource:
+        case Tenant():
+            yield from _tenant_needs(resource)
+        case CatalogEntry():
+            yield from ((CatalogEntry.KIND, name) for name in resource.spec.depends_on)
+            yield from ((Tenant.KIND, one.tenant) for one in resource.status.behind)
+        case NodeSet() | Encryption():
+            yield Tenant.KIND, resource.key
+        case Backup() | BackupSchedule():
+            yield Tenant.KIND, resource.beside(resource.spec.tenant)
+        case Restore():
+            if resource.reason == WAITING_FOR_ENCRYPTION:
+                yield Encryption.KIND, resource.beside(resource.spec.tenant)
+            for name in filter(None, (resource.spec.tenant, resource.spec.source.tenant)):
+                yield Tenant.KIND, resource.beside(name)
+        case Pool() if resource.spec.source:
+            yield Tenant.KIND, resource.beside(resource.spec.source)
+        case EtcdSnapshot() | EtcdDefrag():
+            yield EtcdCluster.KIND, resource.cluster_key
+
+
+def is_hopeless(session: Session, resource: Object) -> bool:
+    """Whether a stall is final. A tenant also stalls for a DataStore that is about to be made."""
+    tracer = Tracer(Survey(session.hub, session.deadline + 5), into_children=False)
+    is_stalled = bool(readiness.stall(resource))
+    return is_stalled and not any(link.in_progress for link in tracer.trace(resource)[-1:])
 
 
 class Tracer:
@@ -140,8 +184,8 @@ class Tracer:
         self, resource: Object, above: frozenset[tuple[str, str]]
     ) -> Iterator[Chain]:
         needs: Iterable[tuple[Kind, str]] = ()
-        if is_ours(resource):
-            needs = _needs(resource)
+        if ours := kinds.typed(resource):
+            needs = _needs(ours)
         elif (resource["apiVersion"], resource["kind"]) == objects.POD[:2]:
             needs = pods.needs(resource)
         for kind, key in dict.fromkeys(needs):
@@ -152,26 +196,25 @@ class Tracer:
                 making = next(filter(None, makers), [])
                 text = "It does not exist yet." if making else "It does not exist. Create it."
                 yield [Link(kind.name, key, text), *making]
-        if resource["kind"] == names.DATASTORE.name:
-            from hangar._plan.etcd.datastore import leads_to
+        if isinstance(ours, DataStore):
+            for raw, cluster in self._clusters():
+                if ours.annotations.get(MADE_FOR_ANNOTATION) == cluster.key or cluster.is_behind(
+                    ours
+                ):
+                    yield self.trace(raw, above)
 
-            for cluster in self._survey.all(names.ETCD_CLUSTER):
-                made = annotations_of(resource).get(names.MADE_FOR_ANNOTATION) == key_of(cluster)
-                if made or leads_to(resource, cluster):
-                    yield self.trace(cluster, above)
+    def _clusters(self) -> list[tuple[Object, EtcdCluster]]:
+        return [(raw, parsed(EtcdCluster, raw)) for raw in self._survey.all(EtcdCluster.KIND)]
 
     def _makers(self, kind: Kind, key: str) -> Iterator[Object]:
         """The EtcdClusters that will make it."""
-        if kind in (names.DATASTORE, objects.SECRET):
-            for cluster in self._survey.all(names.ETCD_CLUSTER):
-                asked = dig(cluster, "spec.dataStore")
-                store = asked is not None and (asked.get("name") or cluster["metadata"]["name"])
-                if key == store or key.startswith(f"{key_of(cluster)}-etcd-"):
-                    yield cluster
+        for raw, cluster in self._clusters() if kind in (DataStore.KIND, objects.SECRET) else ():
+            if key == cluster.datastore_name or key.startswith(f"{cluster.key}-etcd-"):
+                yield raw
 
     def _children(self, resource: Object) -> Iterator[Object]:
         uid, namespace = resource["metadata"]["uid"], dig(resource, "metadata.namespace", "")
-        own = {names.POOL.name: [names.TENANT], names.ETCD_CLUSTER.name: [names.ETCD_MEMBER]}
+        own = {Pool.KIND.name: [Tenant.KIND], EtcdCluster.KIND.name: [EtcdMember.KIND]}
         for kind in (*own.get(resource["kind"], []), *WORKLOADS):
             for child in self._survey.all(kind, namespace):
                 if any(owner["uid"] == uid for owner in owners_of(child)):

@@ -8,16 +8,22 @@ from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from hangar._api import names
+from hangar._api.datastore import DataStore
+from hangar._api.tenant import Tenant
 from hangar._client import reach
 from hangar._client.diagnosis import logs
-from hangar._client.diagnosis.causes import OURS, WORKLOADS, Chain, Link, Tracer
+from hangar._client.diagnosis.causes import WORKLOADS, Chain, Link, Tracer
 from hangar._client.diagnosis.logs import Log
 from hangar._client.diagnosis.redaction import Redactor
 from hangar._client.diagnosis.survey import Survey
+from hangar._client.kinds import OURS
 from hangar._client.session import FIELD_MANAGER, Session
 from hangar._embedded import lifecycle
+from hangar._features.encryption.resource import Encryption
+from hangar._features.nodes.resource import NodeSet
+from hangar._features.pool.resource import STARTING, WARM, pool_state
 from hangar._kube import objects
-from hangar._kube.blocking import BlockingClient
+from hangar._kube.blocking import BlockingClient, parsed
 from hangar._kube.objects import Kind, Object, beside, dig, key_of, labels_of
 from hangar._kube.verbs import ApiError, Request
 from hangar._support.errors import BadInput, HangarError
@@ -25,7 +31,7 @@ from hangar._support.home import Home, system_workload
 
 MAX_TENANTS = 10
 """That are looked into."""
-MAX_FINDINGS = 10
+MAX_PROBLEMS = 10
 HUB = "hub"
 
 _API_SERVICE = Kind("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
@@ -44,7 +50,7 @@ _CONTEXT = (
 _SYSTEM = ("hub", "manager", "datastore", "gateway")
 
 
-class Finding(NamedTuple):
+class Problem(NamedTuple):
     place: str
     chain: Chain
     log: Log | None = None
@@ -63,7 +69,7 @@ class Examination(ExitStack):
     def __init__(self, seconds: float = 60) -> None:
         super().__init__()
         self.redactor = Redactor()
-        self.findings: list[Finding] = []
+        self.problems: list[Problem] = []
         self.places: list[Place] = []
         self.log_directories: list[str] = []
         self.home: Home | None = None
@@ -78,7 +84,7 @@ class Examination(ExitStack):
         """With a namespace, of the others only the nodes count."""
         if _lacks_its_data(client):
             link = Link("Its", "API server", "It cannot read its datastore. See that one's log.")
-            self.findings.append(Finding(name, [link]))
+            self.problems.append(Problem(name, [link]))
             return
         survey = Survey(client, self._deadline, namespace)
         survey.all(objects.SECRET, namespace)  # First, in case time runs out.
@@ -99,29 +105,31 @@ class Examination(ExitStack):
             if _lacks_its_data(session.hub):
                 raise HangarError("Its etcd does not answer. See `hangar logs --system hub`.")
         except HangarError as error:
-            self.findings = [f for f in self.findings if not f.chain[-1].in_progress]
-            if not self.findings:
+            self.problems = [f for f in self.problems if not f.chain[-1].in_progress]
+            if not self.problems:
                 log = self.home and logs.of_system(self.home, HUB, "kube-apiserver")
-                self.findings.append(Finding(HUB, [Link("The", "hub", str(error))], log))
+                self.problems.append(Problem(HUB, [Link("The", "hub", str(error))], log))
             self._gaps.append("The hub does not answer, so no resources or events were read.")
             return
         # It answers some time before it calls itself ready.
-        self.findings = [
+        self.problems = [
             f
-            for f in self.findings
+            for f in self.problems
             if f.chain[-1][:2] != ("Hangar's", HUB) or not f.chain[-1].in_progress
         ]
-        tenants = self._look_at_hub(session, keys)
+        self._look_into(session, self._look_at_hub(session, keys), keys)
+
+    def _look_into(self, session: Session, tenants: list[Tenant], keys: Sequence[str]) -> None:
         for tenant in tenants if keys else ():
-            if not names.serves(tenant):
-                self._gaps.append(
-                    f"Tenant {key_of(tenant)} does not run, so nothing in it was read."
-                )
-        serving = [t for t in tenants if names.serves(t) and (keys or not _is_spare(t))]
+            if not tenant.serves:
+                self._gaps.append(f"Tenant {tenant.key} does not run, so nothing in it was read.")
+        serving = [
+            t for t in tenants if t.serves and (keys or pool_state(t) not in (STARTING, WARM))
+        ]
         if len(serving) > MAX_TENANTS:
             self._gaps.append(f"Only {MAX_TENANTS} tenants were looked into. Name one.")
         for tenant in serving[:MAX_TENANTS]:
-            name = f"tenant {key_of(tenant)}"
+            name = f"tenant {tenant.key}"
             try:
                 access = self.enter_context(reach.access(session, tenant))
                 self.cluster(BlockingClient(access, FIELD_MANAGER), name)
@@ -141,13 +149,13 @@ class Examination(ExitStack):
         if not states:
             text = "It is not running. Start it with `hangar up`."
             log = logs.of_file(home.supervisor_log)
-            self.findings.append(Finding(HUB, [Link("The", "hub", text)], log))
+            self.problems.append(Problem(HUB, [Link("The", "hub", text)], log))
         for name in _SYSTEM if states else ():
             if not (state := states.get(system_workload(name), {})).get("rolledOut"):
                 failure = state.get("failure") or ""
                 text = f"It keeps exiting: {failure}" if failure else "It is not ready."
                 link = Link("Hangar's", name, text, in_progress=not failure)
-                self.findings.append(Finding(HUB, [link], logs.of_system(home, name, failure)))
+                self.problems.append(Problem(HUB, [link], logs.of_system(home, name, failure)))
 
     def _learn_from_workloads(self, home: Home) -> None:
         """Their records have the credentials that they were given, also with the hub down."""
@@ -159,17 +167,17 @@ class Examination(ExitStack):
                     self.redactor.learn(content, whole=b"\n" not in content.strip())
                 self.redactor.take({"metadata": {"name": ""}} | template)
 
-    def _look_at_hub(self, session: Session, keys: Sequence[str]) -> list[Object]:
-        namespace = keys[0].partition("/")[0] if keys else session.hub_namespace
+    def _look_at_hub(self, session: Session, keys: Sequence[str]) -> list[Tenant]:
+        namespace = keys[0].partition("/")[0] if keys else session.hub_access.namespace
         survey = Survey(session.hub, self._deadline, namespace)
         found = {kind: survey.all(kind) for kind in OURS}
-        if unknown := [key for key in keys if survey.get(names.TENANT, key) == {}]:
+        if unknown := [key for key in keys if survey.get(Tenant.KIND, key) == {}]:
             raise BadInput(
                 f"There is no tenant {names.short(unknown[0])}. `hangar list` shows them all."
             )
         judged = [r for kind in OURS for r in found[kind] if not keys or _concerns(r, keys)]
         if keys:
-            found[names.TENANT] = [t for t in found[names.TENANT] if key_of(t) in keys]
+            found[Tenant.KIND] = [t for t in found[Tenant.KIND] if key_of(t) in keys]
         if session.external_hub:
             managers = [p for p in survey.all(objects.POD) if _is_managers(p)]
             found[objects.POD] = managers + [
@@ -183,11 +191,11 @@ class Examination(ExitStack):
         spaces = {dig(r, "metadata.namespace") for listed in found.values() for r in listed}
         found[objects.SECRET] = [
             secret
-            for space in sorted(filter(None, spaces | _namespaces_in(found[names.DATASTORE])))
+            for space in sorted(filter(None, spaces | _namespaces_in(found[DataStore.KIND])))
             for secret in survey.all(objects.SECRET, space)
         ]
         self._add(HUB, survey, found, judged)
-        return found[names.TENANT]
+        return [parsed(Tenant, tenant) for tenant in found[Tenant.KIND]]
 
     def _add(
         self, name: str, survey: Survey, found: dict[Kind, list[Object]], judged: list[Object]
@@ -199,8 +207,8 @@ class Examination(ExitStack):
                 self.redactor.spare(link.key.rpartition("/")[2])
             last = next(link for link in reversed(chain) if link.resource)
             home = self.home if name == HUB else None
-            log = logs.of_link(survey, home, last) if number < MAX_FINDINGS else None
-            self.findings.append(Finding(name, chain, log))
+            log = logs.of_link(survey, home, last) if number < MAX_PROBLEMS else None
+            self.problems.append(Problem(name, chain, log))
 
     def warnings(self) -> Iterator[tuple[str, Object]]:
         for place in self.places:
@@ -218,12 +226,8 @@ def _lacks_its_data(client: BlockingClient) -> bool:
     return False
 
 
-def _is_spare(tenant: Object) -> bool:
-    return names.pool_state(tenant) in (names.STARTING, names.WARM)
-
-
 def _concerns(resource: Object, keys: Sequence[str]) -> bool:
-    if resource["kind"] in (names.TENANT.name, names.NODE_SET.name, names.ENCRYPTION.name):
+    if resource["kind"] in (Tenant.KIND.name, NodeSet.KIND.name, Encryption.KIND.name):
         return key_of(resource) in keys
     return f"{dig(resource, 'metadata.namespace')}/{dig(resource, 'spec.tenant')}" in keys
 

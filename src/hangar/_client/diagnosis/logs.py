@@ -9,11 +9,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hangar._api import names
-from hangar._client import waiting
+from hangar._api.datastore import DEFAULT_DATASTORE, DataStore
+from hangar._api.tenant import Tenant
+from hangar._client import kinds, waiting
 from hangar._client.diagnosis import pods
 from hangar._client.diagnosis.causes import Link
 from hangar._client.diagnosis.survey import Survey
-from hangar._kube.objects import POD, Object, dig, key_of
+from hangar._features.encryption.resource import Encryption
+from hangar._features.etcd.resource.member import EtcdMember
+from hangar._features.nodes.resource import NodeSet
+from hangar._kube.objects import POD, Object, key_of
 from hangar._kube.verbs import ApiError, Unreachable, target
 from hangar._support.home import Home, system_workload
 
@@ -62,10 +67,10 @@ def of_container(survey: Survey, pod: Object, name: str, *, previous: bool = Fal
 
 def of_pod(survey: Survey, pod: Object) -> Iterator[Log]:
     for container in pods.containers(pod):
-        if container.get("containerID"):
-            yield of_container(survey, pod, container["name"])
-        if container.get("restartCount") and not dig(container, "state.waiting"):
-            yield of_container(survey, pod, container["name"], previous=True)
+        if container.container_id:
+            yield of_container(survey, pod, container.name)
+        if container.restart_count and not container.state.waiting:
+            yield of_container(survey, pod, container.name, previous=True)
 
 
 def _newest(home: Home, workloads: list[str], component: str) -> Log | None:
@@ -91,19 +96,19 @@ def of_link(survey: Survey, home: Home | None, link: Link) -> Log | None:
     """The one that is most likely to explain it."""
     if link.kind == POD.name:
         container = pods.culprit(link.resource)
-        started = container.get("containerID")
-        return of_container(survey, link.resource, container["name"]) if started else None
+        started = container and container.container_id and container.name
+        return of_container(survey, link.resource, started) if started else None
     if not home:
         return None
-    workloads, component = waiting.workloads_of(link.resource), ""
-    if link.kind in (names.TENANT.name, names.NODE_SET.name, names.ENCRYPTION.name):
+    workloads, component = waiting.workloads_of(kinds.typed(link.resource)), ""
+    if link.kind in (Tenant.KIND.name, NodeSet.KIND.name, Encryption.KIND.name):
         workloads = [names.tenant_workload(link.key)]
         known = {path.name.partition(".")[0] for path in (home.logs / workloads[0]).glob("*.log")}
         named = [name for name in sorted(known) if name in link.text.lower()]
-        usual = {names.NODE_SET.name: "kubelet"}.get(link.kind)
+        usual = {NodeSet.KIND.name: "kubelet"}.get(link.kind)
         component = next(iter(named), usual) or "-"
-    elif link.kind == names.ETCD_MEMBER.name:
+    elif link.kind == EtcdMember.KIND.name:
         workloads = [names.workload("member", link.key)]
-    elif (link.kind, link.key) == (names.DATASTORE.name, names.DEFAULT_DATASTORE):
+    elif (link.kind, link.key) == (DataStore.KIND.name, DEFAULT_DATASTORE):
         workloads = [system_workload("datastore")]
     return _newest(home, workloads, component) or _managers_about(home, link.key)

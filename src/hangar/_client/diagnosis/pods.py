@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from hangar._kube import readiness
-from hangar._kube.objects import CONFIG_MAP, NODE, SECRET, VOLUME_CLAIM, Kind, Object, beside, dig
+from hangar._kube.models import ContainerStatus, Pod
+from hangar._kube.objects import CONFIG_MAP, NODE, SECRET, VOLUME_CLAIM, Kind, Object
 
 _REFERENCES = {
     **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), SECRET),
@@ -24,41 +25,40 @@ def _referred(value: object) -> Iterator[tuple[Kind, str]]:
             yield from ((_REFERENCES[field], name) for name in names if name)
 
 
-def needs(pod: Object) -> Iterator[tuple[Kind, str]]:
-    if node := dig(pod, "spec.nodeName"):
+def needs(resource: Object) -> Iterator[tuple[Kind, str]]:
+    if node := (pod := Pod.parse(resource)).spec.node_name:
         yield NODE, node
-    for kind, name in _referred(pod["spec"]) if dig(pod, "status.phase") == "Pending" else ():
+    for kind, name in _referred(resource["spec"]) if pod.status.phase == "Pending" else ():
         # Without a node, only its claims can be what it waits for.
         if node or kind == VOLUME_CLAIM:
-            yield kind, beside(pod, name)
+            yield kind, pod.beside(name)
 
 
-def containers(pod: Object) -> list[Object]:
-    """Their statuses, in the order in which they start."""
-    return [
-        *dig(pod, "status.initContainerStatuses", []),
-        *dig(pod, "status.containerStatuses", []),
-    ]
+def containers(pod: Object) -> list[ContainerStatus]:
+    """In the order in which they start."""
+    status = Pod.parse(pod).status
+    return [*status.init_container_statuses, *status.container_statuses]
 
 
-def culprit(pod: Object) -> Object:
-    unwell = (c for c in containers(pod) if not c.get("ready"))
-    return next((c for c in unwell if dig(c, "state.terminated.exitCode") != 0), {})
+def culprit(pod: Object) -> ContainerStatus | None:
+    for container in containers(pod):
+        if not container.ready and ((end := container.state.terminated) is None or end.exit_code):
+            return container
+    return None
 
 
-def trouble(pod: Object) -> tuple[str, bool]:
+def trouble(pod: Object) -> tuple[str, bool] | None:
     """In words, and whether time may cure it."""
-    scheduled = readiness.find_condition(pod, "PodScheduled")
-    if scheduled.get("status") == "False":
-        return f"It is not scheduled: {scheduled.get('message', scheduled.get('reason'))}", False
+    if (status := Pod.parse(pod).status).phase == "Succeeded":
+        return None
+    for found in status.conditions:
+        if (found.type, found.status) == ("PodScheduled", "False"):
+            return f"It is not scheduled: {found.message or found.reason}", False
     if not (container := culprit(pod)):
         return readiness.failure(pod) or readiness.state(pod).text, True
-    name, waiting = container["name"], dig(container, "state.waiting", {})
-    if ended := dig(container, "state.terminated") or dig(container, "lastState.terminated"):
-        return (
-            f"Container {name} exited with status {ended['exitCode']} ({ended.get('reason')}).",
-            False,
-        )
-    if "message" in waiting:
-        return f"Container {name} does not start: {waiting['message']}", False
+    name, waiting = container.name, container.state.waiting
+    if ended := container.state.terminated or container.last_state.terminated:
+        return f"Container {name} exited with status {ended.exit_code} ({ended.reason}).", False
+    if waiting and waiting.message:
+        return f"Container {name} does not start: {waiting.message}", False
     return f"Container {name} is {'being created' if waiting else 'running, but not ready'}.", True

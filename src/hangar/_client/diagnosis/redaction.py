@@ -7,8 +7,9 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
-from hangar._api import names
+from hangar._api.datastore import DataStore
 from hangar._client.diagnosis import looks
+from hangar._features.catalog.resource import CatalogEntry
 from hangar._kube.merge import LAST_APPLIED
 from hangar._kube.objects import CONFIG_MAP, CRD, SECRET, Object, dig
 
@@ -112,9 +113,9 @@ class Redactor:
             resource["spec"] = resource["spec"] | {"versions": versions}
         elif kind == CONFIG_MAP[:2] and "binaryData" in resource:
             resource["binaryData"] = dict.fromkeys(resource["binaryData"], REMOVED)
-        elif kind == names.CATALOG_ENTRY[:2]:  # They may hold Secrets.
+        elif kind == CatalogEntry.KIND[:2]:  # They may hold Secrets.
             resource["spec"] = resource["spec"] | {"manifests": REMOVED}
-        walked: Object = self._walk(resource, inline=kind == names.DATASTORE[:2])
+        walked: Object = self._walk(resource, inline=kind == DataStore.KIND[:2])
         return walked
 
     def _remove(self, value: object) -> str:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
-from hangar._client.diagnosis.examination import HUB, MAX_FINDINGS, Examination, Finding
+from hangar._client.diagnosis.examination import HUB, MAX_PROBLEMS, Examination, Problem
 from hangar._client.output import plain
 from hangar._kube.objects import Object, dig
 
@@ -38,29 +38,29 @@ class _Writer:
             yield from (f"  | {self.line(line)}" for line in lines)
             yield from ["::endgroup::"] * self._fold
 
-    def finding(self, finding: Finding) -> Iterator[str]:
-        *waiters, root = finding.chain
-        where = "" if finding.place == HUB else f" in {finding.place}"
+    def problem(self, problem: Problem) -> Iterator[str]:
+        *waiters, root = problem.chain
+        where = "" if problem.place == HUB else f" in {problem.place}"
         title = "Still under way" if root.in_progress else "Root cause"
         headline = self.line(root.text, f"{title}{where}: {root.label}: ")
         annotates = self._fold and not root.in_progress
         yield f"::error::{headline.replace('%', '%25')}" if annotates else headline
         for link in reversed(waiters):
             yield self.line(link.text, f"  holds up {link.label}: ")
-        if finding.log:
+        if problem.log:
             yield from self.section(
-                f"The end of {finding.log.name}", finding.log.text, _TAIL_LINES
+                f"The end of {problem.log.name}", problem.log.text, _TAIL_LINES
             )
 
 
 def render(examination: Examination, *, fold: bool = False) -> str:
     writer = _Writer(examination, fold)
-    findings: Sequence[Finding] = sorted(
-        examination.findings, key=lambda f: f.chain[-1].in_progress
+    problems: Sequence[Problem] = sorted(
+        examination.problems, key=lambda f: f.chain[-1].in_progress
     )
-    lines = [line for finding in findings[:MAX_FINDINGS] for line in writer.finding(finding)]
-    if len(findings) > MAX_FINDINGS:
-        lines.append(f"There are {len(findings) - MAX_FINDINGS} more causes.")
+    lines = [line for problem in problems[:MAX_PROBLEMS] for line in writer.problem(problem)]
+    if len(problems) > MAX_PROBLEMS:
+        lines.append(f"There are {len(problems) - MAX_PROBLEMS} more causes.")
     seen = " in what could be read" * bool(examination.gaps)
     lines = lines or [f"Nothing is waiting or failing{seen}."]
     events = [

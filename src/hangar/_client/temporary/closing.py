@@ -11,12 +11,21 @@ from pathlib import Path
 import psutil
 
 from hangar._api import names
-from hangar._client import tenants, waiting
-from hangar._client.applying import HANGARS
+from hangar._api.datastore import DEFAULT_DATASTORE, MADE_FOR_ANNOTATION, DataStore
+from hangar._api.tenant import Tenant
+from hangar._client import kinds, retained, tenants, waiting
+from hangar._client.kinds import MODELS
 from hangar._client.session import Session
 from hangar._client.temporary.workspace import Duty, Workspace
 from hangar._embedded import lifecycle
-from hangar._kube.objects import NAMESPACE, Kind, Object, annotations_of, dig, key_of
+from hangar._features.etcd.resource.cluster import EtcdCluster
+from hangar._features.pool.resource import (
+    EXPIRES_AFTER_LABEL,
+    RENEWED_LABEL,
+    TEMPORARY_LABEL,
+    Pool,
+)
+from hangar._kube.objects import NAMESPACE, Kind, Object, key_of, labels_of
 from hangar._kube.verbs import Request
 from hangar._supervisor.marker import OWNER_VARIABLE
 from hangar._support.digest import digest
@@ -51,12 +60,12 @@ def check_unused(session: Session, key: str) -> None:
 
 
 def marked(workspace: Workspace, session: Session, duty: Duty) -> list[Object]:
-    selector = f"{names.TEMPORARY_LABEL}={workspace.token}"
+    selector = f"{TEMPORARY_LABEL}={workspace.token}"
     return list(session.hub.items(duty.kind, duty.namespace, labelSelector=selector))
 
 
 def spare(session: Session, kind: Kind, key: str) -> None:
-    labels = dict.fromkeys((names.TEMPORARY_LABEL, names.EXPIRES_AFTER_LABEL))
+    labels = dict.fromkeys((TEMPORARY_LABEL, EXPIRES_AFTER_LABEL))
     session.hub.patch(kind, key, {"metadata": {"labels": labels}})
 
 
@@ -65,15 +74,15 @@ def _delete(session: Session, kind: Kind, resources: list[Object]) -> None:
         if kind == NAMESPACE:
             _check_empty(session, resource)
         session.hub.delete(kind, key_of(resource), resource["metadata"]["uid"])
-    for resource in resources if kind in HANGARS else ():
-        waiting.until_deleted(session, kind, resource)
+    for ours in filter(None, map(kinds.typed, resources)):
+        waiting.until_deleted(session, ours)
 
 
 def _discharge(workspace: Workspace, duty: Duty) -> None:
     session, key = duty.session(_SECONDS), f"{duty.namespace}/{duty.to_stop}"
     if not duty.to_stop:
         _delete(session, duty.kind, marked(workspace, session, duty))
-    elif not workspace.kept.exists() and (tenant := session.hub.get(names.TENANT, key)):
+    elif not workspace.kept.exists() and (tenant := session.hub.read(Tenant, key)):
         with suppress(BlockingIOError), locked(_use_lock(session, key), wait=False):
             tenants.set_replicas(session, tenant, 0)
             waiting.until_stopped(session, key)
@@ -81,13 +90,16 @@ def _discharge(workspace: Workspace, duty: Duty) -> None:
 
 def _erase_outside_data(session: Session) -> None:
     """Erasing the home would leave tenants' data and accounts in a datastore outside it."""
-    stores = session.hub.items(names.DATASTORE)
-    outside = {key_of(s) for s in stores if names.MADE_FOR_ANNOTATION not in annotations_of(s)}
-    if outside := outside - {names.DEFAULT_DATASTORE}:
-        _delete(session, names.POOL, list(session.hub.items(names.POOL)))
-        held = session.hub.items(names.TENANT)
-        there = [t for t in held if dig(t, "status.storage.dataStoreName") in outside]
-        _delete(session, names.TENANT, there)
+    stores = session.hub.read_all(DataStore)
+    outside = {one.name for one in stores if MADE_FOR_ANNOTATION not in one.annotations}
+    if outside := outside - {DEFAULT_DATASTORE}:
+        _delete(session, Pool.KIND, list(session.hub.items(Pool.KIND)))
+        there = [t for t in session.tenants() if t.status.storage.data_store_name in outside]
+        for tenant in there:
+            tenants.forgo_retention(session, tenant)
+        _delete(session, Tenant.KIND, [tenant.to_dict() for tenant in there])
+        kept = retained.listed(session)
+        retained.purge(session, [one for one in kept if outside & {*one.spec.data_stores}])
 
 
 def _end_processes(workspace: Workspace, with_helpers: bool) -> None:
@@ -109,7 +121,7 @@ def _end_processes(workspace: Workspace, with_helpers: bool) -> None:
 
 def _check_empty(session: Session, namespace: Object) -> None:
     """The run's own have gone by now."""
-    for kind in (names.TENANT, names.ETCD_CLUSTER):
+    for kind in (Tenant.KIND, EtcdCluster.KIND):
         request = Request("GET", kind.path(f"{key_of(namespace)}/"), missing_ok=True)
         for found in session.hub.send(request).get("items", []):
             raise HangarError(f"Namespace {key_of(namespace)} stays, as {key_of(found)} is in it.")
@@ -122,7 +134,7 @@ def close(workspace: Workspace, *, with_helpers: bool = False) -> list[str]:
     _end_processes(workspace, with_helpers)
     problems, keeps = [], workspace.kept.exists()
     # What refers to others goes first.
-    order = {kind: -number for number, kind in enumerate(HANGARS, 1)}
+    order = {kind: -number for number, kind in enumerate(MODELS, 1)}
     for duty in sorted(
         workspace.duties(), key=lambda d: (d.to_stop, order.get(d.kind, 0), not d.namespace)
     ):
@@ -149,3 +161,17 @@ def close(workspace: Workspace, *, with_helpers: bool = False) -> list[str]:
     if not keeps:
         shutil.rmtree(workspace.directory)
     return problems
+
+
+def close_abandoned(directory: Path) -> None:
+    close(Workspace(directory), with_helpers=True)
+
+
+def renew(directory: Path, seconds: float) -> None:
+    """Tells the hub that the owner of its temporary objects is still alive."""
+    renewed = {"metadata": {"labels": {RENEWED_LABEL: str(int(time.time()))}}}
+    for duty in (workspace := Workspace(directory)).duties():
+        with suppress(HangarError, OSError):
+            for resource in marked(workspace, session := duty.session(seconds), duty):
+                if EXPIRES_AFTER_LABEL in labels_of(resource):
+                    session.hub.patch(duty.kind, key_of(resource), renewed)

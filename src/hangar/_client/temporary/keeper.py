@@ -9,37 +9,26 @@ from contextlib import suppress
 from pathlib import Path
 
 from hangar._client.temporary.layout import KEEPER_LOCK, OPEN_MARK, PREFIX
+from hangar._support.errors import HangarError
+from hangar._support.files import locked
 
 _RENEW_SECONDS = 60
 
 
 def _close(directory: Path) -> None:
     from hangar._client.temporary import closing
-    from hangar._client.temporary.workspace import Workspace
 
-    closing.close(Workspace(directory), with_helpers=True)
+    closing.close_abandoned(directory)
 
 
 def _renew(directory: Path) -> None:
-    from hangar._api import names
     from hangar._client.temporary import closing
-    from hangar._client.temporary.workspace import Workspace
-    from hangar._kube.objects import key_of, labels_of
-    from hangar._support.errors import HangarError
 
-    renewed = {"metadata": {"labels": {names.RENEWED_LABEL: str(int(time.time()))}}}
-    for duty in (workspace := Workspace(directory)).duties():
-        with suppress(HangarError, OSError):
-            session = duty.session(_RENEW_SECONDS)
-            for resource in closing.marked(workspace, session, duty):
-                if names.EXPIRES_AFTER_LABEL in labels_of(resource):
-                    session.hub.patch(duty.kind, key_of(resource), renewed)
+    closing.renew(directory, _RENEW_SECONDS)
 
 
 def _close_abandoned(beside: Path) -> None:
     """Their keepers died with their owners, as in a reboot."""
-    from hangar._support.errors import HangarError
-    from hangar._support.files import locked
 
     for mark in beside.parent.glob(f"{PREFIX}*/{OPEN_MARK}"):
         with suppress(HangarError, OSError):

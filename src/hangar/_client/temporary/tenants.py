@@ -3,7 +3,7 @@
 import secrets
 from contextlib import ExitStack
 
-from hangar._api import names
+from hangar._api.tenant import Tenant
 from hangar._client import creation, waiting
 from hangar._client.blueprint import Blueprint
 from hangar._client.session import Session
@@ -13,18 +13,18 @@ from hangar._kube.objects import Object
 
 
 def new_key(session: Session, stem: str = "test") -> str:
-    namespace = session.hub_namespace if session.external_hub else "default"
+    namespace = session.hub_access.namespace if session.external_hub else "default"
     return f"{namespace}/{stem}-{secrets.token_hex(4)}"
 
 
-def created(session: Session, workspace: Workspace, key: str, given: Object) -> Object:
-    labels = workspace.labels_for(session, names.TENANT, key.partition("/")[0])
+def created(session: Session, workspace: Workspace, key: str, given: Object) -> Tenant:
+    labels = workspace.labels_for(session, Tenant.KIND, key.partition("/")[0])
     creation.submit(session, key, Blueprint(given | {"labels": labels}))
-    return waiting.until_settled(session, names.TENANT, key)
+    return waiting.until_settled(session, Tenant, key)
 
 
-def claimed(session: Session, workspace: Workspace, pool: str) -> Object:
-    labels = workspace.labels_for(session, names.TENANT, pool.partition("/")[0])
+def claimed(session: Session, workspace: Workspace, pool: str) -> Tenant:
+    labels = workspace.labels_for(session, Tenant.KIND, pool.partition("/")[0])
     return claims.claim(session, pool, labels)
 
 
@@ -34,4 +34,4 @@ def borrow(
     """Have a named tenant stopped in the end. Close `uses` before the workspace."""
     uses.enter_context(closing.in_use(session, key))
     if not keep_running:
-        workspace.owe(session, names.TENANT, *key.split("/"))
+        workspace.owe(session, Tenant.KIND, *key.split("/"))

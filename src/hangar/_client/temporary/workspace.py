@@ -13,9 +13,12 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from hangar._api import names
+import psutil
+
+from hangar._api.tenant import Tenant
 from hangar._client.session import Session
 from hangar._client.temporary.layout import KEEPER_LOCK, OPEN_MARK, PREFIX
+from hangar._features.pool.resource import EXPIRES_AFTER_LABEL, TEMPORARY_LABEL, Pool
 from hangar._kube.objects import Kind
 from hangar._supervisor import marker
 from hangar._supervisor.launch import PYTHON_MODULE
@@ -67,8 +70,6 @@ class Workspace:
             with os.fdopen(os.pidfd_open(owner)) as handle:
                 self._start_keeper(handle.fileno(), self.lock.fileno())
         if owner != os.getpid():
-            import psutil
-
             started = psutil.Process().create_time()
             (make_private_directory(self.helpers) / str(os.getpid())).write_text(str(started))
         return self
@@ -90,7 +91,7 @@ class Workspace:
         if not self.open_mark.exists():
             raise HangarError("This Hub has been closed. Make another.")
 
-    def turn(self, name: str) -> AbstractContextManager[None]:
+    def exclusively(self, name: str) -> AbstractContextManager[None]:
         return locked(self.directory / f"{name}.lock")
 
     def is_first(self, name: str) -> bool:
@@ -111,8 +112,22 @@ class Workspace:
     def kubeconfig(self, name: str, config: object) -> Path:
         return self._write(self.directory / "kubeconfigs" / name, yamltext.dump(config))
 
+    def kubeconfig_once(self, name: str, config: object) -> Path:
+        """As the first of the processes that share the workspace gave it."""
+        self.check_open()
+        with self.exclusively("kubeconfigs"):
+            path = self.directory / "kubeconfigs" / name
+            return path if path.exists() else self.kubeconfig(name, config)
+
+    def hub_kubeconfig(self, session: Session) -> Path:
+        """A file that leads to this hub, whatever becomes of the user's own."""
+        if not session.external_hub or session.external_hub.is_relative_to(self.directory):
+            return session.hub_kubeconfig
+        name = f"hub-{digest([str(session.external_hub), session.hub_context])}"
+        return self.kubeconfig_once(name, session.hub_config)
+
     def owe(self, session: Session, kind: Kind, namespace: str, to_stop: str = "") -> None:
-        hub = str(session.external_hub.absolute()) if session.external_hub else None
+        hub = str(self.hub_kubeconfig(session)) if session.external_hub else None
         duty = Duty(hub, str(session.home.root), kind, namespace, to_stop)
         if not (path := self.directory / "duties" / digest(duty)).exists():
             self._write(path, json.dumps(duty))
@@ -120,9 +135,9 @@ class Workspace:
     def labels_for(self, session: Session, kind: Kind, namespace: str) -> dict[str, str]:
         """An object that has them is deleted when the workspace closes."""
         self.owe(session, kind, namespace)
-        labels = {names.TEMPORARY_LABEL: self.token}
-        if kind in (names.TENANT, names.POOL) and session.home != self.home:
-            labels[names.EXPIRES_AFTER_LABEL] = str(EXPIRY_SECONDS)
+        labels = {TEMPORARY_LABEL: self.token}
+        if kind in (Tenant.KIND, Pool.KIND) and session.home != self.home:
+            labels[EXPIRES_AFTER_LABEL] = str(EXPIRY_SECONDS)
         return labels
 
     def duties(self) -> list[Duty]:

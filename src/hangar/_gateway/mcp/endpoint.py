@@ -30,7 +30,7 @@ _VISIT = "hangar.visit"
 
 async def _list_tools(context: Any, _: object) -> types.ListToolsResult:
     visit: Visit = context.request.scope[_VISIT]
-    enabled = visit.caller.tenant.door.providers
+    enabled = visit.caller.tenant.route.providers
     theirs = await asyncio.gather(*(providers.tools_of(visit, provider) for provider in enabled))
     own = [tool.described() for tool in TOOLS.values()]
     return types.ListToolsResult(tools=own + [tool for tools in theirs for tool in tools])
@@ -46,7 +46,7 @@ async def _call_tool(context: Any, call: types.CallToolRequestParams) -> types.C
     try:
         if tool := TOOLS.get(call.name):
             return _text(await tool.model_validate(call.arguments or {}).run(visit.caller))
-        for provider in visit.caller.tenant.door.providers:
+        for provider in visit.caller.tenant.route.providers:
             if provider.name == owner and name:
                 return await providers.call(visit, provider, name, call.arguments or {})
         raise BadInput(f"There is no tool {call.name[:100]}. List them again.")
@@ -97,7 +97,7 @@ class Endpoint:
         # A browser would send its client certificate for any page that asks.
         if b"origin" in dict(request.headers) and not visit.caller.authorization:
             raise Refusal(403, "From a browser, use a token.")
-        key = visit.caller.tenant.door.key
+        key = visit.caller.tenant.route.key
         shares = {(key, None): MAX_CALLS_PER_TENANT, (key, visit.user.name): MAX_CALLS_PER_USER}
         if any(self._calls[share] >= most for share, most in shares.items()):
             raise Refusal(429, "Too many calls are under way. Wait for some.")

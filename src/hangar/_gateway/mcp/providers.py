@@ -16,7 +16,6 @@ from mcp.client.streamable_http import streamable_http_client
 from hangar._api import names
 from hangar._gateway.paths.identity import Notary, User
 from hangar._gateway.paths.upstream import MAX_ANSWER_BYTES, Caller
-from hangar._kube.objects import dig
 from hangar._kube.verbs import Request
 from hangar._support import tls
 from hangar._support.errors import HangarError
@@ -25,6 +24,7 @@ from hangar._workload import Provider
 SEPARATOR = "__"
 LIST_SECONDS, CALL_SECONDS = 3, 100
 _MAX_TOOLS = 200
+_ENTRIES = "catalogentries"
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
 _context = lru_cache(64)(tls.client_context)
@@ -60,16 +60,16 @@ async def _bound(response: httpx2.Response) -> None:
 
 
 async def _may_use(visit: Visit, provider: Provider) -> bool:
-    what = {"verb": "use", "group": names.HANGAR, "resource": names.CATALOG_ENTRY.plural}
+    what = {"verb": "use", "group": names.HANGAR, "resource": _ENTRIES}
     review = {"spec": {"resourceAttributes": what | {"name": provider.name}}}
     request = Request("POST", _REVIEWS, json.dumps(review).encode())
-    return bool(dig(await visit.caller.send(request), "status.allowed"))
+    return bool((await visit.caller.send(request))["status"]["allowed"])
 
 
 @asynccontextmanager
 async def _client(visit: Visit, provider: Provider, seconds: float) -> AsyncIterator[Client]:
     """Nothing of the caller's request is in these headers, and the token stays with us."""
-    key = visit.caller.tenant.door.key
+    key = visit.caller.tenant.route.key
     headers = {
         "Authorization": f"Bearer {visit.notary.attest(key, visit.user, provider.name)}",
         "Accept-Encoding": "identity",
@@ -112,7 +112,7 @@ async def call(
     if not await _may_use(visit, provider):
         raise HangarError(
             f"User {visit.user.name} is forbidden to use {provider.name}. That takes the verb "
-            f"`use` on {names.CATALOG_ENTRY.plural}.{names.HANGAR} in this cluster."
+            f"`use` on {_ENTRIES}.{names.HANGAR} in this cluster."
         )
     try:
         async with _client(visit, provider, CALL_SECONDS) as client:

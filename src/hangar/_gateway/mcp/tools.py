@@ -7,9 +7,9 @@ from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 from mcp import types
-from pydantic import Field
+from pydantic import BaseModel, Field
+from pydantic.alias_generators import to_camel
 
-from hangar._api.schema import Model
 from hangar._gateway.paths.upstream import Caller
 from hangar._kube import discovery
 from hangar._kube.objects import EVENT, POD, Kind, Object, dig, key_of, without_bookkeeping
@@ -35,7 +35,7 @@ async def _kind(caller: Caller, api_version: str, name: str) -> Kind:
     raise BadInput(f"This cluster has no kind {name} in {api_version}. Check the spelling.")
 
 
-class Tool(Model, extra="forbid"):
+class Tool(BaseModel, extra="forbid", alias_generator=to_camel, hide_input_in_errors=True):
     reads_only: ClassVar[bool] = True
 
     @abstractmethod

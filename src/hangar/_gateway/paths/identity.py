@@ -1,6 +1,5 @@
 """Who a caller is, and how the tenant and providers are told."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from functools import lru_cache
@@ -33,7 +32,7 @@ class Refusal(HangarError):
 class User(NamedTuple):
     name: str
     groups: Sequence[str] = ()
-    extra: dict[str, list[str]] = {}  # noqa: RUF012 - Nobody changes it.
+    extra: dict[str, list[str]] = {}
 
     def headers(self) -> Headers:
         named = [("X-Remote-User", self.name), *(("X-Remote-Group", g) for g in self.groups)]
@@ -86,7 +85,7 @@ class Notary:
 
     def __init__(self, key: bytes) -> None:
         self._key = keys.load(key)
-        self._id = hashlib.sha256(keys.public_pem(self._key)).hexdigest()[:16]
+        self._id = keys.key_id(key)
         self._head = self._sign({}).partition(".")[0] + "."
 
     def _sign(self, claims: dict[str, Any]) -> str:

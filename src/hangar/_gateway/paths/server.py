@@ -11,12 +11,12 @@ from urllib.parse import unquote
 
 import h11
 
-from hangar._gateway.crowd import Place
-from hangar._gateway.door import FrontDoor, Keys, Tenant
+from hangar._gateway.limits import Slot
 from hangar._gateway.paths import identity, relay, streams
 from hangar._gateway.paths.identity import Headers, Notary, Refusal
 from hangar._gateway.paths.streams import Peer, Plain, Secured
 from hangar._gateway.paths.upstream import Caller, Upstream
+from hangar._gateway.routes import Keys, Routes, Tenant
 
 if TYPE_CHECKING:
     from hangar._gateway.mcp.endpoint import Endpoint
@@ -30,21 +30,21 @@ _WEBSOCKET_TOKEN = b"base64url.bearer.authorization.k8s.io."
 
 
 class PathServer:
-    def __init__(self, door: FrontDoor) -> None:
-        self.door = door
+    def __init__(self, routes: Routes) -> None:
+        self.routes = routes
         self._keys: Keys | None = None
         self._mcp: Endpoint | None = None
 
     async def serve(
-        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, place: Place
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, slot: Slot
     ) -> None:
-        if self._keys != (keys := self.door.keys):
+        if self._keys != (keys := self.routes.keys):
             self._context = streams.server_context(keys.certificate, keys.key)
             self._keys, self.notary = keys, Notary(keys.proxy_key)
         with suppress(OSError, h11.ProtocolError):
             secured = Secured(Plain(reader, writer), self._context)
             await asyncio.wait_for(secured.shake_hands(), HEAD_SECONDS)
-            await _Connection(self, secured, place).run()
+            await _Connection(self, secured, slot).run()
 
     async def mcp(self) -> "Endpoint":
         if not self._mcp:
@@ -59,10 +59,10 @@ class PathServer:
 
 
 class _Connection:
-    def __init__(self, server: PathServer, secured: Secured, place: Place) -> None:
+    def __init__(self, server: PathServer, secured: Secured, slot: Slot) -> None:
         self._server = server
         self._client = Peer(h11.SERVER, secured)
-        self._place = place
+        self._slot = slot
         leaf = secured.tls.get_peer_certificate()
         self._chain = (
             [leaf, *(secured.tls.get_peer_cert_chain() or [])][: streams.MAX_CHAIN] if leaf else []
@@ -132,10 +132,10 @@ class _Connection:
             )
         match = _PATH.fullmatch(request.target)
         key = unquote(match[2].decode()).replace(":", "/", 1) if match else ""
-        if not (match and (tenant := self._server.door.tenants.get(key))):
+        if not (match and (tenant := self._server.routes.tenants.get(key))):
             raise Refusal(403, "That path leads to no tenant. Use /clusters/NAMESPACE:NAME.")
         caller, path = self._caller(request, tenant), b"/" + match[3].removeprefix(b"/")
-        if not self._place.settle(key):
+        if not self._slot.settle(key):
             raise Refusal(429, "There are too many connections to this tenant. Close some.")
         with tenant.forwarder.in_use():
             if path.partition(b"?")[0].rstrip(b"/") != b"/mcp":
@@ -147,18 +147,20 @@ class _Connection:
             )
 
     def _caller(self, request: h11.Request, tenant: Tenant) -> Caller:
-        door, notary, given = tenant.door, self._server.notary, dict(request.headers)
-        caller = Caller(tenant, self._server.door.keys.proxy_key)
+        route, notary, given = tenant.route, self._server.notary, dict(request.headers)
+        caller = Caller(tenant, self._server.routes.keys.proxy_key)
         # Judged again every second, as a certificate may expire or lose its CA.
         if self._chain and self._judged[0] != (
-            moment := (door.ca, int(asyncio.get_running_loop().time()))
+            moment := (route.ca, int(asyncio.get_running_loop().time()))
         ):
-            self._judged = moment, identity.certified(self._chain, door.ca)
+            self._judged = moment, identity.certified(self._chain, route.ca)
         if user := self._judged[1]:
             return caller._replace(user=user)
         authorization = given.get(b"authorization", b"")
         if notary.is_ours(token := authorization.partition(b" ")[2].decode(errors="replace")):
-            user = notary.attested(token, door.key, [provider.name for provider in door.providers])
+            user = notary.attested(
+                token, route.key, [provider.name for provider in route.providers]
+            )
             return caller._replace(user=user, is_delegate=True)
         if authorization or _WEBSOCKET_TOKEN in given.get(b"sec-websocket-protocol", b""):
             return caller._replace(authorization=authorization)
@@ -167,7 +169,7 @@ class _Connection:
     async def _relay(
         self, request: h11.Request, caller: Caller, prefix: bytes, path: bytes
     ) -> None:
-        source = (b"X-Forwarded-For", self._place.source.encode())
+        source = (b"X-Forwarded-For", self._slot.source.encode())
         onward = relay.onward(request, path, [*caller.headers(), source])
         if not (self._upstream and self._upstream.suits(caller)):
             self._drop_upstream()

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import h11
 
-from hangar._gateway.door import Tenant
 from hangar._gateway.paths.identity import Headers, Refusal, User
 from hangar._gateway.paths.streams import Peer, Plain
+from hangar._gateway.routes import Tenant
 from hangar._kube.objects import Object
 from hangar._kube.verbs import ApiError, Request
 from hangar._support import tls
@@ -34,7 +34,7 @@ class Caller(NamedTuple):
     is_delegate: bool = False
 
     def __repr__(self) -> str:
-        return f"Caller({self.tenant.door.key})"
+        return f"Caller({self.tenant.route.key})"
 
     def headers(self) -> Headers:
         if self.user:
@@ -43,10 +43,17 @@ class Caller(NamedTuple):
 
     def context(self) -> ssl.SSLContext:
         """Only a connection that is to vouch has the certificate that may."""
-        door = self.tenant.door
-        if self.user and not door.proxy_certificate:
-            raise Refusal(401, "This tenant has request headers of its own. Use a token, or SNI.")
-        return _context(door.ca, door.proxy_certificate if self.user else "", self.proxy_key)
+        route = self.tenant.route
+        if self.user and not route.proxy_certificate:
+            raise Refusal(
+                401,
+                "This tenant does not trust the gateway to say who calls, or has request headers "
+                "of its own. Use a token or SNI, or run `hangar kubeconfig NAME --via path`.",
+            )
+        try:
+            return _context(route.ca, route.proxy_certificate if self.user else "", self.proxy_key)
+        except ssl.SSLError:
+            raise Refusal(503, "The gateway's key is being replaced. Try again.") from None
 
     async def fetch(self, request: Request) -> tuple[int, bytes]:
         own = {"Host": "localhost", "Accept": request.accept, "Content-Type": request.content_type}
@@ -90,14 +97,14 @@ class Upstream(ExitStack):
 
     @classmethod
     async def open(cls, caller: Caller) -> "Upstream":
-        context, (door, forwarder) = caller.context(), caller.tenant
+        context, (route, forwarder) = caller.context(), caller.tenant
         try:
             backend, streams = await forwarder.connect(
                 lambda to: asyncio.open_connection(*to, ssl=context, server_hostname="localhost")
             )
         except (ConnectionError, TimeoutError):
             state = "does not answer" if forwarder.expects_backends else "is stopped"
-            raise Refusal(503, f"Tenant {door.key} {state}. See `hangar describe`.") from None
+            raise Refusal(503, f"Tenant {route.key} {state}. See `hangar describe`.") from None
         return cls(caller, backend, Plain(*streams))
 
     def suits(self, caller: Caller) -> bool:

@@ -1,1 +1,0 @@
-"""The commands that move tenants' data."""

@@ -1,1 +1,0 @@
-"""Commands for encryption at rest, and for rotating keys."""

@@ -1,0 +1,1 @@
+"""The framework that every controller is built on. docs/ has a guide to it."""

@@ -1,1 +1,0 @@
-"""One controller per kind: observe, plan, apply, report."""

@@ -1,1 +1,0 @@
-"""Backups, their schedules, and restores."""

@@ -1,1 +1,0 @@
-"""The catalog: one controller for its entries, and one for what each tenant has of them."""

@@ -1,1 +1,0 @@
-"""Data on the move: snapshots, archives and copies."""

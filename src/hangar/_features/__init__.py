@@ -1,0 +1,1 @@
+"""One package for each feature, with its resource, plan, controller and command."""

@@ -1,0 +1,1 @@
+"""Taking a tenant over from Kamaji, and giving it back."""

@@ -1,0 +1,1 @@
+"""Backups, their schedules, restores and clones."""

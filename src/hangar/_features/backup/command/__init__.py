@@ -1,0 +1,1 @@
+"""hangar backup, restore and clone."""

@@ -1,0 +1,165 @@
+"""hangar restore."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hangar._api.tenant import LOWER_REVISION_ANNOTATION, Tenant
+from hangar._client import contexts, output
+from hangar._client.session import Session
+from hangar._command import merging, options
+from hangar._features.backup.archive import Manifest
+from hangar._features.backup.command import vetting
+from hangar._features.backup.command.backup import require_hub
+from hangar._features.backup.command.filling import NewTenant, carry_out, new_restore, new_tenant
+from hangar._features.backup.command.places import Place, place_options
+from hangar._features.backup.resource import RestoreSource
+from hangar._features.encryption.command import encrypt, providers
+from hangar._features.tenant.copies import BACKED_UP_ANNOTATIONS
+from hangar._kube.models import Secret
+from hangar._pki.lineage import is_rotated_from
+from hangar._support.errors import BadInput
+
+
+@click.command()
+@options.tenant()
+@click.option(
+    "--from",
+    "source",
+    required=True,
+    metavar="PATH-OR-URL",
+    help="The archive to read: a file, or s3://BUCKET/KEY.",
+)
+@place_options
+@click.option(
+    "--datastore", metavar="DS", help="The DataStore for the tenant, if it has to be created."
+)
+@click.option("--accept-data-loss", is_flag=True, help="Replace the data of a tenant that exists.")
+@click.option(
+    "--accept-extras",
+    is_flag=True,
+    help="Run the extra arguments and containers that the archive asks for. Hangar lists "
+    "them first.",
+)
+@click.option(
+    "--keep-identity",
+    is_flag=True,
+    help="Take the archive's CAs and ServiceAccount key even under another name or after a "
+    "rotation, so that credentials from its time open this tenant.",
+)
+@options.accept_lower_revision
+@providers.credential_option
+@click.option(
+    "--system", is_flag=True, help="Act on the embedded hub's own resources. NAME must be hub."
+)
+@options.no_merge
+@options.waiting
+def restore(
+    key: str,
+    source: str,
+    datastore: str | None,
+    accept_data_loss: bool,
+    accept_extras: bool,
+    keep_identity: bool,
+    accept_lower_revision: bool,
+    credentials: dict[str, Path],
+    system: bool,
+    no_merge: bool,
+    **given: Any,
+) -> None:
+    """Put an archive into a tenant, which is created if it does not exist."""
+    session, origin = options.session(), Place.of(source, **given)
+    origin.copy_to(place := origin.for_manager(session))
+    manifest = vetting.verified(place)
+    if (manifest.kind == "hub") != system:
+        raise BadInput(
+            f"{source} is a {manifest.kind}'s archive. "
+            f"{'Leave out' if system else 'Add'} --system."
+        )
+    output.say(f"{source} is whole. It has {manifest.name} as of {manifest.taken_at}.")
+    if system:
+        require_hub(session, key)
+        _restore_hub(session, place, accept_data_loss)
+        return
+    session.prepare()
+    new, path = None, None
+    if existing := session.hub.read(Tenant, key):
+        session.show_hub()
+        _check_replaceable(existing, datastore, credentials)
+        _confirm_loss(session, existing, manifest, keep_identity, accept_data_loss)
+    else:
+        path = merging.target(session, no_merge)
+        kept = {n: v for n, v in manifest.annotations.items() if n in BACKED_UP_ANNOTATIONS}
+        new = vetting.encrypted(
+            new_tenant(session, key, manifest.spec, kept, datastore), manifest, credentials
+        )
+        _confirm_extras(new, accept_extras)
+    if accept_lower_revision and new:
+        new.tenant.annotations[LOWER_REVISION_ANNOTATION] = "true"
+    elif accept_lower_revision and existing:
+        session.hub.annotate(existing, {LOWER_REVISION_ANNOTATION: "true"})
+    (job := new_restore(key, RestoreSource())).spec.keep_identity = keep_identity or None
+    merging.merge(session, tenant := carry_out(session, job, new, place), path, switch=False)
+    if existing and session.waits:
+        contexts.refresh(tenant, session.admin_access(tenant), session.hub.server)
+
+
+def _check_replaceable(tenant: Tenant, datastore: str | None, credentials: object) -> None:
+    if datastore:
+        raise BadInput(
+            f"{tenant.title} exists, so leave out --datastore. `hangar migrate` moves it."
+        )
+    if credentials:
+        raise BadInput(
+            f"{tenant.title} exists, so leave out --credential. `hangar encrypt` takes it."
+        )
+
+
+def _confirm_loss(
+    session: Session, tenant: Tenant, manifest: Manifest, keep_identity: bool, accepted: bool
+) -> None:
+    secret, archived = session.hub.read(Secret, f"{tenant.key}-ca"), manifest.secrets.get("ca", {})
+    held = secret.data if secret else {}
+    takes_it = keep_identity or (
+        manifest.name == tenant.key and not is_rotated_from(held, archived)
+    )
+    if takes_it and held.get("ca.crt") != archived.get("ca.crt"):
+        output.say(
+            "Warning: the archive has another CA. Credentials from its time will work again, and "
+            "the present ones will not."
+        )
+    if not accepted:
+        raise BadInput(
+            f"{tenant.title} exists, and all that it holds would be replaced. "
+            "To go ahead, add --accept-data-loss."
+        )
+
+
+def _confirm_extras(new: NewTenant, accepted: bool) -> None:
+    extras = vetting.extras(new.tenant.spec.to_dict())
+    if (kind := encrypt.provider_in(new.encryption or {})[0]) != "local":
+        extras.append(f"  that provider, {kind}, which gets your credentials")
+    if extras:
+        output.say("\n".join(["It would run with:", *extras]))
+    if extras and not accepted:
+        raise BadInput(
+            "If you trust those, add --accept-extras. Or create the tenant yourself first."
+        )
+
+
+def _restore_hub(session: Session, place: Place, accepted: bool) -> None:
+    from hangar._features.backup.command import hub_archive  # gRPC is slow to import.
+
+    if session.home.manifest.exists() and not accepted:
+        raise BadInput(
+            "Every resource in the hub would be replaced, and later tenants would be gone. "
+            "To go ahead, add --accept-data-loss."
+        )
+    session.show_hub()
+    session.fetch_for_hub()
+    hub_archive.restore(
+        session.home, session.cache, *place.store(), place.passphrase, session.deadline
+    )
+    session.prepare(force=True)
+    output.say("The hub is restored. `hangar list` shows how its tenants are.")

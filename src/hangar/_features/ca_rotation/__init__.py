@@ -1,0 +1,1 @@
+"""Replacing a tenant's CA and ServiceAccount key."""

@@ -1,0 +1,1 @@
+"""Objects that the hub keeps in the tenants that a CatalogEntry selects."""

@@ -1,0 +1,1 @@
+"""DataStores, and tenants' accounts in them."""

@@ -1,0 +1,1 @@
+"""hangar encrypt, decrypt and kms-plugin."""

@@ -1,0 +1,1 @@
+"""Kubeconfigs for the tenants that a KubeconfigGenerator selects."""

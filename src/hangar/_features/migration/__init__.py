@@ -1,0 +1,1 @@
+"""Moving a tenant's data to another DataStore."""

@@ -1,0 +1,1 @@
+"""Real nodes on the hub's machine."""

@@ -1,0 +1,1 @@
+"""Tenants that are started ahead of the tests that claim them."""

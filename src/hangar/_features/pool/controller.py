@@ -1,0 +1,155 @@
+"""The Pool reconciler. It writes only unchanged tenants, as one may have been claimed."""
+
+import secrets
+from collections.abc import Iterable
+
+from hangar._api.tenant import RESTORE_ANNOTATION, Tenant
+from hangar._controller.reconciler import Result, StatusReconciler
+from hangar._controller.watches import Watch, watches
+from hangar._features.backup.resource import Restore, RestoreSource, RestoreSpec
+from hangar._features.encryption.resource import Encryption
+from hangar._features.pool import plan
+from hangar._features.pool.resource import (
+    CLAIMED,
+    POOL_LABEL,
+    POOL_STATE_LABEL,
+    STARTING,
+    WARM,
+    Pool,
+    pool_state,
+)
+from hangar._features.tenant.state import TenantState
+from hangar._kube.merge import merged
+from hangar._kube.model import CustomResource, ObjectMeta, Resource
+from hangar._kube.objects import Object, annotations_of, includes
+from hangar._kube.verbs import ApiError
+from hangar._support.errors import Stalled, Waiting, invalid
+
+_AFTER_CLAIM_SECONDS = 0.25
+"""The claimer's first requests go before the refill's."""
+
+
+async def yield_while_starting(state: TenantState) -> None:
+    state.yields = pool_state(state.tenant) == STARTING
+
+
+STARTING_CHANGED = watches(Tenant, predicate=lambda tenant: pool_state(tenant) == STARTING)
+
+
+def _pool_of(resource: Resource) -> str | None:
+    return resource.beside(name) if (name := resource.labels.get(POOL_LABEL)) else None
+
+
+def _owner_uid(tenant: Tenant) -> str | None:
+    """Of its pool. A claim removes that owner, so a used tenant cannot come back by a label."""
+    owner, is_free = tenant.controller, pool_state(tenant) != CLAIMED and not tenant.is_deleting
+    return owner.uid if owner and owner.kind == Pool.KIND.name and is_free else None
+
+
+class PoolReconciler(StatusReconciler[Pool]):
+    kind = Pool
+
+    def watches(self) -> Iterable[Watch]:
+        yield watches(Restore, lambda restore: [_pool_of(restore)])
+        yield watches(Tenant, self._cloning)
+        yield lambda hub, _: hub.informer(Tenant).listeners.append(self._on_member)
+
+    def _cloning(self, tenant: Tenant) -> Iterable[str]:
+        return [
+            one.key for one in self.hub.list(Pool) if one.beside(one.spec.source) == tenant.key
+        ]
+
+    def _on_member(self, before: Tenant | None, after: Tenant | None) -> None:
+        states = [pool_state(tenant) for tenant in (before, after) if tenant]
+        if (tenant := after or before) and (key := _pool_of(tenant)):
+            self.requeue(key, _AFTER_CLAIM_SECONDS * (states == [WARM, CLAIMED]))
+
+    async def forget(self, key: str) -> None:
+        await self._members(key, None)
+
+    async def reconcile(self, pool: Pool) -> Result:
+        members = await self._members(pool.key, None if pool.is_deleting else pool.uid)
+        if pool.is_deleting:
+            return Result()
+        ours = [tenant for tenant in members if _owner_uid(tenant) == pool.uid]
+        pool.status.warm = warm = sum(map(plan.is_usable, ours))
+        pool.status.starting = len(ours) - warm
+        changes = await self._fill(pool, ours)
+        stalled: list[CustomResource | None] = [await self._clone_into(pool, t) for t in members]
+        for one in filter(None, [*stalled, *changes.starting]):
+            if one.stall:
+                what = "Tenant" if isinstance(one, Tenant) else "Restore"
+                raise Stalled(one.reason, f"{what} {one.key}: {one.message}")
+        if len(changes.warm) < pool.spec.size:
+            raise Waiting("Filling", f"{len(changes.warm)} of {pool.spec.size} tenants are warm.")
+        return Result(f"All {pool.spec.size} tenants are warm.")
+
+    async def _members(self, key: str, uid: str | None) -> list[Tenant]:
+        """Deletes those of a pool that is gone. The garbage collector would too, but it takes up
+        to a minute to notice a new kind."""
+        members = [tenant for tenant in self.hub.list(Tenant) if _pool_of(tenant) == key]
+        for tenant in members:
+            owners = tenant.metadata.owner_references
+            others = [owner.to_dict() for owner in owners if owner.kind != Pool.KIND.name]
+            if _owner_uid(tenant) not in (None, uid):
+                await self.hub.delete(tenant, if_unchanged=True)
+            elif pool_state(tenant) == CLAIMED and len(others) < len(
+                owners
+            ):  # By `kubectl label`.
+                changes = {"metadata": {"ownerReferences": others or None}}
+                await self.hub.patch(tenant, changes, if_unchanged=True)
+        return members
+
+    async def _fill(self, pool: Pool, unclaimed: list[Tenant]) -> plan.Changes:
+        hub, spec = self.hub, pool.spec
+        source = hub.get(Tenant, key := pool.beside(spec.source))
+        if spec.source and not (
+            source and source.spec.kubernetes.version and not source.is_deleting
+        ):
+            raise Stalled("SourceMissing", f"There is no tenant {key} to clone. Create it.")
+        template = plan.template(pool, source)
+        if includes(template["spec"], {"controlPlane": {"deployment": {"replicas": 0}}}):
+            raise invalid("Its template has no replicas. Give it one.")
+        revision = annotations_of(template)[plan.REVISION]
+        changes = plan.changes(spec.size, spec.max_starting, revision, unclaimed)
+        for tenant in changes.delete:
+            await hub.delete(tenant, if_unchanged=True)
+        for state, tenants in ((WARM, changes.warm), (STARTING, changes.starting)):
+            for tenant in (one for one in tenants if pool_state(one) != state):
+                await hub.patch(
+                    tenant, {"metadata": {"labels": {POOL_STATE_LABEL: state}}}, if_unchanged=True
+                )
+        for _ in range(changes.create):
+            await self._create(pool, template)
+        return changes
+
+    async def _create(self, pool: Pool, template: Object) -> None:
+        name = f"{pool.name}-{secrets.token_hex(4)}"
+        held = {"annotations": {RESTORE_ANNOTATION: name}} if pool.spec.source else {}
+        tenant = Tenant.KIND.new(
+            pool.beside(name), merged(template["metadata"], held), spec=template["spec"]
+        )
+        try:
+            self.hub.informer(Tenant).remember(await self.hub.client.apply(Tenant.KIND, tenant))
+        except ApiError as error:
+            if not error.is_refusal:
+                raise
+            raise invalid(
+                f"Its tenants are refused: {error.causes}. Correct the template."
+            ) from error
+
+    async def _clone_into(self, pool: Pool, tenant: Tenant) -> Restore | None:
+        """Also into one that was claimed before it had its data."""
+        hub, source = self.hub, pool.spec.source
+        if not source or tenant.awaited_restore != tenant.name or tenant.is_deleting:
+            return None
+        if restore := hub.get(Restore, tenant.key):
+            return restore
+        if (encryption := hub.get(Encryption, pool.beside(source))) and not encryption.is_deleting:
+            await hub.apply(Encryption(ObjectMeta.of(tenant.key), encryption.spec))
+        metadata = ObjectMeta.of(
+            tenant.key, labels={POOL_LABEL: pool.name}, owner_references=[tenant.as_owner()]
+        )
+        return await hub.apply(
+            Restore(metadata, RestoreSpec(tenant.name, RestoreSource(tenant=source)))
+        )

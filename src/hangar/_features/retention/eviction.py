@@ -1,0 +1,70 @@
+"""Retained data gives way before it can fill a datastore."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from hangar._api.datastore import DataStore
+from hangar._controller.reconciler import Reconciler, Result
+from hangar._controller.watches import Watch, watches
+from hangar._features.datastore.connections import DataStores
+from hangar._features.retention import accounts
+from hangar._features.retention.controller import is_in_use
+from hangar._features.retention.resource import CAPACITY_ANNOTATION, RetainedTenant
+from hangar._support.errors import NotReady
+from hangar._support.quantity import bytes_in
+
+# Shares of a datastore's capacity. The gap between the last two keeps defragmenting rare.
+_WATCH_ABOVE, _EVICT_DOWN_TO, _EVICT_ABOVE = 0.5, 0.7, 0.8
+_USUAL_SECONDS, _FILLING_SECONDS = 10, 1
+
+
+def _capacity(datastore: DataStore, reported: int | None) -> int | None:
+    stated = datastore.annotations.get(CAPACITY_ANNOTATION, "")
+    is_quantity = re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?([KMGTP]i|[kMGTP])?", stated)
+    return min(filter(None, [is_quantity and bytes_in(stated), reported]), default=None)
+
+
+@dataclass(eq=False)
+class EvictionReconciler(Reconciler[DataStore]):
+    kind = DataStore
+    name = "eviction"
+
+    datastores: DataStores
+
+    def watches(self) -> Iterable[Watch]:
+        yield watches(RetainedTenant, lambda one: one.spec.data_stores, lambda one: one.uid)
+
+    async def reconcile(self, datastore: DataStore) -> Result:
+        if not (kept := accounts.in_datastore(self.hub, datastore.name)):
+            return Result()
+        with suppress(NotReady):  # The DataStore's status says why.
+            if await self._make_room(datastore, kept):
+                return Result(requeue_after=_FILLING_SECONDS)
+        return Result(requeue_after=_USUAL_SECONDS)
+
+    async def _make_room(self, datastore: DataStore, kept: list[RetainedTenant]) -> bool:
+        """Returns whether it is full enough to need watching closely."""
+        hub, name = self.hub, datastore.name
+        if all(is_in_use(hub, one) for one in kept):
+            return False
+        usage = await (driver := await self.datastores.driver(name)).usage()
+        if not (capacity := _capacity(datastore, usage.capacity)):
+            return False
+        if usage.size <= _EVICT_ABOVE * capacity:
+            return usage.size > _WATCH_ABOVE * capacity
+        for oldest in sorted(kept, key=lambda one: one.spec.retained_at):
+            await driver.compact()  # History alone is no reason to erase anything.
+            if (await driver.usage()).in_use <= _EVICT_DOWN_TO * capacity:
+                break
+            if (retained := hub.get(RetainedTenant, oldest.name)) and not is_in_use(hub, retained):
+                await hub.delete(retained)
+                message = (
+                    f"DataStore {name} is nearly full, so RetainedTenant {retained.name} is "
+                    "erased early."
+                )
+                await hub.event(datastore, "RetainedTenantEvicted", message, warning=True)
+                await accounts.erase(self.datastores, retained, [name])
+        await driver.reclaim_space()
+        return True

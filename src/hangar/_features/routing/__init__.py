@@ -1,0 +1,1 @@
+"""Reaching every tenant through the gateway's one port."""

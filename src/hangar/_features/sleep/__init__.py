@@ -1,0 +1,1 @@
+"""Stopping an idle tenant until its next connection."""

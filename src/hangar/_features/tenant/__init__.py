@@ -1,0 +1,1 @@
+"""A tenant's control plane. Other features add to it through steps."""

@@ -1,0 +1,130 @@
+"""hangar start, stop, restart, scale and upgrade."""
+
+from typing import Any
+
+import click
+
+from hangar._api import names
+from hangar._api.tenant import RESTART_ANNOTATION, SLEEP_ANNOTATION, Tenant
+from hangar._binaries import catalog
+from hangar._client import nodes, output, tenants, waiting
+from hangar._client.session import Session
+from hangar._command import options
+from hangar._command.node_options import node_options
+from hangar._kube.verbs import ApiError
+from hangar._support import clock
+from hangar._support.errors import BadInput
+
+
+def _version_for(session: Session, tenant: Tenant, asked: str) -> str:
+    """A minor version never stands for an older patch than the tenant has."""
+    minor = f"{catalog.parse_version(asked, catalog.KUBERNETES)}."
+    patches = [own for own in (tenant.version, tenant.installed_version) if own.startswith(minor)]
+    return max([session.resolve("kube-apiserver", asked), *patches], key=catalog.order)
+
+
+def _finish(session: Session, key: str, replicas: int, result: str) -> None:
+    if session.waits:
+        if replicas:
+            waiting.until_settled(session, Tenant, key)
+        else:
+            waiting.until_stopped(session, key)
+        output.say(f"Tenant {names.short(key)} {result}.")
+
+
+@click.command()
+@options.tenant()
+@options.waiting
+def start(key: str) -> None:
+    """Start a stopped tenant, with as many replicas as it had."""
+    session = options.session()
+    session.prepare()
+    tenant = session.tenant(key)
+    tenants.resume(session, tenant)
+    _finish(session, key, tenants.running_replicas(tenant), "is ready")
+
+
+@click.command()
+@options.tenant()
+@options.waiting
+def stop(key: str) -> None:
+    """Stop a tenant's processes and nodes, and keep its data."""
+    session = options.session()
+    tenants.stop(session, session.tenant(key))
+    _finish(session, key, 0, "is stopped")
+
+
+@click.command()
+@options.tenant()
+@options.waiting
+def restart(key: str) -> None:
+    """Replace a tenant's control-plane processes, without downtime."""
+    session, now = options.session(), clock.now().isoformat()
+    session.hub.annotate(tenants.running(session, key), {RESTART_ANNOTATION: now})
+    if session.waits:
+        waiting.until(
+            session, Tenant, key, lambda t: t.status.restarted_at >= now, heed_stalls=True
+        )
+    _finish(session, key, 1, "has restarted")
+
+
+@click.command()
+@options.tenant()
+@click.option(
+    "--replicas", type=click.IntRange(0), metavar="N", help="The number of control-plane replicas."
+)
+@node_options
+@options.sleep_after
+@options.waiting
+def scale(key: str, replicas: int | None, **given: Any) -> None:
+    """Change a tenant's replicas, nodes, ports or sleep. Nodes are drained before they go."""
+    if replicas is None and all(value is None for value in given.values()):
+        raise click.UsageError("Give --replicas, --nodes, --port, --registry or --sleep-after.")
+    session = options.session()
+    tenants.check_replicas(session, replicas or 0)
+    tenant = session.tenant(key)
+    nodes.update(session, tenant, given)
+    if after := given["sleep_after"]:
+        session.hub.annotate(tenant, {SLEEP_ANNOTATION: None if after == "never" else after})
+    if replicas is not None:
+        tenants.prepare_if_it_has_nodes(session, tenant)
+        tenants.set_replicas(session, tenant, replicas)
+    running = tenant.deployment.replicas if replicas is None else replicas
+    counts = {"replica": replicas, "node": given["nodes"]}
+    result = " and ".join(
+        f"{n} {what}{'s' * (n != 1)}" for what, n in counts.items() if n is not None
+    )
+    later = "" if running or replicas is not None else " from its next start"
+    _finish(session, key, running, f"has {result or 'its new settings'}{later}")
+
+
+@click.command()
+@options.tenant()
+@click.option(
+    "--kubernetes-version",
+    required=True,
+    metavar="V",
+    help="The version to go to, such as 1.34 or 1.34.3.",
+)
+@options.waiting
+def upgrade(key: str, kubernetes_version: str) -> None:
+    """Roll a tenant to another patch, or to the next minor version, and then its nodes."""
+    session = options.session()
+    tenant = session.tenant(key)
+    version = _version_for(session, tenant, kubernetes_version)
+    changes = {"spec": {"kubernetes": {"version": f"v{version}"}}}
+    try:
+        upgraded = session.hub.change(tenant, changes, dry_run=True)
+    except ApiError as error:
+        if error.code != 422:
+            raise
+        raise BadInput(
+            f"{tenant.title} cannot go from v{tenant.installed_version} to v{version}: "
+            f"{error.causes}."
+        ) from error
+    session.prepare(version)
+    tenants.prepare_if_it_has_nodes(session, upgraded)
+    session.hub.change(tenant, changes)
+    replicas = tenant.deployment.replicas
+    result = f"runs v{version}" if replicas else f"is stopped, and will start on v{version}"
+    _finish(session, key, replicas, result)

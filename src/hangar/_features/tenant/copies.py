@@ -1,0 +1,28 @@
+"""What a tenant that is made from another one, or from its archive, has of it."""
+
+from hangar._api.tenant import (
+    KEY_ALGORITHM_ANNOTATION,
+    RESUME_REPLICAS_ANNOTATION,
+    SELECTOR_ANNOTATION,
+    SLEEP_ANNOTATION,
+    Tenant,
+)
+from hangar._kube.merge import without
+from hangar._kube.objects import Object
+
+BACKED_UP_ANNOTATIONS = KEY_ALGORITHM_ANNOTATION, RESUME_REPLICAS_ANNOTATION, SLEEP_ANNOTATION
+_NOT_INHERITED = (
+    *("dataStore", "dataStoreSchema", "dataStoreUsername", "dataStoreOverrides"),
+    *(f"networkProfile.{f}" for f in ("address", "advertiseAddress", "allowAddressAsExternalIP")),
+    *("controlPlane.ingress", "controlPlane.gateway"),
+)
+
+
+def portable(spec: Object) -> Object:
+    """Without its address and its datastore."""
+    return without(spec, _NOT_INHERITED)
+
+
+def inherited_annotations(original: Tenant) -> dict[str, str]:
+    inherited = (*BACKED_UP_ANNOTATIONS, SELECTOR_ANNOTATION)
+    return {name: value for name, value in original.annotations.items() if name in inherited}

@@ -1,1 +1,0 @@
-"""Pure planning: a spec goes in; credentials, flags, Workloads and status come out."""

@@ -1,0 +1,233 @@
+"""The clusters of one pytest process."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from hangar._api import names
+from hangar._api import tenant as api
+from hangar._binaries import catalog
+from hangar._client import contexts, output
+from hangar._client.blueprint import Blueprint
+from hangar._client.session import Session
+from hangar._client.temporary import closing, tenants
+from hangar._client.temporary.workspace import Workspace
+from hangar._features.pool.resource import Pool
+from hangar._kube.objects import NAMESPACE, Object
+from hangar._sdk.cluster import Cluster
+from hangar._sdk.hub import Hub, settings
+from hangar._sdk.tenant import Tenant
+from hangar._supervisor.marker import OWNER_VARIABLE
+from hangar._support.digest import digest
+from hangar._support.errors import BadInput, HangarError
+
+_SECONDS = 300
+_SETTINGS = ("kubernetes_version", "nodes", "controllers")
+_IS_USERS_SLIP = "is_users_slip"
+_FRESH = {"hangar_fresh_cluster", "hangar_factory"}
+
+
+@contextmanager
+def _plainly() -> Iterator[None]:
+    """Our traceback would bury the cause."""
+    try:
+        yield
+    except HangarError as error:
+        failure = pytest.fail.Exception(f"Hangar: {output.plain(str(error))}", pytrace=False)
+        failure.__dict__[_IS_USERS_SLIP] = isinstance(error, BadInput)
+        raise failure from None
+
+
+class Clusters(ExitStack):
+    def __init__(self, session: pytest.Session, directory: str, owner: int) -> None:
+        super().__init__()
+        self.workspace = Workspace(Path(directory)).open(owner)
+        config = session.config
+        self._options = config.option
+        self._start = config.invocation_params.dir
+        self._defaults = {name: config.getoption(f"hangar_{name}") for name in _SETTINGS}
+        given = [self._start / path for path in self._options.hangar_apply or []]
+        self._manifests = [*config.getini("hangar_apply"), *given]
+        self._workers = getattr(config, "workerinput", {}).get("workercount", 1)
+        self._fresh_tests = sum(
+            bool(_FRESH.intersection(getattr(item, "fixturenames", ())))
+            and not item.get_closest_marker("hangar")
+            for item in session.items
+        )
+
+    @cached_property
+    def hub(self) -> Hub:
+        external = os.environ.get("HANGAR_HUB")
+        is_users = external or self._options.hangar_name or self._options.hangar_pool
+        session = Session(
+            self._start / external if external else None,
+            _SECONDS,
+            quiet=True,
+            home=None if is_users else self.workspace.home,
+            context=os.environ.get("HANGAR_HUB_CONTEXT"),
+        )
+        with _plainly(), self.workspace.exclusively("hub"):
+            hub = Hub._in(session, self.workspace)
+        hub._is_lent = True
+        return hub
+
+    def _existing(self) -> Path | None:
+        """As for envtest, USE_EXISTING_CLUSTER stands for the usual kubeconfig."""
+        if given := self._options.hangar_kubeconfig:
+            return Path(self._start, given).expanduser()
+        asked = os.environ.get("USE_EXISTING_CLUSTER", "").lower() == "true"
+        return contexts.target() if asked and not self._options.hangar_name else None
+
+    @cached_property
+    def shared(self) -> Cluster:
+        options = self._options
+        with _plainly():
+            if path := self._existing():
+                # A copy, so that a context switch does not move the rest of the tests.
+                found = Cluster(self.workspace.kubeconfig_once("existing", contexts.extract(path)))
+            elif name := options.hangar_name:
+                key, running = names.tenant_key(name), options.hangar_keep_running
+                session = self.hub._session
+                with self.workspace.exclusively("named"):
+                    if fresh := options.hangar_fresh and self.workspace.is_first("named"):
+                        closing.check_unused(session, key)
+                    tenants.borrow(session, self.workspace, key, self, keep_running=running)
+                    found = self.hub.create(name, fresh=fresh, **self._defaults)
+            elif options.hangar_pool:
+                found = self.hub.claim(options.hangar_pool)
+            else:
+                found = self.hub.create(**self._defaults)
+            found.apply(*self._manifests)
+        return found
+
+    def namespace(self, test: str) -> Cluster:
+        shared, words = self.shared, re.findall("[a-z0-9]+", test.lower())
+        name = f"{'-'.join(words)[:50].rstrip('-') or 'test'}-{os.urandom(4).hex()}"
+        with _plainly():
+            labels = {}
+            if self._existing() or self._options.hangar_name:
+                place = Session(shared.kubeconfig, _SECONDS, quiet=True)
+                labels = self.workspace.labels_for(place, NAMESPACE, "")
+            shared.apply(NAMESPACE.new(name, {"labels": labels}))
+            config = contexts.extract(shared.kubeconfig, namespace=name)
+            scoped = Cluster(self.workspace.kubeconfig(name, config))
+            scoped._only_namespace, scoped._kubectl_version = name, shared._kubectl_version
+            scoped._more_env = {OWNER_VARIABLE: self.workspace.token}
+            scoped.wait("serviceaccount/default", "create", timeout=60)
+        return scoped
+
+    def fresh(self, **asked: Any) -> Tenant:
+        with _plainly():
+            if unknown := asked.keys() - _SETTINGS:
+                raise BadInput(f"There is no setting {min(unknown)}. Use {', '.join(_SETTINGS)}.")
+            chosen, users = self._defaults | asked, self._options.hangar_pool
+            if chosen == self._defaults and not users and (pool := self._pool):
+                return self.hub.claim(pool)
+            is_usual = chosen == self._defaults and users
+            tenant = self.hub.claim(users) if is_usual else self.hub.create(**chosen)
+            tenant.apply(*self._manifests)
+            return tenant
+
+    @cached_property
+    def _pool(self) -> str | None:
+        """Ours, unless there is nothing to gain. Its tenants have the manifests."""
+        size = self._options.hangar_warm
+        if size is None:
+            size = min(self._workers + 1, self._fresh_tests - 1)
+        if size < 1 or self._defaults["nodes"]:
+            return None
+        session = self.hub._session.renewed()
+        namespace = tenants.new_key(session).partition("/")[0]
+        key = f"{namespace}/test-{self.workspace.token[:8]}"
+        with self.workspace.exclusively("pool"):
+            if not session.hub.get(Pool.KIND, key):
+                labels = self.workspace.labels_for(session, Pool.KIND, namespace)
+                spec = {"size": size, "maxStarting": size} | self._origin(session, key)
+                session.hub.apply(Pool.KIND, Pool.KIND.new(key, {"labels": labels}, spec=spec))
+        return key
+
+    def _origin(self, session: Session, key: str) -> Object:
+        if self._manifests:
+            (source := self.hub.create(**self._defaults)).apply(*self._manifests)
+            source.stop()
+            return {"source": source.name.rpartition("/")[2]}
+        given = settings(**self._defaults)
+        session.prepare(
+            version := session.resolve(catalog.CONTROL_PLANE[0], given["kubernetes_version"])
+        )
+        return {"template": {"spec": Blueprint(given).tenant(key, version)["spec"]}}
+
+    def discard(self, cluster: Cluster) -> None:
+        with _plainly():
+            if isinstance(cluster, Tenant):
+                cluster.delete(wait=False)
+            else:
+                self.shared.remove(f"namespace/{cluster.namespace}")
+
+    def explain(
+        self, item: pytest.Item, used: Sequence[Cluster], call: pytest.CallInfo[None]
+    ) -> list[tuple[str, str]]:
+        """Sections for a failed test's report."""
+        fixtures, made = set(getattr(item, "fixturenames", ())), vars(self)
+        clusters = list(used)
+        if (
+            "hangar_cluster" in fixtures
+            and "hangar_namespace" not in fixtures
+            and "shared" in made
+        ):
+            clusters.append(self.shared)
+        did_not_start = call.excinfo and vars(call.excinfo.value).get(_IS_USERS_SLIP) is False
+        lacks_one = did_not_start and not used
+        if "hub" in made and not clusters and (lacks_one or "hangar_hub" in fixtures):
+            clusters.append(self.hub)
+        sections = []
+        for cluster in clusters:
+            label = cluster.name if isinstance(cluster, Tenant) else cluster._only_namespace
+            label = label or ("the hub" if cluster._is_hub else "the cluster")
+            try:
+                text = self._diagnose(item, cluster, label)
+                if self._options.hangar_keep_failed:
+                    self._keep(item, cluster, label)
+            except (HangarError, OSError) as error:
+                text = output.plain(f"There is no diagnosis: {error}")
+            sections.append((f"Hangar's diagnosis of {label}", text))
+        return sections
+
+    def _diagnose(self, item: pytest.Item, cluster: Cluster, label: str) -> str:
+        if not (root := self._options.hangar_diagnostics):
+            return cluster.diagnose()
+        test = f"{item.nodeid}-{digest(item.nodeid)[:6]}"  # Several may read alike below.
+        parts = (re.sub(r"[^-\w.]+", "_", part)[-150:] for part in (test, label))
+        out = Path(self._start, root, *parts)
+        return f"{cluster.diagnose(out)}\nThe evidence is in {out}."
+
+    def _keep(self, item: pytest.Item, cluster: Cluster, label: str) -> None:
+        note = f"Kept {label} of {item.nodeid}: KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}"
+        self.workspace.note_kept(output.plain(note))
+        if cluster._only_namespace:
+            closing.spare(cluster._session, NAMESPACE, cluster.namespace)
+            cluster = self.shared
+        if isinstance(cluster, Tenant):
+            closing.spare(cluster._session, api.Tenant.KIND, cluster._key)
+
+
+def finish(directory: str, own: Clusters | None) -> list[str]:
+    """In the process that owns the workspace. Returns what the user must know."""
+    workspace = own.workspace if own else Workspace(Path(directory))
+    lines = workspace.kept.read_text().splitlines() if workspace.kept.exists() else []
+    home, removal = shlex.quote(str(workspace.home.root)), f"rm -r {shlex.quote(directory)}"
+    if lines and workspace.home.root.exists():
+        lines.append(f"Remove them with: HANGAR_HOME={home} hangar down --purge && {removal}")
+    elif lines:
+        lines.append(f"Delete them when you are done, and their kubeconfigs with: {removal}")
+    try:
+        return lines + closing.close(workspace)
+    except HangarError as error:
+        return [*lines, f"Could not clean up: {error}"]

@@ -1,0 +1,173 @@
+"""Options, hooks and fixtures. Until a fixture is used, next to nothing is imported."""
+
+import os
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from hangar._client.temporary.layout import new_directory
+
+if TYPE_CHECKING:
+    from hangar import Cluster, Hub, Tenant
+    from hangar._pytest_plugin.clusters import Clusters
+
+_SHARED = pytest.StashKey[tuple[str, int]]()
+"""The run's workspace, and the process that owns it."""
+_CLUSTERS = pytest.StashKey["Clusters"]()
+_USED = pytest.StashKey[list["Cluster"]]()
+_FAILED = pytest.StashKey[bool]()
+_LAST_WORDS = pytest.StashKey[list[str]]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("hangar", "real Kubernetes clusters").addoption
+    add(
+        "--hangar-kubernetes-version",
+        metavar="V",
+        help="A minor or a full version, such as 1.33 or 1.33.4.",
+    )
+    add("--hangar-nodes", type=int, metavar="N", help="Real nodes. They need root.")
+    add(
+        "--hangar-controllers",
+        metavar="NAME,..",
+        help="The controllers to run. Write -NAME to run all but that one, or write none.",
+    )
+    add("--hangar-apply", action="append", metavar="PATH", help="Manifests for every cluster.")
+    add("--hangar-warm", type=int, metavar="N", help="How many fresh clusters to start ahead.")
+    add("--hangar-pool", metavar="NAME", help="Claim clusters from this Pool of your own hub.")
+    add("--hangar-kubeconfig", metavar="PATH", help="Use this cluster as hangar_cluster.")
+    add(
+        "--hangar-name", metavar="NAME", help="Resume this tenant as hangar_cluster, then stop it."
+    )
+    add("--hangar-keep-running", action="store_true", help="With --hangar-name, do not stop it.")
+    add("--hangar-fresh", action="store_true", help="With --hangar-name, first delete it.")
+    add("--hangar-keep-failed", action="store_true", help="Leave failed tests' clusters running.")
+    add("--hangar-diagnostics", metavar="DIR", help="Write a bundle there for each failed test.")
+    parser.addini("hangar_apply", "Manifests for every cluster.", type="paths")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "hangar(kubernetes_version, nodes, controllers): for hangar_fresh_cluster"
+    )
+    given = config.option
+    if not given.hangar_name and (given.hangar_fresh or given.hangar_keep_running):
+        raise pytest.UsageError("--hangar-fresh and --hangar-keep-running go with --hangar-name.")
+    if given.hangar_name and given.hangar_kubeconfig:
+        raise pytest.UsageError("Give --hangar-name or --hangar-kubeconfig, not both.")
+    if given.hangar_warm not in (None, *range(101)):
+        raise pytest.UsageError("--hangar-warm takes 0 to 100.")
+    settings = given.hangar_kubernetes_version, given.hangar_nodes, given.hangar_controllers
+    if given.hangar_pool and any(settings):
+        raise pytest.UsageError("With --hangar-pool, the Pool says what the clusters are like.")
+    own = str(new_directory()), os.getpid()
+    config.stash[_SHARED] = getattr(config, "workerinput", {}).get("hangar", own)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    node.workerinput["hangar"] = node.config.stash[_SHARED]
+
+
+def _clusters(request: pytest.FixtureRequest) -> "Clusters":
+    if _CLUSTERS not in (stash := request.config.stash):
+        from hangar._pytest_plugin.clusters import Clusters
+
+        stash[_CLUSTERS] = Clusters(request.session, *stash[_SHARED])
+    return stash[_CLUSTERS]
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    for marker in item.iter_markers("hangar"):
+        if marker.args:
+            pytest.fail("Write @pytest.mark.hangar(kubernetes_version=...).", pytrace=False)
+        used = set(getattr(item, "fixturenames", ()))
+        if "hangar_cluster" in used and "hangar_fresh_cluster" not in used:
+            pytest.fail("@pytest.mark.hangar is for hangar_fresh_cluster alone.", pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item, call: pytest.CallInfo[None]
+) -> Generator[None, Any, Any]:
+    report = yield
+    clusters = item.config.stash.get(_CLUSTERS, None)
+    if clusters and report.failed and report.when != "teardown":
+        item.stash[_FAILED] = True
+        report.sections += clusters.explain(item, item.stash.get(_USED, []), call)
+    return report
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_sessionfinish(session: pytest.Session) -> None:
+    stash = session.config.stash
+    if _CLUSTERS in stash:
+        stash[_CLUSTERS].close()
+    directory, owner = stash[_SHARED]
+    if owner == os.getpid() and Path(directory).exists():
+        from hangar._pytest_plugin.clusters import finish
+
+        stash[_LAST_WORDS] = finish(directory, stash.get(_CLUSTERS, None))
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    if lines := config.stash.get(_LAST_WORDS, []):
+        terminalreporter.section("hangar")
+        terminalreporter.line("\n".join(lines))
+
+
+@contextmanager
+def _lending(request: pytest.FixtureRequest) -> Iterator[Callable[[Any], Any]]:
+    """Gives a function that notes a cluster as this test's."""
+    clusters, lent = _clusters(request), []
+
+    def lend(cluster: Any) -> Any:
+        lent.append(cluster)
+        request.node.stash.setdefault(_USED, []).append(cluster)
+        return cluster
+
+    yield lend
+    if not (request.node.stash.get(_FAILED, False) and request.config.option.hangar_keep_failed):
+        for cluster in lent:
+            clusters.discard(cluster)
+
+
+@pytest.fixture(scope="session")
+def hangar_hub(request: pytest.FixtureRequest) -> "Hub":
+    """The hangar.Hub of this run, which all of xdist's workers share."""
+    return _clusters(request).hub
+
+
+@pytest.fixture(scope="session")
+def hangar_cluster(request: pytest.FixtureRequest) -> "Cluster":
+    """A hangar.Cluster for all the tests of this process."""
+    return _clusters(request).shared
+
+
+@pytest.fixture
+def hangar_namespace(
+    request: pytest.FixtureRequest, hangar_cluster: "Cluster"
+) -> Iterator["Cluster"]:
+    """hangar_cluster, aimed at a new namespace of this test's own."""
+    with _lending(request) as lend:
+        yield lend(_clusters(request).namespace(request.node.name))
+
+
+@pytest.fixture
+def hangar_fresh_cluster(request: pytest.FixtureRequest) -> Iterator["Tenant"]:
+    """A hangar.Tenant that no other test has used, or will."""
+    settings: dict[str, Any] = {}
+    for marker in request.node.iter_markers("hangar"):
+        settings = {**marker.kwargs, **settings}
+    with _lending(request) as lend:
+        yield lend(_clusters(request).fresh(**settings))
+
+
+@pytest.fixture
+def hangar_factory(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Tenant"]]:
+    """Makes fresh clusters for this test. It takes kubernetes_version, nodes and controllers."""
+    with _lending(request) as lend:
+        yield lambda **settings: lend(_clusters(request).fresh(**settings))

@@ -1,0 +1,281 @@
+"""Every Operation survives a kill of the manager in each of its phases.
+
+A story is a generator. It prepares, yields, asks for the operation, and checks the outcome.
+From the yield on, the manager is killed as each step begins and as it ends, and after each kind of
+write in each phase.
+"""
+
+import asyncio
+import inspect
+import itertools
+from functools import partial
+
+import pytest
+
+from hangar._api.datastore import DataStore
+from hangar._api.tenant import Tenant
+from hangar._controller.operation import Operation
+from hangar._features.backup.controller import TakeBackup
+from hangar._features.backup.resource import Backup, Restore
+from hangar._features.backup.restore import RunRestore
+from hangar._features.ca_rotation.controller import RotateCa
+from hangar._features.ca_rotation.resource import ROTATE_CA_ANNOTATION
+from hangar._features.encryption.resource import ROTATE_KEY_ANNOTATION, Encryption
+from hangar._features.encryption.rotation import RotateKey
+from hangar._features.etcd.defrag import Defragment
+from hangar._features.etcd.recovery import Recover
+from hangar._features.etcd.resource.cluster import EtcdCluster
+from hangar._features.etcd.resource.defrag import EtcdDefrag
+from hangar._features.etcd.resource.snapshot import EtcdSnapshot
+from hangar._features.etcd.snapshot import TakeSnapshot
+from hangar._features.migration.operation import Migrate
+from hangar._features.migration.overrides import MoveOverrides
+from hangar._features.retention.resource import RetainedTenant
+from hangar._features.retention.undelete import Undelete
+from hangar._kms import values
+from hangar._kube.models import Secret
+from hangar._kube.objects import CONFIG_MAP
+from hangar._pki import trust
+
+from harness.fakes.world import temporary_world
+
+ON_A_VOLUME = {"pvc": {"claimName": "backups"}}
+
+
+def filled(world):
+    api = world.add_tenant("a")
+    for name in "xyz":
+        api.write_secret(name, name.encode())
+    return api, api.read_secrets()
+
+
+def keep_writing(world, api, acknowledged):
+    def write(numbers=itertools.count()):  # noqa: B008
+        if api.write_secret(
+            name := str(next(numbers) % 5), content := str(world.loop.time()).encode()
+        ):
+            acknowledged[name] = content
+
+    world.each_moment = write
+
+
+def backup(world, directory):
+    world.create(
+        Backup, "b", tenant="a", destination=(place := {"file": {"path": f"{directory}/b"}})
+    )
+    return world.reaches(Backup, "b"), place
+
+
+def backing_up(world, directory):
+    filled(world)
+    yield
+    assert backup(world, directory)[0].status.keys == 3
+    assert [file.name for file in directory.iterdir()] == ["b"]
+
+
+def restoring(world, directory):
+    api, before = filled(world)
+    _, place = backup(world, directory)
+    api.write_secret("later")
+    yield
+    world.create(Restore, "r", tenant="a", source=place)
+    world.reaches(Restore, "r")
+    world.reaches(Tenant, "a")
+    assert api.read_secrets() == before and len(world.all(RetainedTenant)) == 1
+
+
+def restoring_in_vain(world, directory):
+    api, _ = filled(world)
+    _, place = backup(world, directory)
+    api.write_secret("z", b"later")
+    before, world.datastore.refuses = api.read_secrets(), lambda record: record.value == b"z"
+    yield
+    world.create(Restore, "r", tenant="a", source=place)
+    assert "has what it had" in world.reaches(Restore, "r", "Failed").message
+    world.reaches(Tenant, "a")
+    assert api.read_secrets() == before
+
+
+def migrate(world, outcome):
+    api, acknowledged = filled(world)
+    target = world.add_datastore("other")
+    world.reaches(DataStore, "other")
+    yield target
+    keep_writing(world, api, acknowledged)
+    world.change(Tenant, "a", dataStore="other")
+    world.until(lambda: getattr(world.get(Tenant, "a").status.migration, "phase", "") == outcome)
+    world.until(lambda: api.write_secret("x", b"x"))
+    assert api.read_secrets() == acknowledged
+    assert bool(target.contents()) == bool(target.accounts) == (outcome == "Complete")
+
+
+def migrating(world, _):
+    yield from migrate(world, "Complete")
+
+
+def migrating_to_a_full_datastore(world, _):
+    for target in migrate(world, "Failed"):
+        target.refuses = lambda record: record.value == b"z"
+        yield
+
+
+def migrating_to_where_it_does_not_start(world, _):
+    world.runtime.failure_of = lambda workload: "no route" if ":2380" in str(workload) else None
+    yield from migrate(world, "Failed")
+
+
+def moving_overrides(world, _):
+    api, before = filled(world)
+    target = world.add_datastore("other")
+    world.reaches(DataStore, "other")
+    yield
+    world.change(Tenant, "a", dataStoreOverrides=[{"resource": "/secrets", "dataStore": "other"}])
+    world.reaches(Tenant, "a")
+    assert api.read_secrets() == before
+    assert (len(target.contents()), len(world.datastore.contents())) == (3, 0)
+
+
+def rotating_a_key(world, _):
+    api, acknowledged = filled(world)
+    world.create(Encryption, "a")
+    world.reaches(Encryption, "a")
+    yield
+    keep_writing(world, api, acknowledged)
+    world.annotate(Encryption, "a", {ROTATE_KEY_ANNOTATION: "now"})
+    world.until(lambda: [key.key_id for key in world.get(Encryption, "a").status.keys] == ["2"])
+    world.reaches(Encryption, "a")
+    assert api.read_secrets() == acknowledged
+    assert {values.parse(value).key[:3] for value in api.stored_secrets().values()} == {"k2-"}
+
+
+def rotating_a_ca(world, _):
+    def reach(phase):
+        world.until(
+            lambda: getattr(world.get(Tenant, "a").status.ca_rotation, "phase", "") == phase
+        )
+
+    api, old = world.add_tenant("a"), world.get(Secret, "a-ca").data["ca.crt"]
+    api.create(CONFIG_MAP, CONFIG_MAP.new("kube-system/extension-apiserver-authentication"))
+    yield
+    for wish, phase in (("start", "Waiting"), ("finish", "Complete")):
+        world.annotate(Tenant, "a", {ROTATE_CA_ANNOTATION: wish})
+        reach(phase)
+    served = world.get(Secret, "a-api-server-certificate").data["apiserver.crt"]
+    assert trust.is_signed_by(served, new := world.get(Secret, "a-ca").data["ca.crt"])
+    files = {
+        f.name: f.content for f in world.runtime.running["tenant.default.a"][0].template.files
+    }
+    assert new != old and not any(old in content for content in files.values())
+
+
+def undeleting(world, _):
+    api, before = filled(world)
+    world.create(Encryption, "a")
+    world.reaches(Encryption, "a")
+    ca = world.get(Secret, "a-ca").data
+    world.delete(Tenant, "a")
+    yield
+    world.change(RetainedTenant, world.all(RetainedTenant)[0].name, undelete=True)
+    world.reaches(Tenant, "a")
+    world.until(lambda: not world.all(RetainedTenant))
+    assert (api.read_secrets(), world.get(Secret, "a-ca").data) == (before, ca)
+
+
+def etcd_cluster(world):
+    world.create(EtcdCluster, "c", version="3.6.17", replicas=3, storage={"size": "1Gi"})
+    return world.reaches(EtcdCluster, "c").status
+
+
+def taking_a_snapshot(world, _):
+    etcd_cluster(world)
+    yield
+    world.create(EtcdSnapshot, "s", clusterRef={"name": "c"}, destination=ON_A_VOLUME)
+    assert world.reaches(EtcdSnapshot, "s").status.artifact.uri == "pvc://backups/s.db"
+
+
+def defragmenting(world, _):
+    by_role = sorted(etcd_cluster(world).members, key=lambda member: member.role)
+    yield
+    world.create(EtcdDefrag, "d", clusterRef={"name": "c"}, rule={"all": True})
+    assert world.reaches(EtcdDefrag, "d").status.defragmented == 3
+    assert world.etcd.defragmented[-1] == by_role[-1].name, "the leader comes last"
+
+
+def recovering(world, _):
+    before = etcd_cluster(world)
+    survivor, *lost = (member.name for member in before.members)
+    world.members.failure_of = lambda one: "it panics" if one.name.endswith((*lost,)) else None
+    world.reaches(EtcdCluster, "c", "QuorumLost")
+    yield
+    asked = {"id": "1", "clusterID": before.cluster_id, "fromMember": survivor}
+    world.change(EtcdCluster, "c", recovery=asked)
+    after = world.reaches(EtcdCluster, "c").status
+    assert (after.recovery.phase, after.ready_members) == ("Complete", 3)
+    assert after.cluster_id != before.cluster_id and len(world.members.volumes) == 3
+
+
+STORIES = {
+    TakeBackup: [backing_up],
+    RunRestore: [restoring, restoring_in_vain],
+    Migrate: [migrating, migrating_to_a_full_datastore, migrating_to_where_it_does_not_start],
+    MoveOverrides: [moving_overrides],
+    RotateKey: [rotating_a_key],
+    RotateCa: [rotating_a_ca],
+    Undelete: [undeleting],
+    TakeSnapshot: [taking_a_snapshot],
+    Defragment: [defragmenting],
+    Recover: [recovering],
+}
+
+
+class Killer:
+    """Kills the manager the first time that it reaches each point."""
+
+    def __init__(self, world, operation, monkeypatch):
+        self.phases, self.points, self._phase, self._world = set(), set(), None, world
+        steps = operation.steps
+
+        def watched_steps(running):
+            self.phases.update(own := steps(running))
+            return {phase: partial(self._step, phase, step) for phase, step in own.items()}
+
+        monkeypatch.setattr(operation, "steps", watched_steps)
+        world.kills_after = self._is_new
+
+    def _is_new(self, what):
+        is_new = (self._phase, what) not in self.points
+        self.points.add((self._phase, what))
+        return is_new
+
+    async def _step(self, phase, step):
+        self._phase = phase
+        self._kill_at("begin")
+        if following := await step():
+            self._kill_at(f"end, before {following}")
+        return following
+
+    def _kill_at(self, what):
+        if self._is_new(what):
+            self._world.kill()
+            raise asyncio.CancelledError
+
+
+def subclasses(base):
+    return {found for direct in base.__subclasses__() for found in (direct, *subclasses(direct))}
+
+
+def test_every_operation_has_a_story():
+    assert {one for one in subclasses(Operation) if not inspect.isabstract(one)} == set(STORIES)
+
+
+@pytest.mark.parametrize("operation", STORIES, ids=lambda operation: operation.__name__)
+def test_it_resumes_after_a_kill_in_each_phase(operation, tmp_path_factory):
+    phases, killed_in = set(), set()
+    for story in STORIES[operation]:
+        with temporary_world() as world, pytest.MonkeyPatch.context() as monkeypatch:
+            next(telling := story(world, tmp_path_factory.mktemp(story.__name__)))
+            killer = Killer(world, operation, monkeypatch)
+            assert list(telling) == []
+        phases |= killer.phases
+        killed_in |= {phase for phase, what in killer.points if what == "begin"}
+    assert killed_in == phases != set()
