@@ -12,11 +12,13 @@ from hangar._support.address import Address
 HOLD_SECONDS = 10
 """How long a connection waits for a backend that is expected, such as one that is restarting."""
 
+LINGER_SECONDS = 60
+"""How long a client has to read the rest, once its server has closed."""
+
 WAKE_SECONDS = 60
 MAX_HELD = 1024
 TLS_HANDSHAKE = b"\x16"
 _DIAL_SECONDS = 8
-_LINGER_SECONDS = 60
 
 Connection = TypeVar("Connection")
 
@@ -46,7 +48,7 @@ class _Half(asyncio.Protocol):
         if self.peer and not self.peer.closed.is_set():
             self.peer.transport.close()
             if self.peer.transport.get_write_buffer_size():  # It may never read the rest.
-                asyncio.get_running_loop().call_later(_LINGER_SECONDS, self.peer.transport.abort)
+                asyncio.get_running_loop().call_later(LINGER_SECONDS, self.peer.transport.abort)
 
     def pause_writing(self) -> None:
         if self.peer and not self.peer.transport.is_closing():

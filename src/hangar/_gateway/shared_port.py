@@ -2,10 +2,12 @@
 
 import asyncio
 import importlib
+from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from hangar._api import names
 from hangar._gateway import hello
+from hangar._gateway.forwarder import LINGER_SECONDS
 from hangar._gateway.limits import ConnectionLimiter
 from hangar._gateway.routes import Keys, Routes
 
@@ -81,11 +83,12 @@ class _Greeting(asyncio.Protocol):
         async def serve() -> None:
             try:
                 await (await self._shared.paths()).serve(reader, writer, self._slot)
+                writer.close()
+                with suppress(OSError):  # It may never read the rest.
+                    await asyncio.wait_for(writer.wait_closed(), LINGER_SECONDS)
             finally:
                 self._slot.leave()
-                writer.close()
-                # Or a client that does not read would keep its socket.
-                loop.call_later(HELLO_SECONDS, self._transport.abort)
+                self._transport.abort()
 
         loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
         self._hand_over(protocol := asyncio.StreamReaderProtocol(reader))

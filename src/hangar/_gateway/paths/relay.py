@@ -78,10 +78,11 @@ async def _download(server: Peer, client: Peer, prefix: bytes) -> bool:
     return False
 
 
-async def _pump(source: Peer, sink: Peer) -> None:
+async def _pump(source: Peer, sink: Peer, *ignored: type[Exception]) -> None:
     data = source.http.trailing_data[0] or await source.stream.read()
     while data:
-        await sink.stream.write(data)
+        with suppress(*ignored):
+            await sink.stream.write(data)
         data = await source.stream.read()
 
 
@@ -101,4 +102,5 @@ async def exchange(client: Peer, server: Peer, request: h11.Request, prefix: byt
     start = asyncio.create_task
     uploading = start(_upload(client, server))
     if await _first_of(start(_download(server, client, prefix)), uploading):
-        await _first_of(start(_pump(server, client)), start(_pump(client, server)))
+        # A write to a server that has closed must not cut off what it had sent.
+        await _first_of(start(_pump(server, client)), start(_pump(client, server, OSError)))

@@ -5,7 +5,7 @@ import json
 import ssl
 from contextlib import ExitStack
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import h11
 
@@ -105,6 +105,8 @@ class Upstream(ExitStack):
         except (ConnectionError, TimeoutError):
             state = "does not answer" if forwarder.expects_backends else "is stopped"
             raise Refusal(503, f"Tenant {route.key} {state}. See `hangar describe`.") from None
+        # At the socket's end, uvloop drops what it has not decrypted. So it must not read ahead.
+        cast(Any, streams[1].transport).set_read_buffer_limits(high=1, low=0)
         return cls(caller, backend, Plain(*streams))
 
     def suits(self, caller: Caller) -> bool:
