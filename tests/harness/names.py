@@ -12,7 +12,7 @@ KUBECONFIG_GENERATOR = Kind(
 )
 HANGAR = "kubehangar.io"
 NODE_SET = Kind(f"{HANGAR}/v1alpha1", "NodeSet", "nodesets")
-BACKUP, BACKUP_SCHEDULE, RESTORE = BACKUP_KINDS = tuple(
+BACKUP, BACKUP_SCHEDULE, RESTORE = (
     Kind(f"{HANGAR}/v1alpha1", name, f"{name.lower()}s")
     for name in ("Backup", "BackupSchedule", "Restore")
 )

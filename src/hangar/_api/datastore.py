@@ -148,6 +148,11 @@ class DataStore(CustomResource):
         return bool(secret and secret.name == DEFAULT_DATASTORE_SECRET)
 
     @property
+    def is_given_up(self) -> bool:
+        """Its owner deletes it while it does not work, so nothing waits to erase data there."""
+        return self.is_deleting and not self.is_ready
+
+    @property
     def is_draining(self) -> bool:
         return self.is_switched_on(DRAIN_ANNOTATION)
 

@@ -171,7 +171,7 @@ def run(
             try:
                 stack.bring_up()
                 for tenant in map(session.tenant, stack.keys if fresh else []):
-                    contexts.refresh(tenant, session.admin_access(tenant), session.hub.server)
+                    session.refresh_context(tenant)
                 status = _execute(command, _environment(session, workspace, stack))
             except BadInput:
                 raise

@@ -262,6 +262,9 @@ class Session:
         if not self.hub.read(Namespace, name):
             self.hub.write(Namespace(ObjectMeta(name)))
 
+    def refresh_context(self, tenant: Tenant) -> None:
+        contexts.refresh(tenant, self.admin_access(tenant), self.hub.server)
+
     def admin_access(self, tenant: Tenant, *, for_nodes: bool = False) -> kubeconfig.Access:
         name = tenant.status.kubeconfig.admin.secret_name
         secret = self.hub.read(Secret, tenant.beside(name)) if name else None

@@ -26,6 +26,10 @@ def rbac() -> list[Object]:
     def plurals(group: str) -> list[str]:
         return [m.KIND.plural for m in (*TENANT_KINDS, *ETCD_KINDS) if m.KIND.group == group]
 
+    def definitions(group: str) -> Object:
+        named = {"resourceNames": [f"{kind}.{group}" for kind in plurals(group)]}
+        return rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch") | named
+
     kinds, own_kinds, etcd_kinds = map(plurals, (names.KAMAJI, names.HANGAR, names.ETCD_OPERATOR))
     read = ("get", "list", "watch")
     keep = (*read, "create", "update", "delete")
@@ -34,12 +38,10 @@ def rbac() -> list[Object]:
         rule(names.KAMAJI, kinds, *read, "patch"),
         rule(names.KAMAJI, [Tenant.KIND.plural], "create", "delete"),
         rule(names.KAMAJI, [f"{kind}/status" for kind in kinds], "patch"),
-        rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
-        | {"resourceNames": [f"{kind}.{names.KAMAJI}" for kind in kinds]},
+        definitions(names.KAMAJI),
         rule(names.HANGAR, own_kinds, *edit),
         rule(names.HANGAR, [f"{kind}/status" for kind in own_kinds], "patch"),
-        rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
-        | {"resourceNames": [f"{kind}.{names.HANGAR}" for kind in own_kinds]},
+        definitions(names.HANGAR),
         rule("", ["configmaps"], *edit),
         rule("", ["namespaces", "pods"], "list", "watch"),
         rule("authorization.k8s.io", ["subjectaccessreviews"], "create"),
@@ -49,8 +51,7 @@ def rbac() -> list[Object]:
         rule("gateway.networking.k8s.io", ["tlsroutes"], *keep),
         rule(names.ETCD_OPERATOR, etcd_kinds, *edit),
         rule(names.ETCD_OPERATOR, [f"{kind}/status" for kind in etcd_kinds], "patch"),
-        rule("apiextensions.k8s.io", [objects.CRD.plural], "get", "create", "patch")
-        | {"resourceNames": [f"{kind}.{names.ETCD_OPERATOR}" for kind in etcd_kinds]},
+        definitions(names.ETCD_OPERATOR),
         rule(names.KAMAJI, [DataStore.KIND.plural], "get", "list", "create", "patch", "delete"),
         rule("", ["pods", "persistentvolumeclaims"], *edit),
         rule("cert-manager.io", ["certificates"], "get", "create", "patch", "delete"),

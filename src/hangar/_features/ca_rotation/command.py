@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from hangar._api.tenant import Tenant
 from hangar._api.tenant_status import CaRotationStatus
-from hangar._client import contexts, output, waiting
+from hangar._client import output, waiting
 from hangar._client.session import Session
 from hangar._features.ca_rotation.resource import ROTATE_CA_ANNOTATION
 from hangar._support.errors import BadInput, HangarError
@@ -41,7 +41,7 @@ def _until(
 
 def _settle(session: Session, key: str) -> Tenant:
     tenant = waiting.until_settled(session, Tenant, key)
-    contexts.refresh(tenant, session.admin_access(tenant), session.hub.server)
+    session.refresh_context(tenant)
     return tenant
 
 

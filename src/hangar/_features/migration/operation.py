@@ -215,7 +215,7 @@ class Migrate(Operation):
                 retry_after=5,
             )
         await home.grant(account)  # It may be fenced.
-        if name == staying or not leaving or (leaving.is_deleting and not leaving.is_ready):
+        if name == staying or not leaving or leaving.is_given_up:
             return
         async with self.hold(tenant.key):
             driver = await self.datastores.ready_driver(name)

@@ -77,8 +77,8 @@ async def erase(datastores: DataStores, retained: RetainedTenant, places: Iterab
     async with locked(datastores.hub, retained.name):
         for name in places:
             datastore = datastores.hub.get(DataStore, name)
-            if not datastore or (datastore.is_deleting and not datastore.is_ready):
-                continue  # Its owner has given it up.
+            if not datastore or datastore.is_given_up:
+                continue
             for owner in (original_owner(retained), copy_owner(retained)):
                 await erase_account(await datastores.driver(name), owner)
 

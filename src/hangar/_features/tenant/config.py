@@ -75,15 +75,15 @@ class TenantConfig:
 
     @property
     def namespace(self) -> str:
-        return self.key.partition("/")[0]
+        return self.resource.namespace
 
     @property
     def name(self) -> str:
-        return self.key.partition("/")[2]
+        return self.resource.name
 
     @property
     def version(self) -> str:
-        return self.spec.kubernetes.version.removeprefix("v")
+        return self.resource.version
 
     @property
     def service_ranges(self) -> str:

@@ -215,7 +215,7 @@ def _phase(tenant: Tenant, workload: WorkloadStatus, obstacle: NotReady | None) 
         return "Provisioning"
     if not workload.ready:
         return "NotReady"
-    if tenant.installed_version != tenant.spec.kubernetes.version.removeprefix("v"):
+    if tenant.installed_version != tenant.version:
         return "Upgrading"
     # Cluster API takes this for "can be used", which holds all through a rollout.
     return usable if before in ("Ready", "Upgrading", "Migrating", _LIMITED) else "NotReady"

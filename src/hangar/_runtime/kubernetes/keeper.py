@@ -8,6 +8,7 @@ import json
 
 from hangar._api import names
 from hangar._api.ownership import check_ours, still_there
+from hangar._api.tenant import RESTART_ANNOTATION
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
 from hangar._kube.merge import merged
@@ -25,7 +26,6 @@ from hangar._support.digest import digest
 
 _OUR_KEYS = f"{names.HANGAR}/metadata"
 """Which labels and annotations to take off again. The others are other controllers'."""
-_RESTARTED = "kubectl.kubernetes.io/restartedAt"
 # A tenant has no fields for these, or a cloud's webhook sets them.
 _LEFT_TO_OTHERS = (
     *("externalTrafficPolicy", "internalTrafficPolicy", "trafficDistribution"),
@@ -61,8 +61,9 @@ def _spec(current: Object, wanted: Object) -> Object:
     spec = (
         pruned({name: dig(current, f"spec.{name}") for name in _LEFT_TO_OTHERS}) | wanted["spec"]
     )
-    if restarted := dig(current, "spec.template.metadata.annotations", {}).get(_RESTARTED):
-        spec = merged(spec, {"template": {"metadata": {"annotations": {_RESTARTED: restarted}}}})
+    if restarted := dig(current, "spec.template.metadata.annotations", {}).get(RESTART_ANNOTATION):
+        kept = {"annotations": {RESTART_ANNOTATION: restarted}}
+        spec = merged(spec, {"template": {"metadata": kept}})
     return dict(spec)
 
 

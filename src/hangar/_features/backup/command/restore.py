@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hangar._api.tenant import LOWER_REVISION_ANNOTATION, Tenant
-from hangar._client import contexts, output
+from hangar._client import output
 from hangar._client.session import Session
 from hangar._command import merging, options
 from hangar._features.backup.archive import Manifest
@@ -102,7 +102,7 @@ def restore(
     (job := new_restore(key, RestoreSource())).spec.keep_identity = keep_identity or None
     merging.merge(session, tenant := carry_out(session, job, new, place), path, switch=False)
     if existing and session.waits:
-        contexts.refresh(tenant, session.admin_access(tenant), session.hub.server)
+        session.refresh_context(tenant)
 
 
 def _check_replaceable(tenant: Tenant, datastore: str | None, credentials: object) -> None:

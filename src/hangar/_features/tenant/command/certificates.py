@@ -2,7 +2,7 @@
 
 from hangar._api import names
 from hangar._api.tenant import UP_TO_DATE, Tenant
-from hangar._client import contexts, output, waiting
+from hangar._client import output, waiting
 from hangar._client.session import Session
 from hangar._features.tenant.credentials import (
     LIFECYCLE_LABEL,
@@ -32,7 +32,7 @@ def rotate(session: Session, tenant: Tenant) -> None:
 
     waiting.until(session, Tenant, tenant.key, has_rolled, heed_stalls=True)
     tenant = waiting.until_settled(session, Tenant, tenant.key)
-    contexts.refresh(tenant, session.admin_access(tenant), session.hub.server)
+    session.refresh_context(tenant)
     output.say(
         f"{tenant.title} has new certificates. The old ones stay valid until they expire, or the "
         "CA is rotated."
