@@ -112,9 +112,9 @@ def replace_outdated_supervisor(home: Home, deadline: float) -> None:
     """Once the manager is this release's. It starts another, which adopts every process."""
 
     def version() -> object:
-        with suppress(OSError):
-            return sockets.call(home.supervisor_socket, "version", timeout=10)
-        return None
+        # Part of the summary, because a supervisor of any release answers that call.
+        manager = system_workload("manager")
+        return summary(home, [manager]).get(manager, {}).get("supervisorVersion")
 
     if version() == __version__:
         return

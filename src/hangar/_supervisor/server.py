@@ -55,7 +55,6 @@ class Supervisor:
             "remove": self.remove,
             "watch": self.watch,
             "summary": self.summary,
-            "version": self.version,
             "shutdown": self.shutdown,
             "abort": self.abort,
         }
@@ -133,11 +132,12 @@ class Supervisor:
         for name in self._runners.keys() & (names or self._runners):
             status = self._runners[name].status()
             failure = status.failing and f"{status.failing.name}: {status.failing.failure}"
-            summaries[name] = {"rolledOut": status.rolled_out, "failure": failure}
+            summaries[name] = {
+                "rolledOut": status.rolled_out,
+                "failure": failure,
+                "supervisorVersion": __version__,
+            }
         return summaries
-
-    async def version(self) -> str:
-        return __version__
 
     async def shutdown(self) -> None:
         self._stopping.set()
