@@ -104,8 +104,10 @@ def test_a_source_that_cannot_refuse_writes_has_its_tenant_stopped(etcd, hangar)
     assert not writer.lost(hangar.client("t"))
 
 
-def test_a_full_or_unreachable_target_changes_nothing(etcd, hangar):
-    etcd.start("--quota-backend-bytes=500000")
+# etcd learns its size when it commits. If that is rare, it takes the whole copy.
+@pytest.mark.parametrize("commits_every", ["1ms", "60s"])
+def test_a_full_or_unreachable_target_changes_nothing(etcd, hangar, commits_every):
+    etcd.start("--quota-backend-bytes=2000000", f"--backend-batch-interval={commits_every}")
     hangar.apply(etcd.manifest("third"), tenant_manifest("t", 1))
     client = hangar.client("t")
     for number in range(5):

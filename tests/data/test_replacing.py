@@ -72,8 +72,10 @@ def test_what_a_restore_replaces_and_what_is_deleted_can_each_come_back(hangar, 
         eventually(lambda: seen.names == {"earlier", "later", "last", "kube-root-ca.crt"})
 
 
+# etcd learns its size when it commits. If that is rare, it takes every write of the restore.
+@pytest.mark.parametrize("commits_every", ["1ms", "60s"])
 def test_a_restore_that_fills_its_datastore_leaves_the_tenant_serving_what_it_had(
-    hangar, tmp_path
+    hangar, tmp_path, commits_every
 ):
     hangar("create", "t")
     for number in range(24):
@@ -81,7 +83,8 @@ def test_a_restore_that_fills_its_datastore_leaves_the_tenant_serving_what_it_ha
     hangar("backup", "t", "--to", file := tmp_path / "t.hangar")
     hangar.drop("t")
 
-    with etcd_as(hangar, "small", tmp_path, f"--quota-backend-bytes={12 * 2**20}") as etcd:
+    flags = f"--quota-backend-bytes={12 * 2**20}", f"--backend-batch-interval={commits_every}"
+    with etcd_as(hangar, "small", tmp_path, *flags) as etcd:
         hangar("create", "t", "--datastore=small")
         note(client := hangar.client("t"), "precious")
         said = hangar("restore", "t", "--from", file, "--accept-data-loss", status=1).stderr

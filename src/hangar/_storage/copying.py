@@ -57,6 +57,7 @@ async def replace(target: Keyspace, source: Keyspace) -> None:
         sent.add(page)
         await target.write(page)
     await target.advance_to(0)
+    await target.check_room()
     await verify(target, sent)
 
 
@@ -98,6 +99,7 @@ class Mirror:
         for _ in range(_MAX_ROUNDS):
             if await self._catch_up() < _FEW_CHANGES:
                 break
+        await target.check_room()
 
     async def finish(self) -> int:
         """Once the tenant's writes have stopped. Returns the target's revision."""

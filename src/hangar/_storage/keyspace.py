@@ -37,7 +37,9 @@ class Keyspace(Protocol):
         """Have the tenant's writes refused until they are granted again, if that is possible."""
         ...
 
-    async def check_room(self) -> None: ...
+    async def check_room(self) -> None:
+        """Raises unless it takes writes. Those that filled it may all have succeeded."""
+        ...
 
     async def clear(self) -> None:
         """Its revision does not fall."""

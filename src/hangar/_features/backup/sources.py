@@ -118,6 +118,7 @@ class Source(ABC):
                 await keyspace.write(await cipher.sealed(page, account.key_prefix))
                 keys += len(page)
             await keyspace.advance_to(0)
+            await keyspace.check_room()
         return keys
 
 

@@ -47,6 +47,10 @@ class RoleNotFound(EtcdError):
     pass
 
 
+class LeaseNotFound(EtcdError):
+    pass
+
+
 class AlreadyExists(EtcdError):
     pass
 
@@ -74,6 +78,7 @@ _TYPES: dict[str, type[EtcdError]] = {
     "authentication failed, password was given for no password user": WrongPassword,
     "authentication is not enabled": AuthNotEnabled,
     "role name not found": RoleNotFound,
+    "requested lease not found": LeaseNotFound,
     "user name already exists": AlreadyExists,
     "role name already exists": AlreadyExists,
     "mvcc: required revision has been compacted": Compacted,

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, aclosing
+from contextlib import AbstractContextManager, aclosing, suppress
 from typing import Any
 
 from aetcd import rpc
 
 from hangar._storage.etcd.client import EtcdClient, prefix_end
-from hangar._storage.etcd.errors import NoSpace
+from hangar._storage.etcd.errors import LeaseNotFound
 from hangar._storage.keyspace import Page, Record
 from hangar._support.tasks import together
 
@@ -114,10 +114,12 @@ class EtcdKeyspace:
             return bool(self._fence and await self._fence())
 
     async def check_room(self) -> None:
-        request = rpc.AlarmRequest(action=rpc.AlarmRequest.GET)
-        if (await self._call("maintenance.Alarm", request)).alarms:
-            with self._explained():
-                raise NoSpace("it has raised an alarm, as it does when it is full")
+        """etcd goes by its size at its last commit, so a burst can pass the quota unnoticed.
+        Revoking a lease makes it commit, and the second grant is then held against the quota."""
+        for _ in range(2):
+            lease = await self._call("lease.LeaseGrant", rpc.LeaseGrantRequest(TTL=60))
+            with self._explained(), suppress(LeaseNotFound):  # The call may have been repeated.
+                await self._etcd.call("lease.LeaseRevoke", rpc.LeaseRevokeRequest(ID=lease.ID))
 
     async def clear(self) -> None:
         with self._explained():
