@@ -26,7 +26,7 @@ from hangar._api.tenant_status import (
 from hangar._features.tenant import credentials
 from hangar._features.tenant.credentials import Data
 from hangar._features.tenant.plan import konnectivity, write_limits
-from hangar._kube.model import Condition, Model, Status
+from hangar._kube.model import Condition, Model
 from hangar._kube.planned import Planned
 from hangar._storage.base import Account, Driver
 from hangar._support import clock
@@ -90,7 +90,9 @@ def _route(exposure: Exposure, name: str, port: int | None) -> GatewayStatus | N
     parents = observed.get("parents", [])
     address = Address(exposure.routed.host, port or exposure.routed.port)
     accepted = any(
-        one.type == "Accepted" and one.holds for p in parents for one in Status.parse(p).conditions
+        (one.get("type"), one.get("status")) == ("Accepted", "True")
+        for parent in parents
+        for one in parent.get("conditions", [])
     )
     point = AccessPoint("Hostname", address.host, address.port, [address.url])
     return GatewayStatus(parents, {"name": name}, [point] * accepted)
