@@ -26,7 +26,7 @@ kind: EtcdCluster
 metadata:
   name: east
 spec:
-  version: 3.4.16
+  version: 3.6.17
   replicas: 1
   tls:
     client: {builtIn: {}}
@@ -38,7 +38,7 @@ kind: EtcdCluster
 metadata:
   name: west
 spec:
-  version: 3.4.16
+  version: 3.6.17
   replicas: 1
   tls:
     client: {builtIn: {}}

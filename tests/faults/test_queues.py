@@ -28,7 +28,7 @@ def test_jobs_on_a_tenants_data_wait_for_each_other(world):
     hangar.until("q", "Restoring")
     spec = {"tenant": "q", "destination": {"file": {"path": f"{archive}-third"}}}
     hub.create(BACKUP, BACKUP.new("default/third", spec=spec))
-    eventually(lambda: says(hangar, BACKUP, "third") == "Waiting for the restore of q.")
+    eventually(lambda: says(hangar, BACKUP, "third") == "Waiting for Restore r.")
     assert not dig(hangar.tenant("q"), "status.migration")
 
     spec = {"tenant": "q", "source": {"file": {"path": str(archive)}}}

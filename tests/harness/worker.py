@@ -10,6 +10,7 @@ from hangar._binaries import images
 from hangar._binaries.cache import Cache
 from hangar._features.nodes.plan import NodePlanner
 from hangar._features.nodes.resource import NodeSetSpec
+from hangar._features.tenant.config import TenantConfig
 from hangar._helper import launch
 from hangar._local_cluster import Subnet
 from hangar._runtime import node_images
@@ -35,7 +36,10 @@ def joined(hangar, name, directory, archives):
         _, _, endpoint, _, token, _, ca_hash = hangar("join-command", name).stdout.split()
         host, _, port = endpoint.rpartition(":")
         reserved = call("reserve", owner=name, subnet=None, former=None, ranges=[])
-        tenant, subnet = Tenant.of(hangar.tenant(name)), Subnet(reserved[identity]["subnet"])
+        tenant, subnet = (
+            TenantConfig.of(Tenant.parse(hangar.tenant(name))),
+            Subnet(reserved[identity]["subnet"]),
+        )
         planner = NodePlanner(tenant, NodeSetSpec(), subnet, Address(host, int(port)), ca_hash, {})
         programs = {tool: str(cache.path(tool, tenant.version)) for tool in ("kubelet", "kubeadm")}
         own = [str(path) for path in (images.build(cache, node_images.pause()), *archives)]

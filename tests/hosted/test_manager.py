@@ -16,7 +16,7 @@ from hangar._support import ports
 from harness import eventually, sandbox, tenant_manifest
 from harness.hosting import CHART, SYSTEM
 from harness.names import DATASTORE, TENANT
-from harness.objects import condition_of
+from harness.objects import condition_of, is_true
 
 
 def versions(hub, name):
@@ -33,7 +33,7 @@ def test_the_leader_is_killed_in_the_middle_of_a_create(host):
     leader, creating = host.leading_process(), hangar.start("create", "half")
     ca = eventually(lambda: hangar.hub.get(SECRET, "default/half-ca"))
     leader.kill()
-    assert not objects.is_true(hangar.tenant("half"), "Ready")
+    assert not is_true(hangar.tenant("half"), "Ready")
     assert (creating.communicate(), creating.returncode)[1] == 0
     assert dig(hangar.hub.get(LEASE, f"{SYSTEM}/{MANAGER}"), "spec.holderIdentity") != identity
     assert hangar.hub.get(SECRET, "default/half-ca") == ca
@@ -165,7 +165,7 @@ def test_a_change_to_all_rolls_one_at_a_time_and_halts_on_a_second_failure(host)
     failed = [key for key in keys if key != held]
     for key in failed:
         assert "exceeded quota" in hangar.until(key, "ReplicasFailing")
-    assert objects.is_true(hangar.tenant(held), "Ready")
+    assert is_true(hangar.tenant(held), "Ready")
 
     before = generations()
     host.install()  # With new managers, and room for three.

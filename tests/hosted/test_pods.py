@@ -12,6 +12,7 @@ from hangar._kube.objects import CONFIG_MAP, DEPLOYMENT, SERVICE, annotations_of
 from harness import eventually, tenant_manifest
 from harness.cluster import Cluster, deployment, service
 from harness.names import TENANT
+from harness.objects import is_true
 from harness.writer import Writer
 
 CONTAINERS = ["kube-apiserver", "kube-scheduler", "kube-controller-manager"]
@@ -70,7 +71,7 @@ def test_the_api_server_is_reached_while_a_controller_waits_to_start_again(host)
         lambda: answers.append(lone.attempt("version").returncode) or answers[-20:] == [0] * 20
     )
     (pod,) = host.pods("lone")
-    assert not objects.is_true(pod, "Ready") and pod["metadata"]["name"] == name
+    assert not is_true(pod, "Ready") and pod["metadata"]["name"] == name
 
 
 def test_settings_reach_the_pods_and_drift_is_repaired(host):
