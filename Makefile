@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted test-faults lint bench docs dist constraints
+.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted test-faults lint bench docs dist constraints protobuf-fields
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -47,9 +47,11 @@ bench: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python benchmarks/gateway.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/etcd.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/data.py $(ARGS)
+	PYTHONPATH=tests $(BIN)/python benchmarks/history.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/keys.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/scale.py $(ARGS)
 	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
+	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/history.py --nodes $(ARGS)
 	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/hosted.py $(ARGS)
 
 docs: $(INSTALLED)
@@ -64,6 +66,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
 	$(BIN)/python -m compileall -q src
 	touch $@
+
+# After raising client-go in that go.mod. It needs Go.
+protobuf-fields:
+	cd tools/protobuf-fields && go run . > ../../src/hangar/_kube/protobuf_fields.json
 
 # Pin the newest versions that pyproject.toml allows.
 constraints:

@@ -26,7 +26,17 @@ rules:
       - kubeconfiggenerators.kamaji.clastix.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [kubehangar.io]
-    resources: [backups, backupschedules, restores, encryptions, pools, catalogentries, retainedtenants]
+    resources:
+      - backups
+      - backupschedules
+      - restores
+      - encryptions
+      - pools
+      - catalogentries
+      - retainedtenants
+      - checkpoints
+      - resets
+      - historyqueries
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [kubehangar.io]
     resources:
@@ -37,6 +47,9 @@ rules:
       - pools/status
       - catalogentries/status
       - retainedtenants/status
+      - checkpoints/status
+      - resets/status
+      - historyqueries/status
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -48,6 +61,9 @@ rules:
       - pools.kubehangar.io
       - catalogentries.kubehangar.io
       - retainedtenants.kubehangar.io
+      - checkpoints.kubehangar.io
+      - resets.kubehangar.io
+      - historyqueries.kubehangar.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [""]
     resources: [configmaps]

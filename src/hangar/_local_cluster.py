@@ -148,3 +148,5 @@ class ClusterStatus(_Value, frozen=True):
     failure: str | None = None
     refusal: str | None = None
     """Why a port is not mapped. The rest is in force."""
+    saved: tuple[str, ...] = ()
+    """The UIDs of the checkpoints whose disks it keeps."""

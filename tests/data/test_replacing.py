@@ -1,7 +1,6 @@
 """What a restore, a migration or a change of overrides replaces is never lost."""
 
 import os
-from contextlib import contextmanager
 
 import pytest
 
@@ -10,7 +9,7 @@ from hangar._kube.objects import CONFIG_MAP, SERVICE_ACCOUNT, dig, key_of
 from hangar._kube.verbs import ApiError, Request
 
 from harness import eventually, tenant_manifest
-from harness.etcd import ExternalEtcd
+from harness.etcd import etcd_as
 from harness.killing import killing
 from harness.names import (
     DATASTORE,
@@ -32,22 +31,6 @@ def note(client, name, size=0):
 def notes(client):
     names = {item["metadata"]["name"] for item in client.items(CONFIG_MAP, "default")}
     return names - {"kube-root-ca.crt"}
-
-
-@contextmanager
-def etcd_as(hangar, name, directory, *flags, ca=None):
-    (directory := directory / name).mkdir()
-    (etcd := ExternalEtcd(hangar, directory, ca=ca)).start(*flags)
-    try:
-        etcd.enable_auth()
-        hangar.apply(etcd.manifest(name))
-        yield etcd
-    finally:
-        for tenant in hangar.hub.items(TENANT):
-            hangar.drop(key_of(tenant))
-        hangar.purge_retained()
-        etcd.stop()
-        hangar.hub.delete(DATASTORE, name)
 
 
 @pytest.mark.parametrize("store", ["default", "postgres", "maria", "nats"])

@@ -2,11 +2,14 @@
 
 import base64
 import subprocess
+from contextlib import contextmanager
 
+from hangar._kube.objects import key_of
 from hangar._pki.certificates import Authority, Identity
 from hangar._support import ports
 
 from harness import eventually
+from harness.names import DATASTORE, TENANT
 
 
 class ExternalEtcd:
@@ -75,3 +78,19 @@ class ExternalEtcd:
                 },
             },
         }
+
+
+@contextmanager
+def etcd_as(hangar, name, directory, *flags, ca=None):
+    (directory := directory / name).mkdir()
+    (etcd := ExternalEtcd(hangar, directory, ca=ca)).start(*flags)
+    try:
+        etcd.enable_auth()
+        hangar.apply(etcd.manifest(name))
+        yield etcd
+    finally:
+        for tenant in hangar.hub.items(TENANT):
+            hangar.drop(key_of(tenant))
+        hangar.purge_retained()
+        etcd.stop()
+        hangar.hub.delete(DATASTORE, name)

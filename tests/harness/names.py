@@ -12,9 +12,9 @@ KUBECONFIG_GENERATOR = Kind(
 )
 HANGAR = "kubehangar.io"
 NODE_SET = Kind(f"{HANGAR}/v1alpha1", "NodeSet", "nodesets")
-BACKUP, BACKUP_SCHEDULE, RESTORE = (
+BACKUP, BACKUP_SCHEDULE, RESTORE, CHECKPOINT, RESET = (
     Kind(f"{HANGAR}/v1alpha1", name, f"{name.lower()}s")
-    for name in ("Backup", "BackupSchedule", "Restore")
+    for name in ("Backup", "BackupSchedule", "Restore", "Checkpoint", "Reset")
 )
 ENCRYPTION = Kind(f"{HANGAR}/v1alpha1", "Encryption", "encryptions")
 POOL = Kind(f"{HANGAR}/v1alpha1", "Pool", "pools")

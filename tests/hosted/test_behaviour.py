@@ -114,6 +114,19 @@ def test_commands(hangar):
     assert hangar("join-command", "demo").stdout.startswith(f"kubeadm join {endpoint} --token")
 
 
+def test_a_reset_takes_it_back_while_it_runs(hangar, site):
+    tenant, replicas = hangar.client("demo"), site.replicas()
+    uid = tenant.create(CONFIG_MAP, CONFIG_MAP.new("default/before"))["metadata"]["uid"]
+    hangar("checkpoint", "demo", "start")
+    tenant.delete(CONFIG_MAP, "default/before")
+    tenant.create(NAMESPACE, NAMESPACE.new("after"))
+    assert "configmap/before" in hangar("history", "demo", "--since=start").stdout
+    hangar("reset", "demo")
+    assert dig(tenant.get(CONFIG_MAP, "default/before"), "metadata.uid") == uid
+    assert not tenant.get(NAMESPACE, "after") and site.replicas() == replicas
+    hangar("checkpoint", "demo", "start", "--delete")
+
+
 def test_data_and_endpoint_outlast_a_stop(hangar, site):
     tenant = hangar.client("demo")
     tenant.create(CONFIG_MAP, CONFIG_MAP.new("default/kept"))

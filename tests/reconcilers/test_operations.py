@@ -11,6 +11,7 @@ import itertools
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from hangar._api.datastore import DataStore
 from hangar._api.tenant import Tenant
@@ -28,14 +29,21 @@ from hangar._features.etcd.resource.cluster import EtcdCluster
 from hangar._features.etcd.resource.defrag import EtcdDefrag
 from hangar._features.etcd.resource.snapshot import EtcdSnapshot
 from hangar._features.etcd.snapshot import TakeSnapshot
+from hangar._features.history.checkpoint import TakeCheckpoint
+from hangar._features.history.query import AnswerQuery
+from hangar._features.history.reset import RunReset
+from hangar._features.history.resource import Checkpoint, HistoryQuery, Reset
 from hangar._features.migration.operation import Migrate
 from hangar._features.migration.overrides import MoveOverrides
+from hangar._features.nodes.resource import NodeSet
 from hangar._features.retention.resource import RetainedTenant
 from hangar._features.retention.undelete import Undelete
 from hangar._kms import values
 from hangar._kube.models import Secret
 from hangar._kube.objects import CONFIG_MAP
+from hangar._local_cluster import NodeStatus
 from hangar._pki import trust
+from hangar._support import clock
 
 from harness.fakes.world import temporary_world
 
@@ -94,6 +102,67 @@ def restoring_in_vain(world, directory):
     assert "has what it had" in world.reaches(Restore, "r", "Failed").message
     world.reaches(Tenant, "a")
     assert api.read_secrets() == before
+
+
+def reset(world, api, **target):
+    api.write_secret("x", b"changed")
+    api.write_secret("y", None)
+    api.write_secret("later")
+    yield
+    world.create(Reset, "r", tenant="a", **target)
+    world.reaches(Reset, "r")
+
+
+def taking_a_checkpoint(world, _):
+    api, before = filled(world)
+    yield
+    world.create(Checkpoint, "a.c", tenant="a")
+    world.reaches(Checkpoint, "a.c")
+    list(reset(world, api))
+    assert api.read_secrets() == before
+
+
+def resetting_with_nodes(world, _):
+    def report_ready():
+        if (node_set := world.get(NodeSet, "a")).reason == "Starting":
+            node_set.set_ready("It runs.")
+            world.hub.patch(NodeSet.KIND, "default/a", {"status": node_set.status.to_dict()})
+
+    world.create(NodeSet, "a", replicas=1)
+    api, before = filled(world)
+    ((disks, cluster),) = world.host.clusters.items()
+    world.host.clusters[disks] = replace(cluster, nodes={"a-worker": NodeStatus("boot")})
+    world.create(Checkpoint, "a.c", tenant="a")
+    uid = world.reaches(Checkpoint, "a.c").uid
+    world.each_moment = report_ready
+    yield from reset(world, api)
+    assert (api.read_secrets(), set(world.host.restored)) == (before, {uid})
+
+
+def rewinding_past_an_upgrade(world, _):
+    api = world.add_tenant("a", kubernetes={"version": "v1.33.4", "kubelet": {}})
+    api.write_secret("y")
+    world.wait(6)
+    then, before = clock.now().isoformat(), api.read_secrets()
+    api.write_secret("role-of-1.34")
+    world.change(Tenant, "a", kubernetes={"version": "v1.34.3"})
+    world.reaches(Tenant, "a")
+    world.wait(6)
+    yield from reset(world, api, at=then)
+    assert api.read_secrets() == before and world.runtime.starts["tenant.default.a"] > 2
+    world.create(
+        Reset, "undo", tenant="a", checkpoint=world.get(Reset, "r").status.undo_checkpoint
+    )
+    world.reaches(Reset, "undo")
+    assert set(api.read_secrets()) == {"x", "later", "role-of-1.34"}
+
+
+def asking_for_history(world, _):
+    filled(world)
+    yield
+    world.create(HistoryQuery, "q", tenant="a")
+    changes = world.reaches(HistoryQuery, "q").status.changes
+    assert [one.object for one in changes if one.verb != "gap"] == [f"secrets/{n}" for n in "xyz"]
 
 
 def migrate(world, outcome):
@@ -217,6 +286,9 @@ def recovering(world, _):
 STORIES = {
     TakeBackup: [backing_up],
     RunRestore: [restoring, restoring_in_vain],
+    TakeCheckpoint: [taking_a_checkpoint],
+    RunReset: [resetting_with_nodes, rewinding_past_an_upgrade],
+    AnswerQuery: [asking_for_history],
     Migrate: [migrating, migrating_to_a_full_datastore, migrating_to_where_it_does_not_start],
     MoveOverrides: [moving_overrides],
     RotateKey: [rotating_a_key],

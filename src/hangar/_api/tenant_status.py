@@ -48,6 +48,16 @@ class StorageSetup(Checksummed):
     user: str = ""
 
 
+class StorageUsage(Model):
+    stored_bytes: Annotated[
+        int, Schema(description="The size of its objects, within a tenth.")
+    ] = 0
+    limit_bytes: int | None = None
+    stopped_for: Annotated[
+        str, Schema(description="Set while it is stopped for getting round its limit.")
+    ] = ""
+
+
 class StorageStatus(Model):
     driver: str = ""
     data_store_name: str = ""
@@ -60,6 +70,7 @@ class StorageStatus(Model):
         dict[str, str],
         Schema(description="For each resource that has moved, where a copy is left to erase."),
     ] = {}
+    usage: StorageUsage | None = None
     config: StorageConfig = field(default_factory=StorageConfig)
     setup: StorageSetup = field(default_factory=StorageSetup)
     certificate: SecretStatus = field(default_factory=SecretStatus)

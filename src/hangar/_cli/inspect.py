@@ -17,9 +17,11 @@ from hangar._features.encryption.resource import Encryption
 from hangar._features.nodes import command as nodes
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.retention import command as retention
+from hangar._features.storage_limit.resource import OVER_STORAGE_LIMIT
 from hangar._kube.models import Event
 from hangar._kube.objects import without_bookkeeping
 from hangar._kube.verbs import ApiError
+from hangar._support import quantity
 
 
 def _state(tenant: Tenant, node_set: NodeSet | None) -> str:
@@ -32,7 +34,15 @@ def _state(tenant: Tenant, node_set: NodeSet | None) -> str:
         return STOPPED
     if tenant.is_asleep:
         return ASLEEP
+    if tenant.last_condition(OVER_STORAGE_LIMIT) and not tenant.stall:
+        return OVER_STORAGE_LIMIT
     return stall.reason if (stall := tenant.stall or (node_set and node_set.stall)) else phase
+
+
+def _storage(tenant: Tenant) -> str:
+    if not (usage := tenant.status.storage.usage):
+        return "-"
+    return "/".join(map(quantity.shown, (usage.stored_bytes, *filter(None, [usage.limit_bytes]))))
 
 
 def _overview(tenant: Tenant, node_set: NodeSet | None) -> dict[str, str]:
@@ -48,6 +58,7 @@ def _overview(tenant: Tenant, node_set: NodeSet | None) -> dict[str, str]:
         "Endpoint": tenant.status.control_plane_endpoint or "-",
         "Datastore": tenant.status.storage.data_store_name or "-",
         "Age": output.age(tenant.metadata.creation_timestamp),
+        "Storage": _storage(tenant),
     }
 
 

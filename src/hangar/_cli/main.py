@@ -19,6 +19,7 @@ from hangar._support.errors import HangarError
 
 _TENANT, _BACKUP = "_features.tenant.command", "_features.backup.command"
 _ENCRYPTION, _ETCD = "_features.encryption.command", "_features.etcd.command"
+_HISTORY = "_features.history.command"
 _SECTIONS = {
     "Clusters": {
         "create": f"{_TENANT}.create:create",
@@ -36,6 +37,10 @@ _SECTIONS = {
         "join-command": f"{_TENANT}.join:join_command",
         "load": "_features.nodes.command:load",
         **{name: f"_cli.{name}:{name}" for name in ("apply", "wait", "run", "logs", "diagnose")},
+    },
+    "Time travel": {
+        **{name: f"{_HISTORY}.checkpoints:{name}" for name in ("checkpoint", "reset")},
+        **{name: f"{_HISTORY}.changes:{name}" for name in ("history", "diff")},
     },
     "Data and keys": {
         **{name: f"{_BACKUP}.{name}:{name}" for name in ("backup", "restore", "clone")},

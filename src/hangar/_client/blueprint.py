@@ -11,6 +11,7 @@ from hangar._api.tenant import (
     Tenant,
 )
 from hangar._client import nodes
+from hangar._features.storage_limit.resource import STORAGE_LIMIT_ANNOTATION
 from hangar._kube.merge import merged
 from hangar._kube.objects import Object, dig, pruned
 from hangar._support import flags
@@ -25,7 +26,7 @@ FLAG_OPTIONS = {
 """Each sets the flag of its name, for these components."""
 _OPTIONS = (
     *("kubernetes_version", "replicas", "datastore", "datastore_selector", "key_algorithm"),
-    *("nodes", "ports", "registries", "labels", "sleep_after", *FLAG_OPTIONS),
+    *("nodes", "ports", "registries", "labels", "sleep_after", "storage_limit", *FLAG_OPTIONS),
 )
 
 
@@ -96,6 +97,7 @@ class Blueprint:
             KEY_ALGORITHM_ANNOTATION: "key_algorithm",
             SELECTOR_ANNOTATION: "datastore_selector",
             SLEEP_ANNOTATION: "sleep_after",
+            STORAGE_LIMIT_ANNOTATION: "storage_limit",
         }
         marks = {
             name: given[option] for name, option in options.items() if given[option] is not None

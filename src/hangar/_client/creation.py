@@ -11,6 +11,7 @@ from hangar._client import nodes, tenants
 from hangar._client.blueprint import EXTRA_ARGS, FLAG_OPTIONS, Blueprint
 from hangar._client.session import Session, refusals
 from hangar._features.nodes.resource import NodeSet
+from hangar._features.storage_limit.resource import STORAGE_LIMIT_ANNOTATION
 from hangar._helper import needs
 from hangar._kube.objects import (
     Kind,
@@ -49,6 +50,7 @@ def _option_differences(
         "runtime_config": ",".join(flags.items(args.api_server, "runtime-config")),
         "controllers": ",".join(flags.items(args.controller_manager, "controllers")),
         "sleep_after": tenant.annotations.get(SLEEP_ANNOTATION, ""),
+        "storage_limit": tenant.annotations.get(STORAGE_LIMIT_ANNOTATION, ""),
         "key_algorithm": tenant.annotations.get(KEY_ALGORITHM_ANNOTATION, "ECDSA-P256"),
     }
     for name, value in actual.items():

@@ -9,6 +9,7 @@ from hangar._features.etcd.resource.cluster import EtcdCluster
 from hangar._features.etcd.resource.defrag import EtcdDefrag
 from hangar._features.etcd.resource.member import EtcdMember
 from hangar._features.etcd.resource.snapshot import EtcdSnapshot
+from hangar._features.history.resource import Checkpoint, Reset
 from hangar._features.kubeconfig_generator.resource import KubeconfigGenerator
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.pool.resource import Pool
@@ -18,7 +19,7 @@ from hangar._kube.objects import Object
 
 APPLIED: tuple[type[CustomResource], ...] = (
     *(EtcdCluster, DataStore, NodeSet, Tenant, Encryption, KubeconfigGenerator, EtcdSnapshot),
-    *(EtcdDefrag, Backup, BackupSchedule, Restore, Pool, CatalogEntry),
+    *(EtcdDefrag, Backup, BackupSchedule, Restore, Pool, CatalogEntry, Checkpoint, Reset),
 )
 """Those that users write. What others refer to comes first."""
 MODELS = {model.KIND: model for model in APPLIED}

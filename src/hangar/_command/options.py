@@ -11,7 +11,8 @@ from hangar._api.tenant import Tenant
 from hangar._binaries import catalog
 from hangar._client.blueprint import controllers_flag
 from hangar._client.session import Session
-from hangar._support import duration
+from hangar._features.storage_limit.resource import MIN_LIMIT, NO_LIMIT
+from hangar._support import duration, quantity
 from hangar._support.errors import HangarError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -177,6 +178,21 @@ def sleep_after(command: Command) -> Command:
         callback=check,
         help="Stop the tenant's processes after this long without clients. The next client "
         "wakes it. Write never to keep it awake.",
+    )(command)
+
+
+def storage_limit(command: Command) -> Command:
+    def check(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+        if text is None or text.lower() == NO_LIMIT or (quantity.parse(text) or 0) >= MIN_LIMIT:
+            return text
+        raise click.BadParameter("Give 1Mi or more, as in 500Mi or 2Gi, or none.")
+
+    return click.option(
+        "--storage-limit",
+        metavar="SIZE",
+        callback=check,
+        help="How much the tenant may store, such as 500Mi, or none. The default is a share of "
+        "its datastore.",
     )(command)
 
 

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, ClassVar, Generic, cast
 
 from hangar._api.job import COMPLETE, FAILED, PENDING, J, Job
@@ -62,6 +63,17 @@ async def update_job(hub: HubClient, job: Job) -> None:
     if (latest := hub.get(type(job), job.key)) and latest.uid == job.uid:
         job.metadata.resource_version = latest.metadata.resource_version
         await hub.update_status(job)
+
+
+async def delete_after(hub: HubClient, job: Job, seconds: float | None) -> float | None:
+    """Deletes a job once it has been finished for so long. Returns the seconds that are left."""
+    if seconds is None:
+        return None
+    finished = datetime.fromisoformat(cast(Any, job).status.completed_at)
+    if (left := seconds - (clock.now() - finished).total_seconds()) > 0:
+        return left
+    await hub.delete(job)
+    return None
 
 
 class JobReconciler(StatusReconciler[J]):

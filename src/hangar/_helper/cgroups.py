@@ -87,3 +87,15 @@ def remove(directories: list[Path]) -> bool:
             raise
         return False
     return True
+
+
+def set_frozen(directories: list[Path], frozen: bool) -> bool:
+    """With all that is below them. Returns whether every process has come to that state."""
+    for directory in directories:
+        if (switch := directory / "cgroup.freeze").exists():
+            switch.write_text(str(int(frozen)))
+            return f"frozen {int(frozen)}" in (directory / "cgroup.events").read_text()
+        if (switch := directory / "freezer.state").exists():
+            switch.write_text(state := "FROZEN" if frozen else "THAWED")
+            return switch.read_text().strip() == state
+    return not frozen

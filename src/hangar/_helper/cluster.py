@@ -4,8 +4,8 @@ import asyncio
 import logging
 import os
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from hangar._helper import places
 from hangar._helper.account import Account
+from hangar._helper.copies import Copies
 from hangar._helper.network import Network
 from hangar._helper.node import NodeRunner
 from hangar._local_cluster import RUN, Cluster, ClusterStatus, Subnet, egress_socket
@@ -46,6 +47,7 @@ class ClusterRunner:
         self._refusal: str | None = None
         self._wanted: Cluster | None = None
         self.nodes: dict[str, NodeRunner] = {}
+        self.copies = Copies(directory, self.nodes)
         for record in directory.glob("nodes/*/node.json"):
             self._add(record.parent).machine.adopt()
         if (wanted := self._run / "wanted.json").exists():
@@ -61,7 +63,17 @@ class ClusterRunner:
             nodes={name: node.status() for name, node in self.nodes.items()},
             failure=self._failure,
             refusal=self._refusal,
+            saved=self.copies.saved,
         )
+
+    @asynccontextmanager
+    async def undisturbed(self) -> AsyncIterator[Copies]:
+        """Afterwards, the nodes that are wanted start again."""
+        try:
+            async with self._turn:
+                yield self.copies
+        finally:
+            self._changed.set()
 
     def want(self, cluster: Cluster | None) -> None:
         """Without a description, the nodes stop."""
@@ -98,6 +110,7 @@ class ClusterRunner:
         for name in list(self.nodes):
             await self.erase_node(name)
         self._task.cancel()
+        await self.copies.close()
         shutil.rmtree(self._directory)
 
     def _make_run_directory(self) -> None:

@@ -6,9 +6,10 @@ import os
 import signal
 import socket
 import sys
+import time
 import uuid
-from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ from hangar._support.errors import HangarError
 from hangar._support.files import write_private
 
 _END_SECONDS = 30
+_FREEZE_SECONDS = 10
 
 
 def _is_first_in_its_namespace(pid: int) -> bool:
@@ -51,6 +53,9 @@ class Machine:
     def adopt(self) -> None:
         if process := self._find():
             self.process = process
+            cgroups.set_frozen(
+                self._cgroups(), False
+            )  # The last helper may have died in `frozen`.
             with suppress(OSError):
                 self.boot_id, self.revision = self.path(init.STARTED).read_text().split()
 
@@ -110,6 +115,19 @@ class Machine:
         except TimeoutError:
             raise HangarError(f"processes in {self._cgroups()[0]} do not end") from None
         self._cgroup_record.unlink(missing_ok=True)
+
+    @asynccontextmanager
+    async def frozen(self) -> AsyncIterator[None]:
+        """Nothing in the node runs meanwhile, so its files are all of one moment."""
+        groups, deadline = self._cgroups() if self.pid else [], time.monotonic() + _FREEZE_SECONDS
+        try:
+            while groups and not cgroups.set_frozen(groups, True):
+                if time.monotonic() > deadline:
+                    raise HangarError(f"the processes of {self._name} cannot be frozen")
+                await asyncio.sleep(0.005)
+            yield
+        finally:
+            cgroups.set_frozen(groups, False)
 
     def _cgroups(self) -> list[Path]:
         record = self._cgroup_record

@@ -45,8 +45,8 @@ class NodeRunner:
         self.name = disk.name
         self.start_failure: str | None = None
         self._disk = disk
-        self._root = disk / "root"
-        self.machine = Machine(cluster_id, self.name, self._root)
+        self.root = disk / "root"
+        self.machine = Machine(cluster_id, self.name, self.root)
         self._network = network
         self._account = account
         self._on_change = on_change
@@ -87,7 +87,7 @@ class NodeRunner:
         changed, self._wanted = self._wanted != (cluster, node), (cluster, node)
         outdated = self.machine.revision != node.boot.revision
         broken = not (self.machine.pid and self.machine.revision)
-        expired = (held := identity.certificate_of(self._root)) and held.expiry < time.time()
+        expired = (held := identity.certificate_of(self.root)) and held.expiry < time.time()
         # A node that cannot reach its cluster any more has nothing to wait for.
         estranged = expired or self._record.identity != node.boot.identity
         if broken or estranged or (outdated and node.may_restart):
@@ -103,14 +103,14 @@ class NodeRunner:
             self._task = self._task or asyncio.create_task(self._tend())
             self._changed.set()
         if self._joined and cluster.trusted:
-            identity.trust(self._root, cluster.trusted)
+            identity.trust(self.root, cluster.trusted)
         if (
             self._joined
             and node.renewal
             and node.renewal.issuer != self._issuer
             and self.machine.process
         ):
-            identity.prepare(self._root, node.renewal)
+            identity.prepare(self.root, node.renewal)
             self.machine.process.send(signal.SIGHUP)
 
     def _end_tending(self) -> None:
@@ -132,9 +132,19 @@ class NodeRunner:
 
     async def erase(self) -> None:
         await self.stop()
-        if self._root.exists():
-            await asyncio.to_thread(shutil.rmtree, self._root)
+        if self.root.exists():
+            await asyncio.to_thread(shutil.rmtree, self.root)
         shutil.rmtree(self._disk)
+
+    @property
+    def images(self) -> list[str]:
+        """The archives that its containerd has imported."""
+        return self._record.images
+
+    @images.setter
+    def images(self, paths: list[str]) -> None:
+        self._record.images = paths
+        self._save()
 
     def volume(self, name: str) -> Path:
         """Through the running node, where a mount may cover the directory."""
@@ -144,17 +154,17 @@ class NodeRunner:
 
     @property
     def _joined(self) -> bool:
-        return identity.has_joined(self._root)
+        return identity.has_joined(self.root)
 
     @property
     def _issuer(self) -> str:
-        return held.issuer if (held := identity.certificate_of(self._root)) else ""
+        return held.issuer if (held := identity.certificate_of(self.root)) else ""
 
     def _write_files(self, files: dict[str, str]) -> None:
         for path in set(self._record.files) - files.keys():
-            rootfs.within(self._root, path).unlink(missing_ok=True)
+            rootfs.within(self.root, path).unlink(missing_ok=True)
         for path, content in files.items():
-            rootfs.write(self._root, path, content)
+            rootfs.write(self.root, path, content)
         if self._record.files != list(files):
             self._record.files = list(files)
             self._save()
@@ -166,7 +176,7 @@ class NodeRunner:
         return Path(cluster.log_directory, f"{program}.{self.name}.log")
 
     def _forget_cluster(self, boot: Boot) -> None:
-        identity.forget(self._root)
+        identity.forget(self.root)
         self._record.identity = boot.identity
         self._save()
 
@@ -174,12 +184,12 @@ class NodeRunner:
         boot = node.boot
         if self._record.identity != boot.identity or not self._joined:
             self._forget_cluster(boot)
-        self._root.mkdir(exist_ok=True)
-        self._root.chmod(0o755)
+        self.root.mkdir(exist_ok=True)
+        self.root.chmod(0o755)
         search = resolver_setting("search") if boot.dns_search is None else boot.dns_search
         resolver = f"nameserver {self._network.subnet.address(0)}\n"
         resolver += f"search {' '.join(search)}\n" * bool(search)
-        rootfs.write(self._root, "/etc/resolv.conf", resolver)
+        rootfs.write(self.root, "/etc/resolv.conf", resolver)
         self._write_files(node.files)
         for mount in boot.mounts:
             self._account.make_directories(Path(mount.host_path))

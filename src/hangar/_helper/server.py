@@ -1,12 +1,13 @@
 """The helper of one home. It listens to that home's owner alone, and needs no hub."""
 
 import asyncio
+import base64
 import os
 import re
 import shutil
 import time
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from ipaddress import IPv4Network
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,8 @@ _IDLE_SECONDS = 600
 _METHODS = (
     *("hello", "watch", "statuses", "reserve", "apply", "stop", "erase", "erase_node"),
     *("make_volume", "erase_volume", "leave", "shutdown", "purge"),
+    *("save_disks", "restore_disks", "erase_saved_disks"),
+    *("read_volumes", "stage_volumes", "restore_volumes"),
 )
 
 
@@ -146,6 +149,39 @@ class Helper:
         runner = self._cluster(id).nodes.get(node)
         if runner and runner.volume(name).exists():
             await asyncio.to_thread(shutil.rmtree, runner.volume(name))
+        return await self.statuses()
+
+    async def save_disks(self, id: str, uid: str) -> Any:
+        async with self._cluster(id).undisturbed() as copies:
+            await copies.save(uid)
+        return await self.statuses()
+
+    async def restore_disks(self, id: str, uid: str) -> Any:
+        async with self._cluster(id).undisturbed() as copies:
+            await copies.restore(uid)
+        return await self.statuses()
+
+    async def erase_saved_disks(self, id: str, uid: str) -> Any:
+        async with self._cluster(id).undisturbed() as copies:
+            await copies.erase(uid)
+        return await self.statuses()
+
+    async def read_volumes(self, id: str) -> AsyncIterator[str]:
+        """A tar archive in parts, and then an empty one."""
+        async with self._cluster(id).undisturbed() as copies:
+            copy = await copies.copy_volumes()
+        async with aclosing(copies.pack(copy)) as chunks:
+            async for chunk in chunks:
+                yield base64.b64encode(chunk).decode()
+        yield ""
+
+    async def stage_volumes(self, id: str, offset: int, content: str) -> Any:
+        self._cluster(id).copies.stage(offset, base64.b64decode(content))
+        return await self.statuses()
+
+    async def restore_volumes(self, id: str) -> Any:
+        async with self._cluster(id).undisturbed() as copies:
+            await copies.restore_volumes()
         return await self.statuses()
 
     async def leave(self) -> None:

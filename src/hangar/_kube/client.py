@@ -104,6 +104,15 @@ class Client(Verbs[Coroutine[Any, Any, Object]]):
                     listener(request.target.partition("?")[0].removesuffix("/status"))
             return request.interpret(response.status, await self._read(response))
 
+    async def text(self, path: str) -> bytes:
+        """Of an answer that is not JSON."""
+        async with self._open(
+            Request("GET", path, accept="text/plain"), REQUEST_SECONDS
+        ) as answer:
+            if answer.status != 200:
+                raise ApiError(answer.status, await self._read(answer))
+            return await self._read(answer)
+
     async def _read(self, response: aiohttp.ClientResponse) -> bytes:
         body = bytearray()
         async for chunk in response.content.iter_any():

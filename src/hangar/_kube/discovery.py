@@ -7,22 +7,26 @@ from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import Kind, Object, group_path
 from hangar._kube.verbs import Request
 
-_AGGREGATED = ",".join(
+AGGREGATED = ",".join(
     f"application/json;g=apidiscovery.k8s.io;v={version};as=APIGroupDiscoveryList"
     for version in ("v2", "v2beta1")
 )
 
 
-def _served(client: BlockingClient) -> Iterator[tuple[Kind, Object]]:
+def served_in(aggregated: Object) -> Iterator[tuple[Kind, Object]]:
     """The preferred ones come first."""
+    for group in aggregated.get("items", []):
+        for version in group.get("versions") or []:
+            api_version = f"{group['metadata'].get('name', '')}/{version['version']}"
+            for entry in version.get("resources") or []:
+                name = (entry.get("responseKind") or {}).get("kind", "")
+                place = entry["resource"], entry["scope"] == "Namespaced"
+                yield Kind(api_version.removeprefix("/"), name, *place), entry
+
+
+def _served(client: BlockingClient) -> Iterator[tuple[Kind, Object]]:
     for root in ("/api", "/apis"):
-        for group in client.send(Request("GET", root, accept=_AGGREGATED)).get("items", []):
-            for version in group.get("versions") or []:
-                api_version = f"{group['metadata'].get('name', '')}/{version['version']}"
-                for entry in version.get("resources") or []:
-                    name = (entry.get("responseKind") or {}).get("kind", "")
-                    place = entry["resource"], entry["scope"] == "Namespaced"
-                    yield Kind(api_version.removeprefix("/"), name, *place), entry
+        yield from served_in(client.send(Request("GET", root, accept=AGGREGATED)))
 
 
 def find(client: BlockingClient, text: str) -> Kind | None:

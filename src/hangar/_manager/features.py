@@ -13,6 +13,8 @@ from hangar._features.backup.controller import BackupReconciler
 from hangar._features.backup.resource import Backup, BackupSchedule, Restore
 from hangar._features.backup.restore import RestoreReconciler
 from hangar._features.backup.schedule import BackupScheduleReconciler
+from hangar._features.backup.shipping import Shipper
+from hangar._features.backup.volumes import Volumes
 from hangar._features.ca_rotation import controller as ca_rotation
 from hangar._features.catalog.controller import CatalogEntryReconciler
 from hangar._features.catalog.credentials import ProviderSecret
@@ -24,6 +26,7 @@ from hangar._features.datastore import dedicated_etcd
 from hangar._features.datastore.accounts import Accounts
 from hangar._features.datastore.connections import DataStores
 from hangar._features.datastore.controller import DataStoreReconciler
+from hangar._features.datastore.feeds import ChangeFeeds
 from hangar._features.datastore.scheduler import Scheduler
 from hangar._features.encryption import metrics as encryption_metrics
 from hangar._features.encryption.controller import EncryptionReconciler
@@ -42,6 +45,13 @@ from hangar._features.etcd.resource.defrag import EtcdDefrag
 from hangar._features.etcd.resource.member import EtcdMember
 from hangar._features.etcd.resource.snapshot import EtcdSnapshot
 from hangar._features.etcd.snapshot import EtcdSnapshotReconciler
+from hangar._features.history.checkpoint import CheckpointReconciler
+from hangar._features.history.controller import JournalReconciler
+from hangar._features.history.disks import Disks
+from hangar._features.history.journals import Journals
+from hangar._features.history.query import HistoryQueryReconciler
+from hangar._features.history.reset import ResetReconciler
+from hangar._features.history.resource import Checkpoint, HistoryQuery, Reset
 from hangar._features.kubeconfig_generator.controller import KubeconfigGeneratorReconciler
 from hangar._features.kubeconfig_generator.resource import KubeconfigGenerator
 from hangar._features.migration.controller import Migrations
@@ -61,6 +71,7 @@ from hangar._features.retention.resource import RetainedTenant
 from hangar._features.retention.secrets import SecretFinalizerReconciler
 from hangar._features.routing.controller import Routing
 from hangar._features.sleep.controller import Sleep
+from hangar._features.storage_limit.controller import StorageLimitReconciler
 from hangar._features.tenant import metrics as tenant_metrics
 from hangar._features.tenant import steps as tenant
 from hangar._features.tenant.bootstrap import Bootstrap
@@ -74,7 +85,7 @@ from hangar._runtime.base import NodeHost, Runtime, StatefulRuntime
 
 TENANT_KINDS: tuple[type[CustomResource], ...] = (
     *(Tenant, DataStore, KubeconfigGenerator, Backup, BackupSchedule, Restore, Encryption),
-    *(Pool, CatalogEntry, RetainedTenant),
+    *(Pool, CatalogEntry, RetainedTenant, Checkpoint, Reset, HistoryQuery),
 )
 ETCD_KINDS: tuple[type[CustomResource], ...] = (EtcdCluster, EtcdMember, EtcdSnapshot, EtcdDefrag)
 
@@ -94,11 +105,16 @@ class TenantFeatures:
         self.adoption = Adoption(hub, runtime, datastores, self.accounts)
         self.catalog = ProjectionReconciler(hub, runtime, Entries(hub))
         self.rollouts = Rollouts(hub)
+        self.bootstrap = Bootstrap()
+        self.feeds = ChangeFeeds(datastores, runtime)
+        self.journals = Journals(self.feeds, self.keyrings)
+        self.history = JournalReconciler(hub, self.journals)
+        self.storage_limit = StorageLimitReconciler(hub, runtime, self.feeds)
 
     def steps(self) -> Steps:
         """All that happens to a tenant, in order."""
         accounts, keyrings, migrations = self.accounts, self.keyrings, self.migrations
-        overrides, bootstrap = Overrides(self.datastores, accounts), Bootstrap()
+        overrides, bootstrap = Overrides(self.datastores, accounts), self.bootstrap
         sleep = Sleep(has_gateway=self.routing.gateway is not None)
         return Steps(
             reconcile=[
@@ -109,6 +125,8 @@ class TenantFeatures:
                 dedicated_etcd.provide,
                 migrations.advance,
                 overrides.prepare,
+                self.storage_limit.describe,
+                self.history.describe,
                 nodes.read_node_set,
                 tenant.read_spec,
                 accounts.ensure,
@@ -155,13 +173,17 @@ class TenantFeatures:
                 keyrings.release,
                 tenant.delete_secrets,
             ],
-            forget=[one.forget for one in (migrations, accounts, keyrings, bootstrap, sleep)],
+            forget=[
+                *(one.forget for one in (migrations, accounts, keyrings, bootstrap, sleep)),
+                self.feeds.forget,
+            ],
             watches=[nodes.NODE_SET_CHANGED, pool.STARTING_CHANGED],
         )
 
     def add_to(self, manager: Manager, host: NodeHost | None = None) -> None:
         hub, runtime, datastores, keyrings = self.hub, self.runtime, self.datastores, self.keyrings
-        writer = StatusWriter(hub)
+        writer, journals, disks = StatusWriter(hub), self.journals, Disks(hub, host)
+        archives, volumes = self.archives, Volumes(hub, host)
         manager.cache(*TENANT_KINDS, Namespace, TenantSecret, TenantConfigMap, ProviderSecret)
         manager.add(
             TenantReconciler(hub, runtime, self.steps()),
@@ -170,10 +192,15 @@ class TenantFeatures:
             RetainedTenantReconciler(hub, datastores, keyrings, host),
             EvictionReconciler(hub, datastores),
             SecretFinalizerReconciler(hub),
-            BackupReconciler(hub, self.archives, datastores, keyrings),
-            BackupScheduleReconciler(hub),
-            RestoreReconciler(hub, runtime, self.archives, datastores, keyrings),
-            EncryptionReconciler(hub, runtime, datastores, keyrings, writer),
+            BackupReconciler(hub, archives, datastores, keyrings, journals, volumes),
+            BackupScheduleReconciler(hub, Shipper(archives, journals)),
+            RestoreReconciler(hub, runtime, archives, datastores, keyrings, journals, volumes),
+            self.history,
+            CheckpointReconciler(hub, runtime, journals, disks),
+            ResetReconciler(hub, runtime, journals, disks, partial(self.bootstrap.repair, hub)),
+            HistoryQueryReconciler(hub, journals),
+            self.storage_limit,
+            EncryptionReconciler(hub, runtime, datastores, keyrings, writer, journals.reseal),
             HealthReconciler(hub, runtime, keyrings, writer),
             TokenReconciler(hub, keyrings, writer),
             keyrings.plugins,
@@ -191,9 +218,11 @@ class TenantFeatures:
             partial(tenant_metrics.collect, hub, self.rollouts),
             partial(datastore_controller.collect, hub),
             partial(encryption_metrics.collect, hub),
+            self.storage_limit.collect,
         )
         manager.push_async_callback(datastores.close_all)
-        manager.push_async_callback(self.migrations.close)
+        for part in (self.feeds, journals, self.storage_limit, self.migrations):
+            manager.push_async_callback(part.close)
 
 
 def add_etcd(manager: Manager, runtime: StatefulRuntime, options: EtcdOptions) -> None:

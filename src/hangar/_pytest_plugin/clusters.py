@@ -21,6 +21,7 @@ from hangar._client.temporary import closing, tenants
 from hangar._client.temporary.workspace import Workspace
 from hangar._features.pool.resource import Pool
 from hangar._kube.objects import NAMESPACE, Object
+from hangar._pytest_plugin.baseline import Baseline
 from hangar._sdk.cluster import Cluster
 from hangar._sdk.hub import Hub, settings
 from hangar._sdk.tenant import Tenant
@@ -61,6 +62,10 @@ class Clusters(ExitStack):
             and not item.get_closest_marker("hangar")
             for item in session.items
         )
+        self._has_clean_tests = any(
+            "hangar_clean_cluster" in getattr(item, "fixturenames", ()) for item in session.items
+        )
+        self._baseline: Baseline | None = None
 
     @cached_property
     def hub(self) -> Hub:
@@ -105,7 +110,32 @@ class Clusters(ExitStack):
             else:
                 found = self.hub.create(**self._defaults)
             found.apply(*self._manifests)
+        is_own = isinstance(found, Tenant) and not (options.hangar_name and self._workers > 1)
+        if isinstance(found, Tenant) and is_own and self._has_clean_tests:
+            self._baseline = Baseline(found)
+            self.callback(self._baseline.close)
         return found
+
+    def before_wider_fixture(self) -> None:
+        """What it adds or removes is to stay, and what tests have left is not."""
+        if self._baseline:
+            with _plainly():
+                self._baseline.restore()
+            self._baseline.is_outdated = True
+
+    def before_test(self, *, clean: bool) -> None:
+        """After the wider fixtures, and before the test's own."""
+        with _plainly():
+            if clean and not self._baseline:
+                raise BadInput(
+                    "hangar_clean_cluster needs a tenant to itself. Leave out "
+                    "--hangar-kubeconfig and USE_EXISTING_CLUSTER, and with xdist --hangar-name."
+                )
+            if self._baseline:
+                self._baseline.take()
+                if clean:
+                    self._baseline.restore()
+                self._baseline.is_dirty = True
 
     def namespace(self, test: str) -> Cluster:
         shared, words = self.shared, re.findall("[a-z0-9]+", test.lower())
@@ -210,6 +240,8 @@ class Clusters(ExitStack):
 
     def _keep(self, item: pytest.Item, cluster: Cluster, label: str) -> None:
         note = f"Kept {label} of {item.nodeid}: KUBECONFIG={shlex.quote(str(cluster.kubeconfig))}"
+        if self._baseline and isinstance(cluster, Tenant) and cluster is self.shared:
+            note += f", checkpoint {cluster.checkpoint()}"  # The next test resets it.
         self.workspace.note_kept(output.plain(note))
         if cluster._only_namespace:
             closing.spare(cluster._session, NAMESPACE, cluster.namespace)

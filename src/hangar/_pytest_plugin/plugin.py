@@ -19,6 +19,8 @@ _SHARED = pytest.StashKey[tuple[str, int]]()
 _CLUSTERS = pytest.StashKey["Clusters"]()
 _USED = pytest.StashKey[list["Cluster"]]()
 _FAILED = pytest.StashKey[bool]()
+_HAS_BEGUN = pytest.StashKey[bool]()
+"""Whether a test is past its wider fixtures, and has not come to its teardown."""
 _LAST_WORDS = pytest.StashKey[list[str]]()
 
 
@@ -89,6 +91,51 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
             pytest.fail("@pytest.mark.hangar is for hangar_fresh_cluster alone.", pytrace=False)
 
 
+def _begin(item: pytest.Item) -> None:
+    stash = item.config.stash
+    if _CLUSTERS in stash and not stash.get(_HAS_BEGUN, False):
+        stash[_HAS_BEGUN] = True
+        clean = "hangar_clean_cluster" in getattr(item, "fixturenames", ())
+        stash[_CLUSTERS].before_test(clean=clean)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_fixture_setup(
+    fixturedef: "pytest.FixtureDef[Any]", request: Any
+) -> Generator[None, Any, Any]:
+    """Tells hangar_clean_cluster which changes to the cluster are a test's own."""
+    stash = request.config.stash
+
+    def announce() -> None:
+        if _CLUSTERS in stash and not stash.get(_HAS_BEGUN, False):
+            stash[_CLUSTERS].before_wider_fixture()
+
+    try:
+        _begin(request.node) if fixturedef.scope == "function" else announce()
+    except BaseException as error:
+        # As for the fixture's own failure, or pytest would never run its finalizers.
+        fixturedef.cached_result = (
+            None,
+            fixturedef.cache_key(request),
+            (error, error.__traceback__),
+        )
+        raise
+    value = yield
+    if fixturedef.scope not in ("function", "session"):
+        request.addfinalizer(announce)
+    return value
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    _begin(item)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_teardown(item: pytest.Item) -> None:
+    item.config.stash[_HAS_BEGUN] = False
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(
     item: pytest.Item, call: pytest.CallInfo[None]
@@ -145,6 +192,12 @@ def hangar_hub(request: pytest.FixtureRequest) -> "Hub":
 def hangar_cluster(request: pytest.FixtureRequest) -> "Cluster":
     """A hangar.Cluster for all the tests of this process."""
     return _clusters(request).shared
+
+
+@pytest.fixture
+def hangar_clean_cluster(hangar_cluster: "Tenant") -> "Tenant":
+    """hangar_cluster, reset to its state after --hangar-apply and the fixtures of wider scope."""
+    return hangar_cluster
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
@@ -179,8 +179,8 @@ class NodeHost(Protocol):
 
     async def erase(self, cluster_id: str) -> None: ...
 
-    def erase_images(self, owner: str) -> None:
-        """The archives that were loaded for its nodes."""
+    def erase_images(self, owner: str, paths: Sequence[str] | None = None) -> None:
+        """The archives that were loaded for its nodes, or those among these."""
         ...
 
     async def erase_node(self, cluster_id: str, node: str) -> None: ...
@@ -188,3 +188,25 @@ class NodeHost(Protocol):
     async def make_volume(self, cluster_id: str, node: str, name: str) -> None: ...
 
     async def erase_volume(self, cluster_id: str, node: str, name: str) -> None: ...
+
+    async def save_disks(self, cluster_id: str, uid: str) -> None:
+        """Copy the nodes' files as they are at one moment, without their credentials."""
+        ...
+
+    async def restore_disks(self, cluster_id: str, uid: str) -> None:
+        """The nodes stop at once, and start again by themselves."""
+        ...
+
+    async def erase_saved_disks(self, cluster_id: str, uid: str) -> None: ...
+
+    def read_volumes(self, cluster_id: str) -> AsyncIterator[bytes]:
+        """As a tar archive of one moment."""
+        ...
+
+    async def stage_volumes(self, cluster_id: str, offset: int, content: bytes) -> None:
+        """A part of such an archive."""
+        ...
+
+    async def restore_volumes(self, cluster_id: str) -> None:
+        """From what was staged. The nodes restart."""
+        ...

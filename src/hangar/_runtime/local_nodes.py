@@ -1,10 +1,12 @@
 """Runs nodes on this machine, by handing them to the root helper."""
 
 import asyncio
+import base64
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing, suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -23,7 +25,7 @@ from hangar._workload import Tool
 
 # Each refusal by sudo is a line in the machine's security log.
 _SUDO_SECONDS = 300
-_ERASE_SECONDS = 600
+_ANSWER_SECONDS = 600
 
 
 class LocalNodeHost:
@@ -101,8 +103,13 @@ class LocalNodeHost:
         if self._following:
             await self._call("erase", id=cluster_id)
 
-    def erase_images(self, owner: str) -> None:
-        shutil.rmtree(self._home.images / names.tenant_workload(owner), ignore_errors=True)
+    def erase_images(self, owner: str, paths: Sequence[str] | None = None) -> None:
+        directory = self._home.images / names.tenant_workload(owner)
+        if paths is None:
+            shutil.rmtree(directory, ignore_errors=True)
+        for path in map(Path, paths or ()):
+            if path.parent == directory:
+                path.unlink(missing_ok=True)
 
     async def erase_node(self, cluster_id: str, node: str) -> None:
         self._sent.pop(cluster_id, None)
@@ -113,6 +120,27 @@ class LocalNodeHost:
 
     async def erase_volume(self, cluster_id: str, node: str, name: str) -> None:
         await self._call("erase_volume", id=cluster_id, node=node, name=name)
+
+    async def save_disks(self, cluster_id: str, uid: str) -> None:
+        await self._call("save_disks", id=cluster_id, uid=uid)
+
+    async def restore_disks(self, cluster_id: str, uid: str) -> None:
+        await self._call("restore_disks", id=cluster_id, uid=uid)
+
+    async def erase_saved_disks(self, cluster_id: str, uid: str) -> None:
+        await self._call("erase_saved_disks", id=cluster_id, uid=uid)
+
+    async def read_volumes(self, cluster_id: str) -> AsyncIterator[bytes]:
+        async with aclosing(self._stream("read_volumes", id=cluster_id)) as parts:
+            while part := await anext(parts):
+                yield base64.b64decode(part)
+
+    async def stage_volumes(self, cluster_id: str, offset: int, content: bytes) -> None:
+        encoded = base64.b64encode(content).decode()
+        await self._call("stage_volumes", id=cluster_id, offset=offset, content=encoded)
+
+    async def restore_volumes(self, cluster_id: str) -> None:
+        await self._call("restore_volumes", id=cluster_id)
 
     async def _launch(self) -> None:
         if self._refusal and time.monotonic() < self._refusal[0]:
@@ -145,10 +173,18 @@ class LocalNodeHost:
         return True
 
     async def _call(self, method: str, **arguments: object) -> None:
-        replies = rpc.stream(self._home.helper_socket, method, **arguments)
+        async with aclosing(self._stream(method, **arguments)) as replies:
+            self._hear(await anext(replies))
+
+    async def _stream(self, method: str, **arguments: object) -> AsyncGenerator[Any, None]:
         try:
-            async with asyncio.timeout(_ERASE_SECONDS), aclosing(replies):
-                self._hear(await anext(replies))
+            async with aclosing(
+                rpc.stream(self._home.helper_socket, method, **arguments)
+            ) as replies:
+                while True:
+                    async with asyncio.timeout(_ANSWER_SECONDS):
+                        reply = await anext(replies)
+                    yield reply
         except OSError as error:
             raise _away() from error
         except Stalled:

@@ -8,7 +8,7 @@ from typing import Self
 
 from hangar._api import names
 from hangar._api import tenant as api
-from hangar._client import contexts, images, reach, tenants, waiting
+from hangar._client import contexts, history, images, reach, tenants, waiting
 from hangar._client.diagnosis.examination import Examination
 from hangar._client.session import Session
 from hangar._client.temporary.workspace import Workspace
@@ -87,6 +87,25 @@ class Tenant(Cluster):
         """As `hangar load`: put images on its nodes. Returns their names."""
         sources = tuple(os.fspath(archive) for archive in archives)
         return images.load(self._session.renewed(timeout), self._key, sources, None)
+
+    def checkpoint(self, label: str | None = None, *, timeout: float | None = None) -> str:
+        """As `hangar checkpoint`: mark its present state. Returns the label."""
+        return history.take_checkpoint(self._session.renewed(timeout), self._key, label).label
+
+    def reset(self, label: str | None = None, *, timeout: float | None = None) -> list[str]:
+        """As `hangar reset`: return to a checkpoint, by default the latest.
+
+        Returns the objects that controllers or clients have changed again. Usually there are none.
+        """
+        self._kinds.clear()
+        return history.reset(self._session.renewed(timeout), self._key, label).status.changed_again
+
+    def checkpoints(self) -> list[str]:
+        """Their labels, from the oldest."""
+        return [one.label for one in history.checkpoints(self._session, self._key)]
+
+    def delete_checkpoint(self, label: str, *, timeout: float | None = None) -> None:
+        history.delete_checkpoint(self._session.renewed(timeout), self._key, label)
 
     def delete(self, *, wait: bool = True, timeout: float | None = None) -> None:
         """Delete the tenant. Unless it is temporary, `hangar undelete` can bring it back."""

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
-from hangar._storage.keyspace import Keyspace, Page
+from hangar._storage.keyspace import Blobs, Keyspace, Page
 from hangar._support.errors import Stalled
 
 MAX_FILLING_WRITES = 1_000_000
@@ -134,3 +134,12 @@ class Mirror:
             lead = int((revision - first) / max(time.monotonic() - began, 1) * _LEAD_SECONDS)
             lead = min(max(lead, _LEADS[0]), _LEADS[1]) if self._shared else 1
             await self._target.advance_to(revision + lead)
+
+
+async def copy_blobs(target: Blobs, source: Blobs) -> None:
+    """Until both have the same, as the source's last writer may not have finished."""
+    while (wanted := await source.names()) != (held := await target.names()):
+        await target.erase(sorted(held - wanted))
+        for name in sorted(wanted - held):
+            if (content := await source.read(name)) is not None:
+                await target.write(name, content)

@@ -66,6 +66,12 @@ def directory_of(resource: str) -> bytes:
     return f"{_IRREGULAR.get(resource, usual)}/".encode()
 
 
+def plural_in(directory: str) -> str:
+    """Of the resource that is stored there."""
+    irregular = (resource for resource, own in _IRREGULAR.items() if own == directory)
+    return next(irregular, directory.rpartition("/")[2]).partition(".")[0]
+
+
 class Directories:
     def __init__(self, resources: Iterable[str]) -> None:
         self._resources = {directory_of(resource): resource for resource in resources}

@@ -1,6 +1,9 @@
 import asyncio
-from collections.abc import Awaitable, Coroutine, Iterable
-from typing import Any
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 async def together(work: Iterable[Awaitable[object]]) -> None:
@@ -8,6 +11,20 @@ async def together(work: Iterable[Awaitable[object]]) -> None:
     for outcome in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(outcome, BaseException):
             raise outcome
+
+
+async def mapped(
+    work: Callable[[Item], Awaitable[Result]], items: Sequence[Item], at_once: int
+) -> list[Result]:
+    results: dict[int, Result] = {}
+    waiting = enumerate(items)
+
+    async def worker() -> None:
+        for number, item in waiting:
+            results[number] = await work(item)
+
+    await together(worker() for _ in range(min(at_once, len(items))))
+    return [results[number] for number in range(len(items))]
 
 
 async def until(end: Awaitable[object], work: Coroutine[Any, Any, None]) -> None:

@@ -85,6 +85,11 @@ def dump(*documents: object) -> str:
     return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
+def readable(document: object) -> str:
+    """For a diff: keys are sorted, and each line of a text is a line of its own."""
+    return yaml.dump(document, Dumper=_ReadableDumper, allow_unicode=True, width=2**20)
+
+
 class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
@@ -96,3 +101,16 @@ class _Dumper(yaml.CSafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+
+
+class _ReadableDumper(_Dumper):
+    def represent_lines(self, text: str) -> yaml.ScalarNode:
+        is_block = "\n" in text
+        return (
+            self.represent_scalar(_TAG + "str", text, "|")
+            if is_block
+            else self.represent_text(text)
+        )
+
+
+_ReadableDumper.add_representer(str, _ReadableDumper.represent_lines)

@@ -145,12 +145,18 @@ def breaches(world):
     return found
 
 
+def _schemas_in(etcd):
+    journals = "kubehangar.io/v1/journals"
+    keys = *etcd.keys("/"), *etcd.keys(journals)
+    return {key.removeprefix(journals).split("/")[1] for key in keys}
+
+
 def leaks(world):
     hangar, tenants = world.hangar, _tenants(world)
     hangar.purge_retained()
     schemas = {
-        "default": {key.split("/")[1] for key in hangar.keys("/")},
-        "other": {key.split("/")[1] for key in world.etcd.keys("/")},
+        "default": _schemas_in(hangar),
+        "other": _schemas_in(world.etcd),
         "postgres": set(world.postgres.schemas())
         - {"postgres", "template0", "template1", "kubehangar"},
     }
@@ -162,6 +168,10 @@ def leaks(world):
             name = resource["metadata"]["name"]
             if labels_of(resource).get(names.NAME_LABEL, name.partition("-")[0]) not in tenants:
                 found.append(f"{kind.name} {name}")
+    for checkpoint in hangar.hub.items(names.CHECKPOINT):
+        found += [f"Checkpoint {key_of(checkpoint)}"] * (
+            checkpoint["spec"]["tenant"] not in tenants
+        )
     for name, tenant in tenants.items():
         secret = hangar.hub.get(SECRET, f"default/{name}-datastore-certificate")
         if secret and tenant["status"]["storage"]["dataStoreName"] == "postgres":

@@ -29,6 +29,8 @@ class Load:
         self.acknowledged = 0
         self.turn = threading.Lock()
         """Whoever holds it keeps the user away."""
+        self.is_away = False
+        """Like the turn, but it can last from a command that has failed until its next try."""
         self._hangar = hangar
         self._random = random.Random(name)
         self._own = []
@@ -66,12 +68,31 @@ class Load:
 
         return allowed
 
+    def reset_begins(self, earlier):
+        """To those states. Returns a function to call once it is known whether it has happened."""
+        with self.turn:
+            self.is_away, self._own, before = True, [], self.states.copy()
+            for secret in before:
+                self.states[secret] = before[secret] | (values := earlier.get(secret, {None}))
+                self.attempts += [(secret, value) for value in values]
+
+        def ended(has_happened):
+            # A write that got no answer can still arrive.
+            for secret in (secret for secret in before if len(before[secret]) == 1):
+                self.states[secret] = (
+                    earlier.get(secret, {None}) if has_happened else before[secret]
+                )
+            self.is_away = False
+
+        return ended
+
     def _work(self):
         for number in itertools.count():
             if self._done.wait(PAUSE_SECONDS):
                 return self.hang_up()
             if self.turn.acquire(blocking=False):
-                self._write(f"{self.name}-{number}")
+                if not self.is_away:
+                    self._write(f"{self.name}-{number}")
                 self.turn.release()
         return None
 

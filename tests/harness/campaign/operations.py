@@ -4,13 +4,16 @@ import time
 from contextlib import suppress
 
 from hangar._kube.objects import dig
+from hangar._support import clock
 from hangar._support.errors import HangarError
 
-from harness import names
+from harness import eventually, names
 from harness.campaign import checks
 from harness.campaign.load import Load
 from harness.campaign.world import DATASTORES
 from harness.sandbox import VERSIONS
+
+_DATED_WITHIN_SECONDS = 3.5
 
 
 class Failed(Exception):
@@ -26,6 +29,7 @@ class Operation:
         self._provider = random.choice([[], world.vault_flags])
         self._rotated = random.choice(["encryption-key", "encryption-key", "certificates", "ca"])
         self._tries = 0
+        self._earlier = self._ended = None
 
     def __str__(self):
         return f"{self.kind} {self.name}"
@@ -105,6 +109,42 @@ class Operation:
         allowed = self._source().copy_begins()
         self._hangar("clone", self.name, name, f"--datastore={self._datastore}")
         self._world.loads[name] = Load(hangar, name, allowed())
+
+    def _reset(self):
+        if not self._earlier:
+            allowed, label = self._source().copy_begins(), f"{self._new_name}-{self._tries}"
+            self._hangar("checkpoint", self.name, label)
+            self._earlier = label, allowed()
+        self._go_back("reset", self.name, self._earlier[0])
+
+    def _rewind(self):
+        if not self._earlier:
+            allowed = self._source().copy_begins()
+            time.sleep(_DATED_WITHIN_SECONDS)
+            self._earlier = clock.now().isoformat(), allowed()
+        self._go_back("restore", self.name, f"--at={self._earlier[0]}", "--accept-data-loss")
+
+    def _go_back(self, *arguments):
+        if not self._ended:
+            time.sleep(2)  # Its user writes what is to be undone.
+            self._ended = self._source().reset_begins(self._earlier[1])
+        if self._tries > 1:  # The Reset of the last try may be under way.
+            eventually(
+                lambda: not any(map(self._is_running, self._world.hangar.hub.items(names.RESET))),
+                180,
+            )
+        try:
+            self._hangar(*arguments)
+        except Failed as failure:
+            if "lies in a gap" not in str(failure):
+                raise
+            self._world.counts["rewinds refused for a gap"] += 1
+            return self._ended(has_happened=False)
+        return self._ended(has_happened=True)
+
+    def _is_running(self, reset):
+        is_over = dig(reset, "status.phase") in ("Complete", "Failed")
+        return dig(reset, "spec.tenant") == self.name and not is_over
 
     def _delete(self):
         self._world.forget(self.name)

@@ -24,6 +24,8 @@ _KINDS = {
     "clone": 2,
     "migrate": 5,
     "rotate": 4,
+    "reset": 3,
+    "rewind": 3,
     "delete": 2,
 }
 _FEWEST, _MOST = 2, 4
@@ -63,11 +65,14 @@ class Campaign:
 
     def _operations(self):
         tenants, chosen = sorted(self._world.loads), []
+        if not self._world.counts["rounds"]:  # So that even the shortest campaign has one.
+            chosen.append(self.operation("reset", tenants[0]))
         while len(chosen) < _OPERATIONS_PER_ROUND:
             kind = self._random.choices(list(_KINDS), _KINDS.values())[0]
             kinds = [kind, *(operation.kind for operation in chosen)]
             if (
-                len(tenants) + kinds.count("create") + kinds.count("clone") <= _MOST
+                kinds.count("reset") + kinds.count("rewind") <= 1
+                and len(tenants) + kinds.count("create") + kinds.count("clone") <= _MOST
                 and len(tenants) - kinds.count("delete") >= _FEWEST
             ):
                 chosen.append(self.operation(kind, self._random.choice(tenants)))

@@ -204,3 +204,6 @@ class FakeClient(Client):
 
     def watch(self, kind, namespace="", *, seconds, **query):
         return self._api.watch(kind, namespace, seconds, query)
+
+    async def text(self, path):
+        return b""

@@ -1,10 +1,12 @@
 """A datastore with accounts, revisions and a fence."""
 
 import asyncio
+import bisect
+from collections import defaultdict
 from contextlib import asynccontextmanager
 
 from hangar._storage.base import Account, DataStoreRefused, NameRefused, Usage
-from hangar._storage.keyspace import Record
+from hangar._storage.keyspace import Change, HistoryCompacted, Record
 from hangar._storage.names import random_name
 from hangar._support.errors import Stalled
 
@@ -20,6 +22,9 @@ class FakeDataStore:
         self.log = []
         """Revisions, whole keys and values."""
         self.revision = 1
+        self.compacted = 0
+        self.journals = defaultdict(dict)
+        self.watchers = set()
         self.accounts = {}
         self.fenced = set()
         self.leaks = []
@@ -30,6 +35,8 @@ class FakeDataStore:
     def put(self, key, value):
         self.revision += 1
         self.log.append((self.revision, key, value))
+        for woken in self.watchers:
+            woken.set()
 
     def read(self, prefix="", until=None, since=0):
         """The last value of each key. That of a deleted one is None."""
@@ -102,6 +109,7 @@ class FakeDataStore:
                 self.fenced.discard(account.schema)
                 if not keep_data:
                     self.erase(account.key_prefix)
+                    self.journals.pop(account.key_prefix, None)
 
     async def grant(self, account):
         await self.call()
@@ -125,9 +133,80 @@ class FakeDataStore:
         yield _Keyspace(self, account)
 
 
+class _Blobs:
+    def __init__(self, store, prefix):
+        self._store, self._prefix = store, prefix
+
+    async def names(self):
+        await self._store.call()
+        return set(self._store.journals.get(self._prefix, ()))
+
+    async def read(self, name):
+        await self._store.call()
+        return self._store.journals.get(self._prefix, {}).get(name)
+
+    async def write(self, name, content):
+        await self._store.call()
+        with self._store.on_write("journal head" if name.startswith("head") else "journal"):
+            self._store.journals[self._prefix][name] = content
+
+    async def erase(self, names):
+        for name in names:
+            with self._store.on_write("journal erase"):
+                self._store.journals[self._prefix].pop(name, None)
+
+
+class _Watch:
+    def __init__(self, store, prefix, since):
+        self._store, self._start, self._reached = store, prefix.encode() + b"/", since
+        self.woken = asyncio.Event()
+
+    async def newest(self):
+        await self._store.call()
+        return self._store.revision
+
+    async def request_progress(self):
+        self.woken.set()
+
+    async def read(self):
+        store = self._store
+        if self._reached >= store.revision:
+            await self.woken.wait()
+        await store.call()
+        self.woken.clear()
+        if self._reached < store.compacted:
+            raise HistoryCompacted
+        first, changes = bisect.bisect(store.log, self._reached, key=lambda row: row[0]), []
+        for at, (revision, key, value) in enumerate(store.log[first:], first):
+            earlier = (row[2] for row in reversed(store.log[:at]) if row[1] == key)
+            if key.startswith(self._start):
+                name = key.removeprefix(self._start)
+                changes.append(Change(revision, name, next(earlier, None), value))
+        self._reached = store.revision
+        return changes, self._reached
+
+
 class _Keyspace:
+    keeps_every_revision = True
+
     def __init__(self, store, account):
         self._store, self._account, self._prefix = store, account, account.key_prefix
+        self.journal = _Blobs(store, self._prefix)
+
+    @asynccontextmanager
+    async def watch(self, since):
+        self._store.watchers.add((watch := _Watch(self._store, self._prefix, since)).woken)
+        try:
+            yield watch
+        finally:
+            self._store.watchers.remove(watch.woken)
+
+    async def has_writes_since(self, revision):
+        return any(self._store.read(self._prefix, since=revision).values())
+
+    async def put(self, page):
+        await self.write(page)
+        return [self._store.revision] * len(page)
 
     async def revision(self):
         await self._store.call()

@@ -6,6 +6,8 @@ import time
 from collections import defaultdict
 from contextlib import asynccontextmanager
 
+from msgspec.structs import replace
+
 from hangar._local_cluster import ClusterStatus
 from hangar._runtime.base import ClaimStatus
 from hangar._support.address import Address
@@ -181,7 +183,7 @@ class FakeStatefulRuntime(FakeRuntime):
 
 class FakeNodeHost:
     def __init__(self):
-        self.listeners, self.clusters, self.planned = [], {}, {}
+        self.listeners, self.clusters, self.planned, self.restored = [], {}, {}, []
 
     def check(self):
         pass
@@ -212,5 +214,16 @@ class FakeNodeHost:
         await self.stop(cluster_id)
         self.clusters.pop(cluster_id, None)
 
-    def erase_images(self, owner):
+    def erase_images(self, owner, paths=None):
         pass
+
+    async def save_disks(self, cluster_id, uid):
+        cluster = self.clusters[cluster_id]
+        self.clusters[cluster_id] = replace(cluster, saved=(*cluster.saved, uid))
+
+    async def restore_disks(self, cluster_id, uid):
+        self.restored.append(uid)
+
+    async def erase_saved_disks(self, cluster_id, uid):
+        cluster = self.clusters[cluster_id]
+        self.clusters[cluster_id] = replace(cluster, saved=tuple({*cluster.saved} - {uid}))

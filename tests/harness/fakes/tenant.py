@@ -45,13 +45,13 @@ class TenantApi(Api):
         return {key.get("name"): base64.b64decode(key.get("secret", "")) for key in listed}
 
     def write_secret(self, name, content=b"words"):
-        """Returns whether it was accepted."""
+        """Returns whether it was accepted. Without content, it is deleted."""
         try:
             (datastore, prefix), (key, secret) = self._place, next(iter(self._keys.items()))
         except Unreachable:
             return False
         if is_open := prefix[1:] not in datastore.fenced:
-            value = values.seal(content, key, secret, None, b"") if key else content
+            value = values.seal(content, key, secret, None, b"") if key and content else content
             datastore.put(f"{prefix}/secrets/default/{name}".encode(), value)
         return is_open
 

@@ -113,6 +113,12 @@ class World:
                 task.cancel()
             self.loop.run_until_complete(asyncio.wait(tasks))
 
+    @contextmanager
+    def without_manager(self):
+        self.kill()
+        self._end_tasks()
+        yield
+
     def _tick(self, seconds):
         if self._is_killed:
             self._end_tasks()

@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
+import hmac
 import os
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import lru_cache
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -18,16 +20,21 @@ from hangar._support.errors import BadInput
 
 Part = TypeVar("Part")
 
-FORMAT = 1
+FORMAT = 2
+"""Only what has volumes, or continues another archive, needs that. The rest is written as 1."""
+VOLUMES = b"\0volumes"
+"""The key of each part of the volumes' tar archive."""
 
 _FRAME_BYTES = 2**20
 _MAX_FRAME_BYTES = 2**25
 _MAX_HEAD_BYTES = 200
-_HEAD = re.compile(rb"hangar-archive 1 ([-\w]+) (plain|scrypt-aes-gcm:([0-9a-f]{32}))\n")
+_HEAD = re.compile(
+    rb"hangar-archive [12] ([-\w]+) (plain|scrypt-aes-gcm:([0-9a-f]{32})(?::([0-9a-f]{32}))?)\n"
+)
 
 
 class Manifest(msgspec.Struct, rename="camel"):
-    kind: Literal["tenant", "hub"]
+    kind: Literal["tenant", "hub", "journal"]
     name: str
     taken_at: str
     revision: int
@@ -38,6 +45,10 @@ class Manifest(msgspec.Struct, rename="camel"):
     encryption: dict[str, Any] = {}
     """The spec of an Encryption that gives the key that writes."""
     encryption_keys: list[Key] = []
+    nodes: list[str] | msgspec.UnsetType = msgspec.UNSET
+    """Those whose volumes it has."""
+    number: int | msgspec.UnsetType = msgspec.UNSET
+    """Of a journal's file, from 1."""
 
     @property
     def kubernetes_version(self) -> str:
@@ -48,18 +59,22 @@ class Manifest(msgspec.Struct, rename="camel"):
         return ""
 
 
-_Records = list[
-    tuple[
-        Annotated[bytes, msgspec.Meta(max_length=2**12)],
-        bytes,
-        Annotated[int, msgspec.Meta(ge=0, lt=2**31)],
-    ]
-]
+_Key = Annotated[bytes, msgspec.Meta(max_length=2**12)]
+_Ttl = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+_Records = list[tuple[_Key, bytes, _Ttl]]
+_Changes = list[tuple[_Key, bytes | None, _Ttl]]
 
 
-async def _cipher(passphrase: bytes, salt: bytes) -> AESGCM:
-    cost = {"n": 2**15, "r": 8, "p": 1, "maxmem": 2**26}
-    return AESGCM(await asyncio.to_thread(hashlib.scrypt, passphrase, salt=salt, dklen=32, **cost))
+@lru_cache(maxsize=64)
+def _stretched(passphrase: bytes, salt: bytes) -> bytes:
+    return hashlib.scrypt(passphrase, salt=salt, dklen=32, n=2**15, r=8, p=1, maxmem=2**26)
+
+
+async def _cipher(passphrase: bytes, salt: bytes, own_salt: bytes = b"") -> AESGCM:
+    """A journal's files are many, so they share one run of scrypt."""
+    stretch = _stretched if own_salt else _stretched.__wrapped__
+    key = await asyncio.to_thread(stretch, passphrase, salt)
+    return AESGCM(hmac.digest(key, own_salt, "sha256") if own_salt else key)
 
 
 async def author_of(chunks: AsyncIterator[bytes]) -> str | None:
@@ -92,7 +107,7 @@ class Writer:
         yield manifest
         batch, size = [], 0
         async for page in pages:
-            self.keys += len(page)
+            self.keys += sum(record.key != VOLUMES for record in page)
             for record in page:
                 batch.append(record)
                 size += len(record.key) + len(record.value or b"")
@@ -105,10 +120,11 @@ class Writer:
     async def _frames(
         self, manifest: Manifest, pages: AsyncIterator[Page]
     ) -> AsyncIterator[bytes]:
-        salt = os.urandom(16)
-        cipher = await _cipher(self._passphrase, salt) if self._passphrase else None
-        method = f"scrypt-aes-gcm:{salt.hex()}" if cipher else "plain"
-        yield (head := f"hangar-archive {FORMAT} {self._author} {method}\n".encode())
+        shared = [hashlib.sha256(self._author.encode()).digest()[:16]] * bool(manifest.number)
+        salts, version = [*shared, os.urandom(16)], FORMAT if shared or manifest.nodes else 1
+        cipher = await _cipher(self._passphrase, *salts) if self._passphrase else None
+        method = ":".join(["scrypt-aes-gcm", *map(bytes.hex, salts)]) if cipher else "plain"
+        yield (head := f"hangar-archive {version} {self._author} {method}\n".encode())
         compressor, number = zstandard.ZstdCompressor(level=1), 0
         async for part in self._parts(manifest, pages):
             frame = compressor.compress(msgspec.msgpack.encode(part))
@@ -121,8 +137,9 @@ class Reader:
     """Nothing that it gives is known to be whole until `pages` has ended."""
 
     def __init__(self, label: str, chunks: AsyncIterator[bytes], passphrase: bytes | None) -> None:
-        self.checksum = ""
+        self.checksum = self.author = ""
         self._label = label
+        self._has_deletions = False
         self._chunks = chunks
         self._passphrase = passphrase
         self._buffer = bytearray()
@@ -153,12 +170,21 @@ class Reader:
                     f"{self._label} is encrypted. Give its passphrase, with --passphrase-file or "
                     "passphraseSecretRef."
                 )
-            self._cipher = await _cipher(self._passphrase, bytes.fromhex(head[3].decode()))
-        return await self._part(Manifest)
+            salts = (bytes.fromhex(salt.decode()) for salt in head.group(3, 4) if salt)
+            self._cipher = await _cipher(self._passphrase, *salts)
+        manifest = await self._part(Manifest)
+        self.author, self._has_deletions = head[1].decode(), manifest.kind == "journal"
+        return manifest
 
-    async def pages(self) -> AsyncIterator[Page]:
-        while records := await self._part(_Records):
-            yield list(map(Record._make, records))
+    async def pages(
+        self, take_volumes: Callable[[bytes], Awaitable[None]] | None = None
+    ) -> AsyncIterator[Page]:
+        shape: Any = _Changes if self._has_deletions else _Records
+        while records := await self._part(shape):
+            for key, value, _ in records:
+                if take_volumes and key == VOLUMES:
+                    await take_volumes(value)
+            yield [Record(*record) for record in records if record[0] != VOLUMES]
         digest = self._digest.digest()
         if await self._take(len(digest)) != digest or await self._fill(1):
             raise self._damaged("does not end in its checksum")

@@ -4,6 +4,7 @@ Pending -> Complete or Failed
 """
 
 from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from hangar._api.job import COMPLETE, PENDING
@@ -12,17 +13,14 @@ from hangar._controller.job import JobOperation, JobReconciler
 from hangar._controller.operation import Step, failing
 from hangar._features.backup import archive, tenants
 from hangar._features.backup.archives import Archives, Located
-from hangar._features.backup.resource import Backup
+from hangar._features.backup.manifests import manifest_of
+from hangar._features.backup.resource import SCHEDULE_ANNOTATION, Backup, BackupSchedule
+from hangar._features.backup.series import Series
+from hangar._features.backup.volumes import Volumes
 from hangar._features.datastore.connections import DataStores
-from hangar._features.encryption.keyring import PLAIN
 from hangar._features.encryption.keyrings import Keyrings
-from hangar._features.encryption.resource import Encryption
-from hangar._features.tenant import credentials
-from hangar._features.tenant.copies import BACKED_UP_ANNOTATIONS
-from hangar._features.tenant.credentials import Data
-from hangar._kube.models import Secret
-from hangar._storage.base import Account
-from hangar._support import clock
+from hangar._features.history import past
+from hangar._features.history.journals import Journals
 from hangar._support.errors import HangarError
 
 
@@ -33,14 +31,24 @@ class BackupReconciler(JobReconciler[Backup]):
     archives: Archives
     datastores: DataStores
     keyrings: Keyrings
+    journals: Journals
+    volumes: Volumes
 
     def operation(self, backup: Backup) -> "TakeBackup":
-        return TakeBackup(self.hub, backup, self.archives, self.datastores, self.keyrings)
+        return TakeBackup(
+            self.hub,
+            backup,
+            self.archives,
+            self.datastores,
+            self.keyrings,
+            self.journals,
+            self.volumes,
+        )
 
     async def erase(self, backup: Backup) -> None:
         place = await self.archives.locate(backup, backup.spec.destination)
         if await place.author() == backup.uid:
-            await place.store.erase(place.path)
+            await Series(*place, None).erase()
 
 
 @dataclass(eq=False)
@@ -48,6 +56,8 @@ class TakeBackup(JobOperation[Backup]):
     archives: Archives
     datastores: DataStores
     keyrings: Keyrings
+    journals: Journals
+    volumes: Volumes
 
     def steps(self) -> Mapping[str, Step]:
         return {PENDING: self._write}
@@ -63,8 +73,15 @@ class TakeBackup(JobOperation[Backup]):
             place = await self.archives.locate(backup, backup.spec.destination)
             async with tenants.reading(self, self.datastores, key) as (tenant, keyspace, account):
                 await self._check_free(place)
-                manifest = await self._manifest(tenant, account, await keyspace.revision())
-                chunks = writer.stream(manifest, keyspace.pages(manifest.revision))
+                await self._begin_shipping(tenant)
+                manifest = await manifest_of(
+                    self.keyrings, tenant, account, await keyspace.revision()
+                )
+                pages = keyspace.pages(manifest.revision)
+                if backup.spec.volumes:
+                    volumes = await self.volumes.to_save(tenant)
+                    manifest.nodes, pages = volumes.nodes, volumes.after(pages)
+                chunks = writer.stream(manifest, pages)
                 await place.store.write(place.path, self._if_still_free(place, chunks))
         status.uri, status.revision, status.checksum = (
             place.uri,
@@ -73,6 +90,14 @@ class TakeBackup(JobOperation[Backup]):
         )
         status.keys, status.size_bytes = writer.keys, writer.size
         return COMPLETE
+
+    async def _begin_shipping(self, tenant: Tenant) -> None:
+        name = self.job.annotations.get(SCHEDULE_ANNOTATION, "")
+        if (
+            schedule := self.hub.get(BackupSchedule, self.job.beside(name))
+        ) and schedule.spec.ship_journal:
+            with suppress(HangarError):  # The archive matters more. The schedule reports it.
+                await past.begin_shipping(self.journals, tenant, name, self.job.uid)
 
     async def _check_free(self, place: Located) -> None:
         """An archive with our own UID is from an attempt before a kill, and may be replaced."""
@@ -86,28 +111,3 @@ class TakeBackup(JobOperation[Backup]):
         async for chunk in chunks:
             yield chunk
         await self._check_free(place)
-
-    async def _manifest(self, tenant: Tenant, account: Account, revision: int) -> archive.Manifest:
-        """The keyring is read after the revision, so that it lacks no key."""
-        ring, encryption = self.keyrings.of(tenant.key), self.hub.get(Encryption, tenant.key)
-        return archive.Manifest(
-            kind="tenant",
-            name=tenant.key,
-            taken_at=clock.timestamp(clock.now()),
-            prefix=account.key_prefix,
-            spec=tenant.spec.to_dict(),
-            annotations={
-                n: v for n, v in tenant.annotations.items() if n in BACKED_UP_ANNOTATIONS
-            },
-            secrets={part: await self._root(tenant, part) for part in credentials.ROOTS},
-            revision=revision,
-            encryption=ring.as_spec(encryption).to_dict() if ring and ring.writer != PLAIN else {},
-            encryption_keys=[key.without_credentials() for key in ring.keys] if ring else [],
-        )
-
-    async def _root(self, tenant: Tenant, part: str) -> Data:
-        secret = await self.hub.read(Secret, key := f"{tenant.key}-{part}")
-        try:
-            return credentials.ROOTS[part].complete(secret.data if secret else {})
-        except ValueError as error:
-            raise HangarError(f"Secret {key} is unusable: {error}. Mend it first.") from error

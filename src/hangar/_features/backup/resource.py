@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from msgspec import field
 
+from hangar._api import names
 from hangar._api.common import S3, Reference
 from hangar._api.job import RUNS_ONCE, Job, Keep
 from hangar._api.schema import (
@@ -22,6 +23,8 @@ from hangar._api.schema import (
 from hangar._kube.model import CustomResource, Model, Status, Time
 
 WAITING_FOR_ENCRYPTION = "WaitingForEncryption"
+SCHEDULE_ANNOTATION = f"{names.HANGAR}/schedule"
+"""Names the BackupSchedule that has made a Backup."""
 
 _ENCRYPTED_FOR_S3 = (
     "!has(self.destination.s3) || has(self.passphraseSecretRef) || self.allowUnencrypted",
@@ -54,6 +57,13 @@ class RestoreSource(Destination):
     RULES = (one_of("file", "s3", "transfer", "tenant"),)
 
     tenant: Annotated[TenantName, Schema(description="A tenant of this namespace to clone.")] = ""
+    at: Annotated[
+        Time,
+        Schema(
+            description="A time in that tenant's history. For an archive, the journal that was "
+            "shipped after it is applied up to this time."
+        ),
+    ] = ""
 
 
 class BackupSpec(Model):
@@ -63,6 +73,9 @@ class BackupSpec(Model):
     destination: Destination
     passphrase_secret_ref: _Passphrase = None
     allow_unencrypted: Off = False
+    volumes: Annotated[bool, Schema(description="Whether it holds local nodes' volumes too.")] = (
+        False
+    )
 
 
 class ArchiveStatus(Status):
@@ -96,6 +109,12 @@ class BackupScheduleSpec(BackupSpec, kw_only=True):
 
     schedule: Cron
     keep: Keep = 7
+    ship_journal: Annotated[
+        bool,
+        Schema(
+            description="Whether the changes since the last archive follow it every 10 seconds."
+        ),
+    ] = False
 
 
 class BackupScheduleStatus(Status):
@@ -138,6 +157,7 @@ class RestoreStatus(ArchiveStatus):
         str | None,
         Schema(description="The RetainedTenant with the replaced data. Empty if there was none."),
     ] = None
+    journal_files: Annotated[int, Schema(description="How many it applies after the archive.")] = 0
     failure: Annotated[str, Schema(description="Why the Restore rolls back.")] = ""
 
 

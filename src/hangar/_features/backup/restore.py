@@ -20,8 +20,10 @@ from hangar._features.backup import applied, rollback
 from hangar._features.backup.archives import Archives
 from hangar._features.backup.resource import Restore
 from hangar._features.backup.sources import FromArchive, FromTenant, Source
+from hangar._features.backup.volumes import Volumes
 from hangar._features.datastore.connections import DataStores
 from hangar._features.encryption.keyrings import Keyrings
+from hangar._features.history.journals import Journals
 from hangar._features.retention.plan import name_for
 from hangar._features.retention.resource import RetainedTenant
 from hangar._features.tenant.credentials import RETENTION_FINALIZER
@@ -39,10 +41,19 @@ class RestoreReconciler(JobReconciler[Restore]):
     archives: Archives
     datastores: DataStores
     keyrings: Keyrings
+    journals: Journals
+    volumes: Volumes
 
     def operation(self, restore: Restore) -> "RunRestore":
         return RunRestore(
-            self.hub, restore, self.runtime, self.archives, self.datastores, self.keyrings
+            self.hub,
+            restore,
+            self.runtime,
+            self.archives,
+            self.datastores,
+            self.keyrings,
+            self.journals,
+            self.volumes,
         )
 
     async def reconcile(self, restore: Restore) -> Result:
@@ -97,6 +108,8 @@ class RunRestore(JobOperation[Restore]):
     archives: Archives
     datastores: DataStores
     keyrings: Keyrings
+    journals: Journals
+    volumes: Volumes
 
     def steps(self) -> Mapping[str, Step]:
         return {PENDING: self._verify, "Writing": self._write, "RollingBack": self._roll_back}
@@ -126,8 +139,10 @@ class RunRestore(JobOperation[Restore]):
     @property
     def _source(self) -> Source:
         if self.job.spec.source.tenant:
-            return FromTenant(self, self.job, self.datastores, self.keyrings)
-        return FromArchive(self, self.job, self.datastores, self.keyrings, self.archives)
+            return FromTenant(self, self.job, self.datastores, self.keyrings, self.journals)
+        return FromArchive(
+            self, self.job, self.datastores, self.keyrings, self.archives, self.volumes
+        )
 
     async def _verify(self) -> str:
         restore, tenant = self.job, self.hub.settled_tenant(self._key)

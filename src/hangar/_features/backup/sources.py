@@ -1,5 +1,6 @@
 """Where a Restore gets its keys from: an archive, or another tenant."""
 
+import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
@@ -9,14 +10,19 @@ from dataclasses import dataclass
 from hangar._api.tenant import LOWER_REVISION_ANNOTATION, Tenant, TenantSecret
 from hangar._controller.hub import HubClient
 from hangar._controller.operation import Operation
-from hangar._features.backup import archive, tenants
+from hangar._features.backup import tenants
+from hangar._features.backup.archive import Manifest, Reader
 from hangar._features.backup.archives import Archives
 from hangar._features.backup.resource import WAITING_FOR_ENCRYPTION, Restore
+from hangar._features.backup.series import Series
+from hangar._features.backup.volumes import Volumes
 from hangar._features.datastore.connections import DataStores
 from hangar._features.encryption.cipher import Cipher
 from hangar._features.encryption.keyring import PLAIN
 from hangar._features.encryption.keyrings import Keyrings
 from hangar._features.encryption.resource import Encryption
+from hangar._features.history import past
+from hangar._features.history.journals import Journals
 from hangar._features.tenant import credentials
 from hangar._features.tenant.client import data_of
 from hangar._features.tenant.config import minor_of
@@ -126,7 +132,15 @@ def _prefix_of(tenant: Tenant) -> str:
     return tenant.status.storage.prefix or f"/{tenant.status.storage.setup.schema}"
 
 
+def _joined(checksums: Sequence[str]) -> str:
+    together = hashlib.sha256(" ".join(checksums).encode()).hexdigest()
+    return checksums[0] if len(checksums) == 1 else f"sha256:{together}"
+
+
+@dataclass(eq=False)
 class FromTenant(Source):
+    journals: Journals
+
     @property
     def _key(self) -> str:
         return self.restore.beside(self.restore.spec.source.tenant)
@@ -135,6 +149,8 @@ class FromTenant(Source):
         if self._key == tenant.key:
             raise HangarError("A tenant cannot be its own clone. Name another.")
         await self._follow_version(tenant)
+        if at := self.restore.spec.source.at:
+            await past.check_time(self.journals, self.hub.settled_tenant(self._key), at)
         key = (ring := self.keyrings.of(self._key)) and ring.key(ring.target)
         self._check_encrypted(tenant, key.resources if key else ())
         await self._check_room(tenant)
@@ -148,7 +164,10 @@ class FromTenant(Source):
             ),
             Cipher(self.keyrings, original) as cipher,
         ):
-            pages = keyspace.pages(await keyspace.revision())
+            if at := self.restore.spec.source.at:
+                pages = await past.state_at(self.journals, original, at)
+            else:
+                pages = keyspace.pages(await keyspace.revision())
             await self._follow_version(tenant)  # An upgrade can have begun meanwhile.
             pages = cipher.opened(pages, cipher.keys, account.key_prefix, _prefix_of(tenant))
             return await self._write(tenant, cloning.inherited(pages))
@@ -165,53 +184,67 @@ class FromTenant(Source):
 @dataclass(eq=False)
 class FromArchive(Source):
     archives: Archives
+    volumes: Volumes
 
     async def verify(self, tenant: Tenant) -> None:
-        manifest = await (reader := await self._reader()).open()
-        if manifest.kind != "tenant":
-            raise HangarError("That archive is a hub's. Restore it with --system.")
-        self._check_encrypted(tenant, manifest.encryption.get("resources", ()))
+        status, checksums = self.restore.status, []
         async with Cipher(self.keyrings, tenant) as cipher:
-            async for _ in self._opened(cipher, reader, manifest, tenant):
-                pass
+            async for reader, manifest in await self._files():
+                if manifest.kind == "hub":
+                    raise HangarError("That archive is a hub's. Restore it with --system.")
+                self._check_encrypted(tenant, manifest.encryption.get("resources", ()))
+                await self.volumes.to_restore(tenant, manifest)
+                async for _ in self._opened(cipher, reader.pages(), manifest, tenant):
+                    pass
+                checksums.append(reader.checksum)
             await cipher.sealed([], "")  # Its own KMS must answer too.
         self._check_version(tenant, manifest.kubernetes_version)
         await self._check_room(tenant)
         await self._other_roots(tenant, manifest)
         await self._revision_for(tenant, manifest)
-        self.restore.status.checksum = reader.checksum
+        status.checksum, status.journal_files = _joined(checksums), len(checksums) - 1
 
     async def write_into(self, tenant: Tenant) -> int:
-        manifest = await (reader := await self._reader()).open()
+        status, checksums = self.restore.status, list[str]()
+        manifests = [manifest async for _, manifest in await self._files(status.journal_files)]
+        last, volumes = manifests[-1], await self.volumes.to_restore(tenant, manifests[0])
+
+        async def pages() -> AsyncIterator[Page]:
+            async for reader, manifest in await self._files(status.journal_files):
+                own = self._opened(
+                    cipher, reader.pages(volumes.stage if volumes else None), manifest, tenant
+                )
+                if not self._keeps_identity(tenant, manifest):
+                    own = cloning.inherited(own, replacing=manifest.kind == "journal")
+                async for page in own:
+                    yield page
+                checksums.append(reader.checksum)
+
         async with Cipher(self.keyrings, tenant) as cipher:
-            pages = self._opened(cipher, reader, manifest, tenant)
-            if not self._keeps_identity(tenant, manifest):
-                pages = cloning.inherited(pages)
-            keys = await self._write(tenant, pages, await self._revision_for(tenant, manifest))
-        if reader.checksum != self.restore.status.checksum:
+            keys = await self._write(tenant, pages(), await self._revision_for(tenant, last))
+        if _joined(checksums) != status.checksum:
             raise HangarError("The archive has changed since it was verified. Restore it again.")
-        for secret, data in await self._other_roots(tenant, manifest):
+        for secret, data in await self._other_roots(tenant, last):
             await replace_root(self.hub, secret, data)
+        if volumes:  # Last, as that cannot be rolled back.
+            await volumes.restore()
         return keys
 
-    async def _reader(self) -> archive.Reader:
+    async def _files(self, count: int | None = None) -> AsyncIterator[tuple[Reader, Manifest]]:
         passphrase = await self.archives.passphrase(self.restore)
-        place = await self.archives.locate(self.restore, self.restore.spec.source)
-        if not await place.store.has(place.path):
-            raise HangarError(f"There is no {place.uri}. Check the name.")
-        return archive.Reader(place.uri, place.store.read(place.path), passphrase)
+        place = await self.archives.locate(self.restore, source := self.restore.spec.source)
+        return Series(*place, passphrase).files(source.at, count)
 
     @staticmethod
     def _opened(
-        cipher: Cipher, reader: archive.Reader, manifest: archive.Manifest, tenant: Tenant
+        cipher: Cipher, pages: AsyncIterator[Page], manifest: Manifest, tenant: Tenant
     ) -> AsyncIterator[Page]:
-        keys = manifest.encryption_keys
-        return cipher.opened(reader.pages(), keys, manifest.prefix, _prefix_of(tenant))
+        return cipher.opened(pages, manifest.encryption_keys, manifest.prefix, _prefix_of(tenant))
 
-    def _keeps_identity(self, tenant: Tenant, manifest: archive.Manifest) -> bool:
+    def _keeps_identity(self, tenant: Tenant, manifest: Manifest) -> bool:
         return bool(self.restore.spec.keep_identity) or manifest.name == tenant.key
 
-    async def _revision_for(self, tenant: Tenant, manifest: archive.Manifest) -> int:
+    async def _revision_for(self, tenant: Tenant, manifest: Manifest) -> int:
         """Clients that come with a revision from the future would wait for it in silence."""
         if not self._keeps_identity(tenant, manifest):
             return 0
@@ -227,7 +260,7 @@ class FromArchive(Source):
         )
 
     async def _other_roots(
-        self, tenant: Tenant, manifest: archive.Manifest
+        self, tenant: Tenant, manifest: Manifest
     ) -> list[tuple[TenantSecret, Data]]:
         """The tenant's Secrets that differ from the archive's, each with what it is to hold."""
         present = data_of(self.hub, tenant.key, credentials.CA)

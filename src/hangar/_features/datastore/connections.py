@@ -3,22 +3,28 @@
 import asyncio
 import base64
 import dataclasses
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from datetime import timedelta
 
 from hangar._api.datastore import ISOLATED, TLS, Content, DataStore
 from hangar._api.tenant import Tenant
 from hangar._controller.hub import HubClient
+from hangar._features.datastore.plan import capacity_of
 from hangar._features.etcd.resource.cluster import EtcdCluster
 from hangar._kube.model import READY
 from hangar._kube.models import Secret
 from hangar._pki.certificates import KeyPair
-from hangar._storage.base import Account, Driver, Settings, owner_of
+from hangar._storage.base import Account, Driver, Settings, Usage, owner_of
 from hangar._storage.etcd.driver import EtcdDriver
 from hangar._storage.keyspace import Keyspace
 from hangar._storage.kine.driver import KineDriver
+from hangar._support import clock
 from hangar._support.errors import NotReady, Stalled, Waiting, invalid
+
+_ROUTING = timedelta(minutes=1)
 
 
 def _transport(datastore: DataStore) -> tuple[bool, bool]:
@@ -42,6 +48,7 @@ class DataStores:
         self._kine = kine
         self._drivers: dict[str, tuple[object, Driver]] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._usages: dict[str, tuple[float, Usage]] = {}
 
     def name_for(self, tenant: Tenant) -> str:
         """Where its data is, or else where it is going to be."""
@@ -67,7 +74,16 @@ class DataStores:
             return Stalled("DataStoreMissing", message, retry_after=2)
         if not (ready := datastore.condition(READY)):
             return Waiting("DataStorePending", f"Waiting for DataStore {name} to be checked.")
+        if not ready.holds and self._is_being_routed(datastore):
+            return Waiting("DataStorePending", ready.message, retry_after=1)
         return None if ready.holds else Stalled(ready.reason, ready.message)
+
+    def _is_being_routed(self, datastore: DataStore) -> bool:
+        """The Service of a new EtcdCluster may refuse connections until kube-proxy knows it."""
+        is_new = (
+            datastore.status.size_bytes is None and clock.now() < datastore.created_at + _ROUTING
+        )
+        return is_new and any(one.is_behind(datastore) for one in self.hub.list(EtcdCluster))
 
     async def ready_driver(self, name: str) -> Driver:
         if trouble := self.trouble(name):
@@ -105,7 +121,20 @@ class DataStores:
         async with (await self.driver_of(tenant)).keyspace(account) as keyspace:
             yield keyspace, account
 
+    async def usage(self, name: str, max_age: float) -> Usage:
+        """As it was at most so many seconds ago, with any capacity that its owner has stated."""
+        asked, usage = self._usages.get(name, (0, None))
+        if not usage or time.monotonic() > asked + max_age:
+            self._usages[name] = (
+                time.monotonic(),
+                (usage := await (await self.driver(name)).usage()),
+            )
+        if datastore := self.hub.get(DataStore, name):
+            return usage._replace(capacity=capacity_of(datastore, usage.capacity))
+        return usage
+
     async def close(self, name: str) -> None:
+        self._usages.pop(name, None)
         if entry := self._drivers.pop(name, None):
             await entry[1].close()
 

@@ -14,9 +14,11 @@ from hangar._api.datastore import (
     DataStore,
 )
 from hangar._api.tenant import Tenant
+from hangar._features.retention.resource import CAPACITY_ANNOTATION
 from hangar._features.tenant.plan import kine
 from hangar._kube import selectors
 from hangar._storage.base import Account
+from hangar._support import quantity
 from hangar._support.errors import Stalled, invalid
 
 
@@ -52,6 +54,12 @@ def why_unshareable(datastore: DataStore | None) -> Stalled | None:
         f"its owner can annotate it with {UNISOLATED_ANNOTATION}=true.",
         retry_after=2,
     )
+
+
+def capacity_of(datastore: DataStore, reported: int | None) -> int | None:
+    """In bytes, if its server or its owner tells."""
+    stated = quantity.parse(datastore.annotations.get(CAPACITY_ANNOTATION, ""))
+    return min(filter(None, [stated, reported]), default=None)
 
 
 def least_loaded(datastores: Iterable[DataStore], selector: str, load: Counter[str]) -> str:

@@ -1,7 +1,7 @@
 """Encrypting values again while they are copied: under a KMS, they are bound to their place."""
 
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack
 
 from hangar._api.tenant import Tenant
@@ -55,12 +55,41 @@ class Cipher(AsyncExitStack):
                 for record in page
             ]
 
+    async def plain(self, record: Record, prefix: str) -> Record:
+        """A value of the tenant's own, opened where it lies."""
+        if not (record.value and record.value.startswith(values.MARK)):
+            return record
+        return await self._open(record, {key.name: key for key in self.keys}, prefix, prefix)
+
+    def staleness(self) -> Callable[[Record], bool]:
+        """Tells whether a value is not as `sealed` would write it, and could be made so."""
+        ring, known = self.ring, {key.name for key in self.keys}
+        writer = ring and ring.key(ring.writer)
+        covered = Directories(writer.resources if writer else ())
+        current = (writer.name, ring.remote_id) if ring and writer else None
+
+        def is_stale(record: Record) -> bool:
+            wanted = current if covered.resource_at(record.key) else None
+            if not (sealed := values.parse(record.value)):
+                return bool(wanted and record.value)
+            found = sealed.key, sealed.wrapped.key_id if sealed.wrapped else ""
+            return sealed.key in known and found != wanted
+
+        return is_stale
+
+    def is_bound_to_prefix(self, record: Record) -> bool:
+        """Under one of the tenant's own keys."""
+        sealed = values.parse(record.value)
+        return bool(sealed and sealed.wrapped and any(key.name == sealed.key for key in self.keys))
+
     async def sealed(self, page: Page, prefix: str) -> Page:
         """As the tenant's API servers would write them."""
         if not (writer := (ring := self.ring) and ring.key(ring.writer)):
             return page
-        secret, wrapped = await self._own_seed(writer) if writer.remote else (writer.secret, None)
         covered = Directories(writer.resources)
+        if page and not any(record.value and covered.resource_at(record.key) for record in page):
+            return page  # Without starting a plugin.
+        secret, wrapped = await self._own_seed(writer) if writer.remote else (writer.secret, None)
 
         def seal(record: Record) -> Record:
             resource = covered.resource_at(record.key)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -43,6 +43,8 @@ class EncryptionReconciler(StatusReconciler[Encryption]):
     datastores: DataStores
     keyrings: Keyrings
     writer: StatusWriter
+    reseal_journal: Callable[[Tenant], Awaitable[None]]
+    """Puts the tenant's history under the key that writes, before the others retire."""
 
     def __post_init__(self) -> None:
         self._preflights = Preflights(self.keyrings.plugins, self.writer)
@@ -130,6 +132,7 @@ class EncryptionReconciler(StatusReconciler[Encryption]):
             self.runtime,
             self.datastores,
             self.keyrings,
+            self.reseal_journal,
             tenant,
             ring,
             last,

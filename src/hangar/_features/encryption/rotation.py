@@ -52,6 +52,7 @@ class RotateKey(Operation):
     runtime: Runtime
     datastores: DataStores
     keyrings: Keyrings
+    reseal_journal: Callable[[Tenant], Awaitable[None]]
     tenant: Tenant
     ring: Keyring
     last: LastScan
@@ -111,6 +112,7 @@ class RotateKey(Operation):
             if is_back or (scan.stale and ring.phase in ("Retiring", "Complete")):
                 self.ring = ring.reopened(scan.objects)
             elif ring.phase == "Rewriting" and not scan.stale:
+                await self.reseal_journal(tenant)
                 self.ring = ring.once_proven()
             await self.store(self.phase)
         return scan

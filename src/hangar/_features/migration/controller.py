@@ -96,8 +96,9 @@ class Migrations:
         target = destination(self._hub, tenant, source)
         if target == source or not tenant.status.storage.setup.schema or self._failure(tenant):
             return
-        if tenant.held_by or not self._limiter.try_acquire(tenant.key):
-            cause = tenant.held_by or "other tenants' migrations"
+        holder = tenant.held_by or self._hub.holds.holders.get(tenant.key)
+        if holder or not self._limiter.try_acquire(tenant.key):
+            cause = holder or "other tenants' migrations"
             raise Waiting("MigrationQueued", f"Its migration waits for {cause}.", retry_after=1)
         try:
             target = target or self._scheduler.choose(tenant)

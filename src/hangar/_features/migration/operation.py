@@ -26,6 +26,7 @@ from hangar._features.retention import records
 from hangar._features.tenant import status
 from hangar._features.tenant.state import TenantState
 from hangar._storage.base import Driver, intact_account, owner_of
+from hangar._storage.copying import copy_blobs
 from hangar._support import clock
 from hangar._support.errors import Failed, HangarError, Stalled, Waiting
 
@@ -219,6 +220,9 @@ class Migrate(Operation):
             return
         async with self.hold(tenant.key):
             driver = await self.datastores.ready_driver(name)
+            if retain and (former := await intact_account(driver, owner)):
+                async with driver.keyspace(former) as source, home.keyspace(account) as target:
+                    await copy_blobs(target.journal, source.journal)
             if retain and retention.seconds(tenant, leaving):
                 occasion = f"{name} {self.record.since} {self.record.revision}"
                 await records.retain_source(self.datastores, tenant, driver, occasion)

@@ -116,5 +116,6 @@ async def _vacate(
         await driver.grant(account)
         async with driver.keyspace(account) as keyspace:
             await keyspace.clear()
+            await keyspace.journal.erase(sorted(await keyspace.journal.names(), reverse=True))
         await driver.reclaim(heir, account)
     await erase_account(driver, owner)

@@ -1,6 +1,5 @@
 """Retained data gives way before it can fill a datastore."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,21 +8,15 @@ from hangar._api.datastore import DataStore
 from hangar._controller.reconciler import Reconciler, Result
 from hangar._controller.watches import Watch, watches
 from hangar._features.datastore.connections import DataStores
+from hangar._features.datastore.plan import capacity_of
 from hangar._features.retention import accounts
 from hangar._features.retention.controller import is_in_use
-from hangar._features.retention.resource import CAPACITY_ANNOTATION, RetainedTenant
+from hangar._features.retention.resource import RetainedTenant
 from hangar._support.errors import NotReady
-from hangar._support.quantity import bytes_in
 
 # Shares of a datastore's capacity. The gap between the last two keeps defragmenting rare.
 _WATCH_ABOVE, _EVICT_DOWN_TO, _EVICT_ABOVE = 0.5, 0.7, 0.8
 _USUAL_SECONDS, _FILLING_SECONDS = 10, 1
-
-
-def _capacity(datastore: DataStore, reported: int | None) -> int | None:
-    stated = datastore.annotations.get(CAPACITY_ANNOTATION, "")
-    is_quantity = re.fullmatch(r"[0-9]{1,18}(\.[0-9]+)?([KMGTP]i|[kMGTP])?", stated)
-    return min(filter(None, [is_quantity and bytes_in(stated), reported]), default=None)
 
 
 @dataclass(eq=False)
@@ -50,7 +43,7 @@ class EvictionReconciler(Reconciler[DataStore]):
         if all(is_in_use(hub, one) for one in kept):
             return False
         usage = await (driver := await self.datastores.driver(name)).usage()
-        if not (capacity := _capacity(datastore, usage.capacity)):
+        if not (capacity := capacity_of(datastore, usage.capacity)):
             return False
         if usage.size <= _EVICT_ABOVE * capacity:
             return usage.size > _WATCH_ABOVE * capacity

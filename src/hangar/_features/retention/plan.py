@@ -13,8 +13,12 @@ DEFAULT_SECONDS = 24 * 3600
 _MAX_SECONDS = 10 * 365 * 24 * 3600
 
 
+def is_disposable(tenant: Tenant) -> bool:
+    return pool_state(tenant) in (STARTING, WARM) or TEMPORARY_LABEL in tenant.labels
+
+
 def seconds(tenant: Tenant, datastore: DataStore | None) -> float:
-    if pool_state(tenant) in (STARTING, WARM) or TEMPORARY_LABEL in tenant.labels:
+    if is_disposable(tenant):
         return 0
     for resource in filter(None, (tenant, datastore)):
         with suppress(KeyError, ValueError):  # A typing slip must not cost the data.

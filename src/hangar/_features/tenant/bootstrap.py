@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from hangar._api.tenant import Tenant
 from hangar._api.tenant_status import Checksummed, KubeadmPhase
+from hangar._controller.hub import HubClient
 from hangar._controller.watches import spec_changed
 from hangar._features.tenant import credentials, status
 from hangar._features.tenant.client import connect
@@ -67,6 +69,11 @@ class Bootstrap:
 
     async def forget(self, key: str) -> None:
         self._done.pop(key, None)
+
+    async def repair(self, hub: HubClient, key: str) -> None:
+        """At once, after a reset has put back what was there before."""
+        self._done[key].wanted = None
+        hub.requeue(Tenant, key)
 
     async def ensure(self, state: TenantState) -> None:
         if not state.takes_requests:

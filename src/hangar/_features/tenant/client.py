@@ -1,8 +1,9 @@
 """How the manager reaches a tenant's own API."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import itertools
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 
 from hangar._api import names
@@ -17,6 +18,7 @@ from hangar._pki import lineage
 from hangar._runtime.base import Runtime
 from hangar._support.address import Address
 from hangar._support.errors import Waiting
+from hangar._workload import Port
 
 _MAX_ANSWER_BYTES = 8 * 2**20
 
@@ -43,6 +45,24 @@ def _access(address: Address, held: Data) -> Access:
     pair = credentials.authority_in(ca).issue(credentials.MANAGER, validity=timedelta(hours=1))
     trusted = lineage.trusted(ca)
     return Access(address.url, trusted, pair.certificate, pair.key, server_name="localhost")
+
+
+@asynccontextmanager
+async def connect_to_replicas(
+    hub: HubClient, runtime: Runtime, key: str, ports: Sequence[Port]
+) -> AsyncIterator[dict[str, list[Client]]]:
+    """By the name of each port, a client for every replica that serves."""
+    name, held = names.tenant_workload(key), data_of(hub, key, credentials.CA)
+    serving = [replica for replica in runtime.status(name).replicas if replica.address]
+    clients: dict[str, list[Client]] = {port.name: [] for port in ports}
+    async with AsyncExitStack() as stack:
+        access: Access | None = None
+        for replica, port in itertools.product(serving, ports):
+            address = await stack.enter_async_context(runtime.dial(name, replica, port))
+            access = access or await asyncio.to_thread(_access, address, held)
+            client = Client(access._replace(server=address.url), 4, _MAX_ANSWER_BYTES)
+            clients[port.name].append(await stack.enter_async_context(client))
+        yield clients
 
 
 @asynccontextmanager

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from hangar._api.tenant import STOPPED, Tenant
 from hangar._controller.hub import HubClient
@@ -21,6 +21,8 @@ from hangar._workload import Exposure, Provider, Workload, WorkloadStatus
 @dataclass
 class TenantState:
     """A field without a default is set by one step, and is read only by later ones."""
+
+    MISTYPED: ClassVar = "Mistyped annotations, whose defaults hold"
 
     hub: HubClient
     runtime: Runtime

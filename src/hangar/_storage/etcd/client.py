@@ -1,18 +1,17 @@
 """A small client for several endpoints of one etcd, over mutual TLS."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from aetcd import rpc
 
 from hangar._pki.certificates import KeyPair
-from hangar._storage.etcd.connection import Connection, Login
+from hangar._storage.etcd.connection import Connection, Login, WatchStream
 from hangar._storage.etcd.errors import EtcdUnreachable, StaleAuth
 
 CONNECT_SECONDS = 3
-
-_WATCH_SECONDS = 120
 
 
 def prefix_end(prefix: bytes) -> bytes:
@@ -68,8 +67,10 @@ class EtcdClient:
         request = rpc.RangeRequest(key=prefix, range_end=prefix_end(prefix), limit=limit)
         return {item.key: item.value for item in (await self.call("kv.Range", request)).kvs}
 
-    def watch(self, request: Any) -> AsyncGenerator[Sequence[Any], None]:
-        return self._members[0].watch(request, _WATCH_SECONDS)
+    def watch(
+        self, request: Any, seconds: float | None = None
+    ) -> AbstractAsyncContextManager[WatchStream]:
+        return self._members[0].watch(request, seconds)
 
     async def count(self, prefix: bytes, revision: int = 0) -> int:
         request = rpc.RangeRequest(

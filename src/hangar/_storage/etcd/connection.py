@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, Self
 
@@ -14,6 +14,7 @@ from hangar._pki.certificates import KeyPair
 from hangar._storage.etcd import errors
 from hangar._storage.etcd.errors import (
     AuthNotEnabled,
+    Compacted,
     EtcdError,
     EtcdUnreachable,
     NotLoggedIn,
@@ -144,34 +145,33 @@ class Connection:
     async def snapshot(self, seconds: float) -> AsyncIterator[bytes]:
         """Its last 32 bytes are the SHA-256 of the rest."""
         await self.call("auth.RoleList", rpc.AuthRoleListRequest())  # Logs in, and catches up.
-        with self._translated():
+        with self.translated():
             async for part in self._stubs["maintenance"].Snapshot(
                 rpc.SnapshotRequest(), timeout=seconds, metadata=self._token
             ):
                 yield part.blob
 
-    async def watch(self, request: Any, seconds: float) -> AsyncGenerator[Sequence[Any], None]:
-        """Batches of events, each with all of its revisions' events."""
-        stream = self._stubs["watch"].Watch(timeout=seconds)
+    @asynccontextmanager
+    async def watch(
+        self, request: Any, seconds: float | None = None
+    ) -> AsyncIterator["WatchStream"]:
+        with self.translated():
+            # A member that is cut off then ends the watch, where it would fall silent.
+            call = self._stubs["watch"].Watch(timeout=seconds, metadata=[("hasleader", "true")])
         try:
-            with self._translated():
-                await stream.write(rpc.WatchRequest(create_request=request))
-                async for answer in stream:
-                    if answer.canceled:
-                        raise EtcdError(answer.cancel_reason or "its history has been compacted")
-                    yield answer.events
-                raise EtcdUnreachable(self.endpoint, "it closed the connection")
+            await (stream := WatchStream(self, call)).send(create_request=request)
+            yield stream
         finally:
-            stream.cancel()
+            call.cancel()
 
     async def _call(self, method: str, request: Any, seconds: float) -> Any:
         service, name = method.split(".")
-        with self._translated():
+        with self.translated():
             call = getattr(self._stubs[service], name)
             return await call(request, timeout=seconds, metadata=self._token)
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def translated(self) -> Iterator[None]:
         try:
             yield
         except (asyncio.CancelledError, grpc.aio.UsageError) as error:
@@ -186,3 +186,27 @@ class Connection:
             if error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED):
                 raise EtcdUnreachable(self.endpoint, _cause(error)) from error
             raise EtcdError(description) from error
+
+
+class WatchStream:
+    def __init__(self, connection: Connection, call: Any) -> None:
+        self._connection = connection
+        self._call = call
+
+    async def send(self, **request: Any) -> None:
+        with self._connection.translated(), suppress(asyncio.InvalidStateError):
+            await self._call.write(rpc.WatchRequest(**request))  # If it has ended, `read` tells.
+
+    async def read(self) -> Any:
+        """The next WatchResponse. Unless it is a fragment, it ends with a whole revision."""
+        while True:
+            with self._connection.translated():
+                answer = await self._call.read()
+            if not answer:
+                raise EtcdUnreachable(self._connection.endpoint, "it closed the connection")
+            if answer.compact_revision:
+                raise Compacted("its history has been compacted")
+            if answer.canceled:
+                raise EtcdError(answer.cancel_reason or "it has cancelled the watch")
+            if not answer.created:
+                return answer

@@ -2,21 +2,25 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, aclosing, suppress
+from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from aetcd import rpc
 
+from hangar._storage.etcd.blobs import EtcdBlobs, journal_prefix
 from hangar._storage.etcd.client import EtcdClient, prefix_end
 from hangar._storage.etcd.errors import LeaseNotFound
-from hangar._storage.keyspace import Page, Record
-from hangar._support.tasks import together
+from hangar._storage.etcd.versions import reports_progress
+from hangar._storage.etcd.watch import EtcdWatch, watch_request
+from hangar._storage.keyspace import Page, Record, Watch
+from hangar._support.tasks import mapped, together
 
 _PAGE_BYTES = 4 * 2**20
 _TXN_OPERATIONS = 128
 _TXN_BYTES = 2**20
 _FILLER = b"kubehangar.io/v1/filler"
-_FILLING_AT_ONCE = 64
+_WRITES_AT_ONCE = 64
+_CATCH_UP_SECONDS = 120
 
 
 def _transactions(operations: Sequence[Any]) -> Iterator[Any]:
@@ -51,6 +55,8 @@ async def ranges(
 
 
 class EtcdKeyspace:
+    keeps_every_revision = True
+
     def __init__(
         self,
         etcd: EtcdClient,
@@ -58,6 +64,7 @@ class EtcdKeyspace:
         explained: Callable[[], AbstractContextManager[None]],
         fence: Callable[[], Awaitable[bool]] | None = None,
     ) -> None:
+        self.journal = EtcdBlobs(self._call, journal_prefix(prefix))
         self._etcd = etcd
         self._prefix = prefix
         self._explained = explained
@@ -80,10 +87,10 @@ class EtcdKeyspace:
             return
         # Of all keys: every revision has an event there, which shows how far the watch has come.
         everything = rpc.WatchCreateRequest(key=b"\0", range_end=b"\0", start_revision=since + 1)
-        async with aclosing(self._etcd.watch(everything)) as batches:
+        async with self._stream(everything, _CATCH_UP_SECONDS) as stream:
             while True:
                 with self._explained():
-                    events = await anext(batches)
+                    events = (await stream.read()).events
                 ours = {
                     event.kv.key.removeprefix(self._prefix): event
                     for event in events
@@ -96,6 +103,24 @@ class EtcdKeyspace:
                 ]
                 if events and events[-1].kv.mod_revision >= until:
                     return
+
+    @asynccontextmanager
+    async def watch(self, since: int) -> AsyncIterator[Watch]:
+        with self._explained():
+            versions = await self._etcd.versions()
+        prefix, is_told = self._prefix, all(map(reports_progress, versions.values()))
+        async with self._stream(watch_request(prefix * is_told, since)) as stream:
+            yield EtcdWatch(stream, prefix, self._explained, self.revision, is_told)
+
+    async def has_writes_since(self, revision: int) -> bool:
+        request = rpc.RangeRequest(
+            key=self._prefix,
+            range_end=prefix_end(self._prefix),
+            min_mod_revision=revision + 1,
+            limit=1,
+            keys_only=True,
+        )
+        return bool((await self._call("kv.Range", request)).kvs)
 
     async def count(self, revision: int) -> int:
         with self._explained():
@@ -137,6 +162,21 @@ class EtcdKeyspace:
                 put.lease = await self._lease_for(ttl) if ttl else 0
         await together(self._call("kv.Txn", txn) for txn in _transactions(operations))
 
+    async def put(self, page: Page) -> list[int]:
+        """Not in one transaction. Its events would share a resourceVersion, and a client whose
+        watch broke off among them would miss the rest."""
+
+        async def put_one(record: Record) -> int:
+            key = self._prefix + record.key
+            if record.value is None:
+                answer = await self._call("kv.DeleteRange", rpc.DeleteRangeRequest(key=key))
+                return int(answer.header.revision if answer.deleted else 0)
+            request = rpc.PutRequest(key=key, value=record.value, lease=leases.get(record.ttl))
+            return int((await self._call("kv.Put", request)).header.revision)
+
+        leases = {ttl: await self._lease_for(ttl) for ttl in {r.ttl for r in page} if ttl}
+        return await mapped(put_one, page, _WRITES_AT_ONCE)
+
     async def advance_to(self, revision: int) -> None:
         """A running etcd gains only one revision with each write."""
         reached = await self.revision()
@@ -147,11 +187,18 @@ class EtcdKeyspace:
                 answer = await self._call("kv.Put", rpc.PutRequest(key=_FILLER))
                 reached = max(reached, answer.header.revision)
 
-        await together(fill() for _ in range(_FILLING_AT_ONCE))
+        await together(fill() for _ in range(_WRITES_AT_ONCE))
 
     async def _call(self, method: str, request: Any) -> Any:
         with self._explained():
             return await self._etcd.call(method, request)
+
+    @asynccontextmanager
+    async def _stream(self, request: Any, seconds: float | None = None) -> AsyncIterator[Any]:
+        async with AsyncExitStack() as stack:
+            with self._explained():
+                stream = await stack.enter_async_context(self._etcd.watch(request, seconds))
+            yield stream
 
     async def _look_up_leases(self, items: Sequence[Any]) -> None:
         for lease in {item.lease for item in items} - self._ttls.keys():

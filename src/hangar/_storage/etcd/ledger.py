@@ -11,6 +11,7 @@ import time
 
 from hangar._storage.base import Account, Owner
 from hangar._storage.etcd import access
+from hangar._storage.etcd.blobs import journal_prefix
 from hangar._storage.etcd.client import EtcdClient
 from hangar._storage.etcd.connection import ROOT
 from hangar._storage.names import is_random, is_reserved, random_name, refused, unadoptable
@@ -123,7 +124,7 @@ class Ledger:
         else:
             await access.revoke(self._etcd, account)
         if not keep_data:
-            await self._etcd.delete_under(access.prefix_of(account.schema))
+            await self._erase(account.schema)
         vacated = _value(tenant=owner.key)
         changes[_key("schemas", account.schema)] = vacated if keep_data else None
         # Its certificates outlive a user, so a chosen name stays bound to the tenant's name.
@@ -217,5 +218,9 @@ class Ledger:
 
     async def _forget_retired(self, name: str) -> None:
         # Its certificate has worked until now.
-        await self._etcd.delete_under(access.prefix_of(name))
+        await self._erase(name)
         await self._etcd.swap({}, {_key("retired", name): None})
+
+    async def _erase(self, schema: str) -> None:
+        await self._etcd.delete_under(prefix := access.prefix_of(schema))
+        await self._etcd.delete_under(journal_prefix(prefix))

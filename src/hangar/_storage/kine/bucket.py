@@ -4,8 +4,14 @@ import asyncio
 import os
 import tempfile
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from pathlib import Path
 from subprocess import DEVNULL
 from typing import Any, Protocol
@@ -16,11 +22,12 @@ from hangar._storage.base import Account, Settings
 from hangar._storage.etcd.connection import Connection, Login
 from hangar._storage.etcd.errors import EtcdError, EtcdUnreachable
 from hangar._storage.etcd.keyspace import ranges
-from hangar._storage.keyspace import Page, Record
+from hangar._storage.etcd.watch import EtcdWatch, watch_request
+from hangar._storage.keyspace import Blobs, Page, Record, Watch
 from hangar._storage.kine.program import ADDRESS, ENDPOINT, SOCKET, TLS_FLAGS
 from hangar._storage.kine.server import KINES_OWN, refusing, unreachable
 from hangar._support.files import memory_file
-from hangar._support.tasks import together
+from hangar._support.tasks import mapped, together
 
 _START_SECONDS = 120
 _WRITERS = 16
@@ -32,9 +39,14 @@ class Streams(Protocol):
 
     async def limit_messages(self, account: Account, size: int) -> None: ...
 
+    def journal_of(self, account: Account) -> Blobs: ...
+
 
 class Bucket:
+    keeps_every_revision = False  # It has the last ten of each key.
+
     def __init__(self, server: Streams, settings: Settings, account: Account) -> None:
+        self.journal = server.journal_of(account)
         self._server = server
         self._settings = settings
         self._account = account
@@ -42,6 +54,7 @@ class Bucket:
         self._stream = f"KV_{account.schema}"
         self._stack = AsyncExitStack()
         self._kine: Connection | None = None
+        self._starting = asyncio.Lock()
         self._revisions: dict[bytes, int] = {}
         """Of the keys that were last read or written."""
 
@@ -72,6 +85,28 @@ class Bucket:
             Record(key[len(self._prefix) :], None)
             for key in before.keys() - self._revisions.keys()
         ]
+
+    @asynccontextmanager
+    async def watch(self, since: int) -> AsyncIterator[Watch]:
+        """Not every message of the bucket is an event, so a write of our own shows progress."""
+
+        async def newest() -> int:
+            return await self._replace(_FILLER, b"-", 0)
+
+        kine = await self._connection()
+        async with AsyncExitStack() as stack:
+            with self._explained():
+                stream = await stack.enter_async_context(kine.watch(watch_request(b"/", since)))
+            yield EtcdWatch(stream, self._prefix, self._explained, newest, False, KINES_OWN)
+
+    async def has_writes_since(self, revision: int) -> bool:
+        return any([page async for page in self._newer_than(revision, await self.revision())])
+
+    async def put(self, page: Page) -> list[int]:
+        async def put_one(record: Record) -> int:
+            return await self._replace(self._prefix + record.key, record.value, record.ttl)
+
+        return await mapped(put_one, page, _WRITERS)
 
     async def count(self, revision: int) -> int:
         return sum([len(page) async for page in self._newer_than(0, revision)])
@@ -138,10 +173,28 @@ class Bucket:
             ]
 
     async def _put(self, key: bytes, value: bytes | None, ttl: int) -> None:
-        """In the only forms that kine takes, which are an API server's."""
         known = self._revisions.pop(key, 0)
         if value is None and not known:
             return
+        revision = await self._swap(key, known, value, ttl)
+        if revision and value is not None:
+            self._revisions[key] = revision
+        elif not revision and known:  # It has expired.
+            await self._put(key, value, ttl)
+
+    async def _replace(self, key: bytes, value: bytes | None, ttl: int) -> int:
+        """Whatever is there, while others write too."""
+        while True:
+            found = (await self._call("kv.Range", rpc.RangeRequest(key=key))).kvs
+            if value is None and not found:
+                return 0
+            if revision := await self._swap(
+                key, found[0].mod_revision if found else 0, value, ttl
+            ):
+                return revision
+
+    async def _swap(self, key: bytes, known: int, value: bytes | None, ttl: int) -> int:
+        """In the only forms that kine takes, which are an API server's. A conflict gives 0."""
         change = (
             rpc.RequestOp(request_delete_range=rpc.DeleteRangeRequest(key=key))
             if value is None
@@ -153,14 +206,20 @@ class Bucket:
             failure=[rpc.RequestOp(request_range=rpc.RangeRequest(key=key))] * bool(known),
         )
         answer = await self._call("kv.Txn", request)
-        if answer.succeeded and value is not None:
-            self._revisions[key] = answer.header.revision
-        elif not answer.succeeded and known:  # It has expired.
-            await self._put(key, value, ttl)
+        return int(answer.header.revision if answer.succeeded else 0)
 
     async def _call(self, method: str, request: Any) -> Any:
+        with self._explained():
+            return await (await self._connection()).call(method, request, 60)
+
+    async def _connection(self) -> Connection:
+        async with self._starting:
+            return self._kine or await self.start()
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            return await (self._kine or await self.start()).call(method, request, 60)
+            yield
         except EtcdUnreachable as error:
             raise unreachable(self._settings, "kine does not work with it") from error
         except EtcdError as error:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import pymysql
-from pymysql.constants import CLIENT
+from pymysql.constants import CLIENT, ER
 
 from hangar._storage.base import Account, Settings
 from hangar._storage.kine.server import CONNECT_SECONDS, LEDGER, refusing, unreachable
 from hangar._storage.kine.sql import KINES_INDEXES, Cursor, SqlServer, rows
-from hangar._storage.kine.table import COLUMNS, Table
+from hangar._storage.kine.table import COLUMNS, ROW_COLUMNS, Table
+from hangar._storage.kine.table_blobs import JOURNAL
 from hangar._support import tls
 from hangar._support.errors import Stalled
 
@@ -119,7 +120,7 @@ class MySQL(SqlServer):
     async def size(self, schemas: list[str]) -> int:
         query = (
             "SELECT table_schema, data_length + index_length FROM information_schema.tables "
-            "WHERE table_name = 'kine'"
+            f"WHERE table_name IN ('kine', '{JOURNAL}')"
         )
         return sum(int(size or 0) for schema, size in await self.ask(query) if schema in schemas)
 
@@ -186,3 +187,25 @@ class _Table(Table):
 
     def continue_after(self, last_id: int) -> None:
         """Its counter follows the IDs that we insert."""
+
+    def append(self, row: tuple[object, ...]) -> int:
+        marks = ", ".join(["%s"] * len(row))
+        try:
+            self.rows(f"INSERT INTO kine ({ROW_COLUMNS}) VALUES ({marks})", *row)
+        except pymysql.IntegrityError as error:
+            if error.args[0] != ER.DUP_ENTRY:
+                raise
+            return 0
+        return int(self.cursor.lastrowid)
+
+    def has_journal(self) -> bool:
+        query = (
+            "SELECT 1 FROM information_schema.tables WHERE table_schema = %s AND table_name = %s"
+        )
+        return bool(self.rows(query, self.account.schema, JOURNAL))
+
+    def make_journal(self) -> None:
+        self.rows(
+            f"CREATE TABLE IF NOT EXISTS {JOURNAL} (name VARCHAR(100) CHARACTER SET ascii "
+            "PRIMARY KEY, content MEDIUMBLOB) ENGINE = InnoDB"
+        )

@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any
 
@@ -14,10 +14,11 @@ from nats.js import JetStreamContext
 from nats.js import errors as js_errors
 
 from hangar._storage.base import Account, Leak, Settings
-from hangar._storage.keyspace import Keyspace
+from hangar._storage.keyspace import Blobs, Keyspace
 from hangar._storage.kine.bucket import Bucket
 from hangar._storage.kine.server import CONNECT_SECONDS, LEDGER, refusing, unreachable
 from hangar._support import tls
+from hangar._support.digest import digest
 from hangar._support.errors import Stalled
 
 _SECONDS = 10
@@ -90,11 +91,17 @@ class NATS:
         async with self.session() as streams:
             return int((await streams.account_info()).storage)
 
+    async def ensure_bucket(self, streams: JetStreamContext, name: str) -> None:
+        if not await _info(streams, name):
+            copies = 3 if len(self._settings.endpoints) >= 3 else 1
+            await streams.create_key_value(bucket=name, replicas=copies)
+
+    def journal_of(self, account: Account) -> Blobs:
+        return _Blobs(self, _journal_bucket(account))
+
     async def read_ledger(self) -> tuple[int, bytes]:
         async with self.session() as streams:
-            if not await _info(streams, LEDGER):
-                copies = 3 if len(self._settings.endpoints) >= 3 else 1
-                await streams.create_key_value(bucket=LEDGER, replicas=copies)
+            await self.ensure_bucket(streams, LEDGER)
             try:
                 entry = await (await streams.key_value(LEDGER)).get("ledger")
             except js_errors.KeyNotFoundError:
@@ -148,8 +155,9 @@ class NATS:
 
     async def tear_down(self, account: Account, *, keep_data: bool) -> None:
         async with self.session() as streams:
-            if not keep_data and await _info(streams, account.schema):
-                await streams.delete_key_value(account.schema)
+            for bucket in () if keep_data else (_journal_bucket(account), account.schema):
+                if await _info(streams, bucket):
+                    await streams.delete_key_value(bucket)
 
     @asynccontextmanager
     async def keyspace(self, account: Account) -> AsyncIterator[Keyspace]:
@@ -158,6 +166,44 @@ class NATS:
 
     async def close(self) -> None:
         """Each request has a connection of its own."""
+
+
+def _journal_bucket(account: Account) -> str:
+    """It has the form of a random name, which no tenant may choose."""
+    return f"hg_10c5{digest(account.schema)}"
+
+
+class _Blobs:
+    """A tenant's journal, in a bucket of its own."""
+
+    def __init__(self, server: NATS, bucket: str) -> None:
+        self._server = server
+        self._bucket = bucket
+        self._stream, self._subjects = f"KV_{bucket}", f"$KV.{bucket}."
+
+    async def names(self) -> set[str]:
+        async with self._server.session() as streams:
+            if not await _info(streams, self._bucket):
+                return set()
+            info = await streams.stream_info(self._stream, f"{self._subjects}>")
+        return {subject.removeprefix(self._subjects) for subject in info.state.subjects or ()}
+
+    async def read(self, name: str) -> bytes | None:
+        async with self._server.session() as streams:
+            with suppress(js_errors.NotFoundError):
+                return (await streams.get_last_msg(self._stream, self._subjects + name)).data
+        return None
+
+    async def write(self, name: str, content: bytes) -> None:
+        async with self._server.session() as streams:
+            await self._server.ensure_bucket(streams, self._bucket)
+            await streams.publish(self._subjects + name, content)
+
+    async def erase(self, names: Sequence[str]) -> None:
+        """By purging, as a deletion would leave a marker."""
+        async with self._server.session() as streams:
+            for name in names:
+                await streams.purge_stream(self._stream, subject=self._subjects + name)
 
 
 async def _info(streams: JetStreamContext, bucket: str) -> Any:

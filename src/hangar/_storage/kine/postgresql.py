@@ -15,7 +15,8 @@ from hangar._pki.certificates import Identity, KeyPair
 from hangar._storage.base import Account, Settings
 from hangar._storage.kine.server import CONNECT_SECONDS, LEDGER, refusing, unreachable
 from hangar._storage.kine.sql import KINES_INDEXES, Cursor, Result, SqlServer, rows
-from hangar._storage.kine.table import COLUMNS, Table
+from hangar._storage.kine.table import COLUMNS, ROW_COLUMNS, Table
+from hangar._storage.kine.table_blobs import JOURNAL
 from hangar._support.digest import digest
 from hangar._support.errors import Stalled
 from hangar._support.files import memory_file
@@ -205,6 +206,7 @@ class PostgreSQL(SqlServer):
                     cursor.execute(_TABLE)
                 if owner != user:
                     _do(cursor, "ALTER TABLE kine OWNER TO {}", user)
+                    _do(cursor, "ALTER TABLE IF EXISTS {} OWNER TO {}", JOURNAL, user)
                 _do(cursor, "GRANT INSERT ON kine TO {}", user)
                 if rows(cursor, _IS_OUTDATED):
                     with closing(self.connect_for_data(account)) as connection:
@@ -258,3 +260,19 @@ class _Table(Table):
 
     def continue_after(self, last_id: int) -> None:
         self.rows("SELECT setval(pg_get_serial_sequence('kine', 'id'), %s)", last_id)
+
+    def append(self, row: tuple[object, ...]) -> int:
+        marks = ", ".join(["%s"] * len(row))
+        query = f"INSERT INTO kine ({ROW_COLUMNS}) VALUES ({marks}) ON CONFLICT DO NOTHING"
+        return next((int(made) for (made,) in self.rows(f"{query} RETURNING id", *row)), 0)
+
+    def has_journal(self) -> bool:
+        return bool(self.rows("SELECT to_regclass(%s)", JOURNAL)[0][0])
+
+    def make_journal(self) -> None:
+        """The tenant owns it, so that our own role can be dropped."""
+        statement = (
+            "CREATE TABLE IF NOT EXISTS {0} (name TEXT PRIMARY KEY, content BYTEA);"
+            "ALTER TABLE {0} OWNER TO {1}"
+        )
+        _despite_collisions(lambda: _do(self.cursor, statement, JOURNAL, self.account.user))

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._client import output, waiting
+from hangar._client import output, tenants, waiting
 from hangar._client.session import Session
 from hangar._command import options
 from hangar._features.backup.command.places import Place, place_options
@@ -40,11 +40,14 @@ def require_hub(session: Session, key: str) -> None:
     is_flag=True,
     help="Write to S3 without a passphrase, although the archive holds CA keys.",
 )
+@click.option("--volumes", is_flag=True, help="Also save the volumes of its local nodes.")
 @click.option(
     "--system", is_flag=True, help="Act on the embedded hub's own resources. NAME must be hub."
 )
 @options.waiting
-def backup(key: str, to: str, allow_unencrypted: bool, system: bool, **given: Any) -> None:
+def backup(
+    key: str, to: str, allow_unencrypted: bool, volumes: bool, system: bool, **given: Any
+) -> None:
     """Save a tenant's data, spec and CAs in one archive."""
     session, place = options.session(), Place.of(to, **given)
     if place.s3 and not (place.passphrase or allow_unencrypted):
@@ -60,9 +63,12 @@ def backup(key: str, to: str, allow_unencrypted: bool, system: bool, **given: An
         session.prepare()
         keys = hub_archive.save(session.home, *place.store(), place.passphrase)
         return output.say(f"Saved the hub's {keys} keys in {to}. Tenants' data is not among them.")
-    session.tenant(key)
+    if tenants.has_nodes(session, session.tenant(key)) and volumes:
+        session.prepare_nodes()
     destination, place = place, place.for_manager(session)
-    spec = BackupSpec(key.partition("/")[2], Destination(), allow_unencrypted=allow_unencrypted)
+    spec = BackupSpec(
+        key.partition("/")[2], Destination(), allow_unencrypted=allow_unencrypted, volumes=volumes
+    )
     made = place.submit(session, Backup(ObjectMeta.of(new_key(key)), spec))
     if not (session.waits or place.is_relayed(session)):
         return output.say(f"{made.title} is on its way.")

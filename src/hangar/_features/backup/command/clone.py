@@ -10,6 +10,7 @@ from hangar._features.backup.resource import RestoreSource
 from hangar._features.encryption.command import encrypt
 from hangar._features.encryption.resource import Encryption
 from hangar._features.tenant import copies
+from hangar._support import moments
 from hangar._support.errors import BadInput
 
 
@@ -21,11 +22,16 @@ from hangar._support.errors import BadInput
     metavar="DS",
     help="The DataStore for the clone. By default, it is placed as the source's spec says.",
 )
+@click.option(
+    "--at",
+    metavar="TIME",
+    help="Copy the source as it was at this time: RFC 3339, or a duration ago such as 10m.",
+)
 @options.no_merge
 @options.waiting
-def clone(source: str, key: str, datastore: str | None, no_merge: bool) -> None:
+def clone(source: str, key: str, datastore: str | None, at: str | None, no_merge: bool) -> None:
     """Copy a tenant into a new one, which gets CAs of its own and no nodes."""
-    session = options.session()
+    session, moment = options.session(), "" if at is None else moments.parse(at)
     original, path = session.tenant(names.tenant_key(source)), merging.target(session, no_merge)
     if not key.startswith(f"{original.namespace}/"):
         raise BadInput(f"A clone is in its source's namespace. Name it {original.namespace}/NAME.")
@@ -38,5 +44,5 @@ def clone(source: str, key: str, datastore: str | None, no_merge: bool) -> None:
         new = new._replace(
             encryption=encryption.spec.to_dict(), credentials=secret.data if secret else None
         )
-    restore = new_restore(key, RestoreSource(tenant=original.name))
+    restore = new_restore(key, RestoreSource(tenant=original.name, at=moment))
     merging.merge(session, carry_out(session, restore, new), path, switch=False)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from hangar._api.tenant import RESTORE_ANNOTATION, RESTORING, Tenant
 from hangar._binaries import catalog
-from hangar._client import creation, output, tenants, waiting
+from hangar._client import creation, nodes, output, tenants, waiting
 from hangar._client.session import Session, refusals
 from hangar._features.backup.command.backup import new_key
 from hangar._features.backup.command.places import Place
@@ -14,7 +14,7 @@ from hangar._features.tenant import copies
 from hangar._kube.blocking import parsed
 from hangar._kube.model import ObjectMeta
 from hangar._kube.objects import Object, pruned
-from hangar._support.errors import HangarError, TimedOut
+from hangar._support.errors import BadInput, HangarError, TimedOut
 
 
 class NewTenant(NamedTuple):
@@ -22,6 +22,7 @@ class NewTenant(NamedTuple):
     encryption: Object | None = None
     """The spec of its Encryption."""
     credentials: dict[str, bytes] | None = None
+    nodes: int = 0
 
 
 def new_tenant(
@@ -72,6 +73,13 @@ def carry_out(
     key, made = restore.beside(restore.spec.tenant), None
     if new:
         session.prepare(catalog.parse_version(new.tenant.version, catalog.KUBERNETES))
+        if new.nodes:
+            if session.node_set(key):
+                raise BadInput(
+                    f"An earlier tenant left its nodes' disks. Delete the NodeSet {key} first."
+                )
+            session.prepare_nodes(new.tenant.version)
+            nodes.create(session, key, {"replicas": new.nodes})
         new.tenant.annotations[RESTORE_ANNOTATION] = restore.name
         # First, as a Restore left without it would overwrite a later tenant of that name.
         made = session.hub.write(new.tenant)

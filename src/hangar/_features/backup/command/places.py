@@ -16,6 +16,7 @@ from hangar._api.common import S3, Reference
 from hangar._client.session import Session, refusals
 from hangar._command.options import Command
 from hangar._features.backup.resource import Backup, LocalFile, Restore, Transfer
+from hangar._features.backup.series import Series, path_of
 from hangar._kube.model import ObjectMeta
 from hangar._kube.models import Secret
 from hangar._kube.objects import pruned
@@ -106,7 +107,7 @@ class Place:
         scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory())
         return replace(self, s3=None, file=Path(scratch, "archive"))
 
-    def copy_to(self, other: "Place") -> None:
+    def copy_to(self, other: "Place", *, with_journal: bool = False) -> None:
 
         async def copy() -> None:
             (source, path), (target, new_path) = self.store(), other.store()
@@ -115,6 +116,10 @@ class Place:
             if await target.has(new_path):
                 raise HangarError(f"{other.text} exists. Choose another name, or delete it.")
             await target.write(new_path, source.read(path))
+            for number in range(
+                1, await Series(source, path, "", None).next_number() if with_journal else 0
+            ):
+                await target.write(path_of(new_path, number), source.read(path_of(path, number)))
 
         if other is not self:
             asyncio.run(copy())

@@ -8,7 +8,7 @@ import click
 from hangar._api.tenant import LOWER_REVISION_ANNOTATION, Tenant
 from hangar._client import output
 from hangar._client.session import Session
-from hangar._command import merging, options
+from hangar._command import merging, options, rewinding
 from hangar._features.backup.archive import Manifest
 from hangar._features.backup.command import vetting
 from hangar._features.backup.command.backup import require_hub
@@ -19,6 +19,7 @@ from hangar._features.encryption.command import encrypt, providers
 from hangar._features.tenant.copies import BACKED_UP_ANNOTATIONS
 from hangar._kube.models import Secret
 from hangar._pki.lineage import is_rotated_from
+from hangar._support import moments
 from hangar._support.errors import BadInput
 
 
@@ -27,10 +28,16 @@ from hangar._support.errors import BadInput
 @click.option(
     "--from",
     "source",
-    required=True,
     metavar="PATH-OR-URL",
     help="The archive to read: a file, or s3://BUCKET/KEY.",
 )
+@click.option(
+    "--at",
+    metavar="TIME",
+    help="Rewind the tenant to this time in its history: RFC 3339, or a duration ago such as 10m. "
+    "With --from, apply the journal that was shipped up to then, or write now.",
+)
+@rewinding.only_options
 @place_options
 @click.option(
     "--datastore", metavar="DS", help="The DataStore for the tenant, if it has to be created."
@@ -57,7 +64,41 @@ from hangar._support.errors import BadInput
 @options.waiting
 def restore(
     key: str,
+    source: str | None,
+    at: str | None,
+    only: tuple[str, ...],
+    namespace: str | None,
+    **given: Any,
+) -> None:
+    """Rewind a tenant to an earlier time, or put an archive into it.
+
+    With an archive, the tenant is created if it does not exist.
+    """
+    session, moment = options.session(), "" if at is None else moments.parse(at)
+    if source is not None:
+        if only or namespace:
+            raise click.UsageError(
+                "--only takes objects from a tenant's history. Leave out --from."
+            )
+        return _from_archive(session, key, source, moment, **given)
+    if not moment:
+        raise click.UsageError("Give --at TIME to rewind the tenant, or --from with an archive.")
+    harmless = ("accept_data_loss", "no_merge", "s3_endpoint")
+    if other := next((name for name in given if given[name] and name not in harmless), None):
+        raise click.UsageError(f"{_flag_of(other)} goes with --from.")
+    if not given["accept_data_loss"]:
+        raise BadInput(
+            f"What has changed in {', '.join(only) or session.tenant(key).title} since then would "
+            "be undone. `hangar diff` shows it. To go ahead, add --accept-data-loss."
+        )
+    return rewinding.rewind(session, key, only, namespace, at=moment)
+
+
+def _from_archive(
+    session: Session,
+    key: str,
     source: str,
+    until: str,
     datastore: str | None,
     accept_data_loss: bool,
     accept_extras: bool,
@@ -68,10 +109,13 @@ def restore(
     no_merge: bool,
     **given: Any,
 ) -> None:
-    """Put an archive into a tenant, which is created if it does not exist."""
-    session, origin = options.session(), Place.of(source, **given)
-    origin.copy_to(place := origin.for_manager(session))
-    manifest = vetting.verified(place)
+    origin = Place.of(source, **given)
+    origin.copy_to(place := origin.for_manager(session), with_journal=bool(until))
+    if until and place.is_relayed(session):
+        raise BadInput(
+            "A manager on a cluster reads a journal only from S3, with keys of its own."
+        )
+    manifest = vetting.verified(place, until)
     if (manifest.kind == "hub") != system:
         raise BadInput(
             f"{source} is a {manifest.kind}'s archive. "
@@ -83,26 +127,42 @@ def restore(
         _restore_hub(session, place, accept_data_loss)
         return
     session.prepare()
-    new, path = None, None
+    new, path, nodes = None, None, _node_count(session, key, manifest)
     if existing := session.hub.read(Tenant, key):
         session.show_hub()
         _check_replaceable(existing, datastore, credentials)
         _confirm_loss(session, existing, manifest, keep_identity, accept_data_loss)
+        if nodes:
+            session.prepare_nodes()
     else:
         path = merging.target(session, no_merge)
         kept = {n: v for n, v in manifest.annotations.items() if n in BACKED_UP_ANNOTATIONS}
         new = vetting.encrypted(
             new_tenant(session, key, manifest.spec, kept, datastore), manifest, credentials
         )
-        _confirm_extras(new, accept_extras)
+        _confirm_extras(new := new._replace(nodes=nodes), accept_extras)
     if accept_lower_revision and new:
         new.tenant.annotations[LOWER_REVISION_ANNOTATION] = "true"
     elif accept_lower_revision and existing:
         session.hub.annotate(existing, {LOWER_REVISION_ANNOTATION: "true"})
-    (job := new_restore(key, RestoreSource())).spec.keep_identity = keep_identity or None
+    (job := new_restore(key, RestoreSource(at=until))).spec.keep_identity = keep_identity or None
     merging.merge(session, tenant := carry_out(session, job, new, place), path, switch=False)
     if existing and session.waits:
         session.refresh_context(tenant)
+
+
+def _flag_of(parameter: str) -> str:
+    return next(one.opts[0] for one in restore.params if one.name == parameter)
+
+
+def _node_count(session: Session, key: str, manifest: Manifest) -> int:
+    """Of the nodes whose volumes come back."""
+    if manifest.nodes and (session.external_hub or manifest.name != key):
+        output.say(
+            f"Warning: its volumes belong to the local nodes of {manifest.name}, and are left out."
+        )
+        return 0
+    return len(manifest.nodes or ())
 
 
 def _check_replaceable(tenant: Tenant, datastore: str | None, credentials: object) -> None:

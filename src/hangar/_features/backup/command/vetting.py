@@ -5,13 +5,15 @@ import json
 from pathlib import Path
 
 from msgspec import ValidationError
+from msgspec.structs import replace
 
 from hangar._api.addons import Konnectivity
 from hangar._api.control_plane import RegistrySettings
 from hangar._client import output
-from hangar._features.backup.archive import Manifest, Reader
+from hangar._features.backup.archive import Manifest
 from hangar._features.backup.command.filling import NewTenant
 from hangar._features.backup.command.places import Place
+from hangar._features.backup.series import Series
 from hangar._features.encryption.command import encrypt, providers
 from hangar._features.encryption.resource import EncryptionSpec
 from hangar._kube.merge import without
@@ -41,16 +43,19 @@ _WHAT_RUNS = (
 )
 
 
-def verified(place: Place) -> Manifest:
+def verified(place: Place, until: str = "") -> Manifest:
+    """That of the last file to apply, with the archive's own kind and nodes."""
 
     async def read() -> Manifest:
-        store, path = place.store()
-        if not await store.has(path):
-            raise BadInput(f"There is no {place.text}, or you may not read it. Check the name.")
-        manifest = await (reader := Reader(place.text, store.read(path), place.passphrase)).open()
-        async for _ in reader.pages():
-            pass
-        return manifest
+        series = Series(*place.store(), place.text, place.passphrase)
+        manifests: list[Manifest] = []
+        async for reader, manifest in series.files(until):
+            manifests[1:] = [manifest]
+            async for _ in reader.pages():
+                pass
+        if not until and await series.is_continued():
+            output.say("A shipped journal continues this archive. To apply it, add --at now.")
+        return replace(manifests[-1], kind=manifests[0].kind, nodes=manifests[0].nodes)
 
     return asyncio.run(read())
 

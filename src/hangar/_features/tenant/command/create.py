@@ -85,6 +85,7 @@ def _read(config: str | None, key: str | None, given: Object) -> tuple[str, Blue
 )
 @options.controllers
 @options.sleep_after
+@options.storage_limit
 @node_options
 @click.option(
     "--config",

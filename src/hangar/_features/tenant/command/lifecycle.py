@@ -11,6 +11,7 @@ from hangar._client import nodes, output, tenants, waiting
 from hangar._client.session import Session
 from hangar._command import options
 from hangar._command.node_options import node_options
+from hangar._features.storage_limit.resource import STORAGE_LIMIT_ANNOTATION
 from hangar._kube.verbs import ApiError
 from hangar._support import clock
 from hangar._support.errors import BadInput
@@ -75,17 +76,25 @@ def restart(key: str) -> None:
 )
 @node_options
 @options.sleep_after
+@options.storage_limit
 @options.waiting
 def scale(key: str, replicas: int | None, **given: Any) -> None:
-    """Change a tenant's replicas, nodes, ports or sleep. Nodes are drained before they go."""
+    """Change a tenant's replicas, nodes, ports, sleep or storage limit.
+
+    Nodes are drained before they go.
+    """
     if replicas is None and all(value is None for value in given.values()):
-        raise click.UsageError("Give --replicas, --nodes, --port, --registry or --sleep-after.")
+        raise click.UsageError(
+            "Give --replicas, --nodes, --port, --registry, --sleep-after or --storage-limit."
+        )
     session = options.session()
     tenants.check_replicas(session, replicas or 0)
     tenant = session.tenant(key)
     nodes.update(session, tenant, given)
     if after := given["sleep_after"]:
         session.hub.annotate(tenant, {SLEEP_ANNOTATION: None if after == "never" else after})
+    if limit := given["storage_limit"]:
+        session.hub.annotate(tenant, {STORAGE_LIMIT_ANNOTATION: limit})
     if replicas is not None:
         tenants.prepare_if_it_has_nodes(session, tenant)
         tenants.set_replicas(session, tenant, replicas)

@@ -42,6 +42,7 @@ from hangar._workload import (
 API_SERVER = "kube-apiserver"
 CONTROLLER_MANAGER = "kube-controller-manager"
 SCHEDULER = "kube-scheduler"
+CONTROLLER_MANAGER_PORT = 10257
 
 _MOUNTED = {
     credentials.CA: "",
@@ -327,7 +328,11 @@ def plan_control_plane(
         ),
         SCHEDULER: flags.merge(scheduler_wiring, _CLIENT_DEFAULTS, extra.scheduler),
     }
-    ports = {API_SERVER: exposure.internal.port, CONTROLLER_MANAGER: 10257, SCHEDULER: 10259}
+    ports = {
+        API_SERVER: exposure.internal.port,
+        CONTROLLER_MANAGER: CONTROLLER_MANAGER_PORT,
+        SCHEDULER: 10259,
+    }
     components = [
         _component(tenant, name, merged[name].args, ports[name], bool(sidecars.components))
         for name in merged

@@ -16,22 +16,22 @@ OBJECTS = [
 ]
 
 _USER = "request.userInfo.username"
-_PART = "request.?subResource.orValue('')"
-_SYSTEM = (
+SUBRESOURCE = "request.?subResource.orValue('')"
+SYSTEM = (
     f"({_USER}.startsWith('system:node:') || "
     f"{_USER} in ['system:kube-controller-manager', 'system:kube-scheduler'])"
 )
 # What keeps the control plane running, and lets a deletion finish.
-_EXEMPT = {
+EXEMPT = {
     "servers": f"{_USER} in ['system:apiserver', '{MANAGER.common_name}']",
     "questions": "request.resource.group in ['authentication.k8s.io', 'authorization.k8s.io']",
     "tokens": "request.resource.resource == 'serviceaccounts' && "
-    f"({_PART} == 'token' || {_SYSTEM})",
+    f"({SUBRESOURCE} == 'token' || {SYSTEM})",
     "leases": "request.resource.group == 'coordination.k8s.io' && "
-    f"(request.operation == 'UPDATE' || {_SYSTEM})",
+    f"(request.operation == 'UPDATE' || {SYSTEM})",
     "finalizers": "request.operation == 'UPDATE' && has(oldObject.metadata.deletionTimestamp)",
 }
-_ACTION = f"{_PART} == 'eviction' ? 'DELETE' : request.operation"
+_ACTION = f"{SUBRESOURCE} == 'eviction' ? 'DELETE' : request.operation"
 
 
 def blocked(tenant: Tenant) -> dict[str, str]:
@@ -58,7 +58,7 @@ def plan_write_limits(tenant: TenantConfig) -> Planned:
         "failurePolicy": "Fail",
         "matchConstraints": {"resourceRules": [everything]},
         "matchConditions": [
-            {"name": f"not-{name}", "expression": f"!({rule})"} for name, rule in _EXEMPT.items()
+            {"name": f"not-{name}", "expression": f"!({rule})"} for name, rule in EXEMPT.items()
         ],
         "validations": [
             {

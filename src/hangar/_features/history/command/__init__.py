@@ -1,0 +1,1 @@
+"""hangar checkpoint, reset, history and diff."""

@@ -1,0 +1,1 @@
+"""The decisions about journals and resets. Nothing here talks to anybody."""
