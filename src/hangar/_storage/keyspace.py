@@ -40,6 +40,11 @@ class HistoryCompacted(Stalled):
 class Watch(Protocol):
     """One task reads it, and another may ask how far it has to come."""
 
+    @property
+    def batches_when_behind(self) -> bool:
+        """Whether one that starts in the past gets many changes in each message."""
+        ...
+
     async def read(self) -> tuple[list[Change], int]:
         """Waits for the next changes, or for progress. All up to the revision have been read."""
         ...

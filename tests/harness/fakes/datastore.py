@@ -157,6 +157,8 @@ class _Blobs:
 
 
 class _Watch:
+    batches_when_behind = True
+
     def __init__(self, store, prefix, since):
         self._store, self._start, self._reached = store, prefix.encode() + b"/", since
         self.woken = asyncio.Event()

@@ -21,6 +21,8 @@ from hangar._support.errors import HangarError, Stalled, Waiting
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 1
+_BUSY_RATE, _BATCH_SECONDS = 200, 0.2
+"""In changes a second. Each message of a watch costs more than the change that it carries."""
 _PROGRESS_SECONDS = 0.02
 _SILENCE_SECONDS = 15
 
@@ -46,6 +48,7 @@ class ChangeFeed:
         self._subscriptions: list[Subscription] = []
         self._task: asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
+        self._count, self._checked_at = 0, 0.0
         self._asked, self._advanced = asyncio.Event(), asyncio.Event()
 
     def subscribe(self, subscription: Subscription) -> None:
@@ -94,8 +97,10 @@ class ChangeFeed:
 
     async def _run(self) -> None:
         try:
-            async with self.keyspace.watch(self._revision) as watch:
-                await _until_either_fails(self._read(watch), self._check(watch))
+            while True:
+                async with self.keyspace.watch(self._revision) as watch:
+                    await _until_either_ends(self._read(watch), self._check(watch))
+                await self._unless_asked(_BATCH_SECONDS)
         except HistoryCompacted as error:
             lowest = self._revision
             for subscription in [one for one in self._subscriptions if one.revision == lowest]:
@@ -110,6 +115,7 @@ class ChangeFeed:
     async def _read(self, watch: Watch) -> None:
         while True:
             changes, revision = await watch.read()
+            self._count += len(changes)
             for one in list(self._subscriptions):
                 if revision > one.revision:
                     new = [change for change in changes if change.revision > one.revision]
@@ -118,7 +124,10 @@ class ChangeFeed:
             self._advanced.set()
 
     async def _check(self, watch: Watch) -> None:
-        """Datastores keep no times, so a change is dated between two of these checks."""
+        """Datastores keep no times, so a change is dated between two of these checks.
+
+        It returns if the tenant is so busy that it is cheaper to read its changes in batches.
+        """
         while True:
             self._asked.clear()
             asked_at, waiting = time.time(), len(self._waiters)
@@ -126,9 +135,16 @@ class ChangeFeed:
             for one in self._subscriptions:
                 one.complete_at, one.has_caught_up = asked_at, True
             self._wake(waiting)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CHECK_SECONDS):
-                    await self._asked.wait()
+            is_busy = self._count > _BUSY_RATE * max(asked_at - self._checked_at, _BATCH_SECONDS)
+            self._count, self._checked_at = 0, asked_at
+            if is_busy and watch.batches_when_behind and not waiting:
+                return
+            await self._unless_asked(_CHECK_SECONDS)
+
+    async def _unless_asked(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._asked.wait()
 
     async def _reach(self, watch: Watch, revision: int) -> None:
         silent = 0.0
@@ -145,10 +161,11 @@ class ChangeFeed:
                     raise Stalled("WatchSilent", message, retry_after=1) from None
 
 
-async def _until_either_fails(*work: Coroutine[Any, Any, None]) -> None:
+async def _until_either_ends(*work: Coroutine[Any, Any, None]) -> None:
     tasks = list(map(asyncio.create_task, work))
     try:
-        await asyncio.gather(*tasks)
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.gather(*done)
     finally:
         for task in tasks:
             task.cancel()

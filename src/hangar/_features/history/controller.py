@@ -123,7 +123,8 @@ class JournalReconciler(Reconciler[Tenant]):
         await self._trim(tenant, recorder)
         burst = self._burst_of(tenant, recorder)
         recorder.journal.check_room = partial(self.journals.check_room, tenant, RECORDS_UP_TO)
-        await self.journals.follow(recorder, tenant)
+        if not recorder.is_full:  # Catching up would keep a busy feed from reading in batches.
+            await self.journals.follow(recorder, tenant)
         if recorder.flush_due_in == 0:
             before = recorder.journal.written
             await recorder.flush()

@@ -55,9 +55,13 @@ class Recorder:
         return self.head.end + len(self._pending)
 
     @property
+    def is_full(self) -> bool:
+        return self.pending_bytes > _FLUSH_BYTES
+
+    @property
     def flush_due_in(self) -> float | None:
         """In seconds. The first change after a quiet time is stored at once."""
-        if self.pending_bytes > _FLUSH_BYTES:
+        if self.is_full:
             return 0
         if self.subscription.revision == self.head.revision:
             return None
@@ -177,5 +181,5 @@ class Recorder:
             self.pending_bytes += 200 + len(before or b"") + len(after or b"")
         if self.pending_bytes > _MAX_PENDING_BYTES:
             self.feed.unsubscribe(subscription, Overwhelmed())
-        elif not had or self.pending_bytes > _FLUSH_BYTES:
+        elif not had or self.is_full:
             self._wake(self.flush_due_in or 0)

@@ -31,6 +31,10 @@ class EtcdWatch:
     """Otherwise it must be of all keys, so that every revision has an event."""
     ignored: bytes = b""
 
+    @property
+    def batches_when_behind(self) -> bool:
+        return self.reports_progress  # That is, neither kine nor an old etcd.
+
     async def read(self) -> tuple[list[Change], int]:
         with self.explained():
             try:

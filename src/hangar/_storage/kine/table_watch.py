@@ -22,6 +22,8 @@ _ROWS = (
 
 
 class TableWatch:
+    batches_when_behind = False
+
     def __init__(self, table: "Table", since: int) -> None:
         self._table = table
         self._reached = since
