@@ -355,8 +355,7 @@ def test_a_shipped_journal_continues_its_archive_and_goes_with_it(world, tmp_pat
     for number in range(4):
         api.write_secret(str(number))
         api.write_secret("in the archive", None)
-        count = itertools.count()
-        world.kills_after = lambda write, count=count: write == "journal head" and next(count) == 1
+        world.kills_after = second_head()
         world.wait(25)
         states.append((now(), api.read_secrets()))
     (archive,) = tmp_path.glob("*.hangar")
@@ -372,3 +371,71 @@ def test_a_shipped_journal_continues_its_archive_and_goes_with_it(world, tmp_pat
     aside.rename(tmp_path / f"{archive.name}.000002")
     world.loop.skip(3600)
     world.until(lambda: not list(tmp_path.glob(f"{archive.name}*")))
+
+
+def test_checkpoints_move_before_the_source_of_a_migration_is_lost(world):
+    api = world.add_tenant("a")
+    world.add_datastore("other")
+    checkpoint(world, "c")
+    api.write_secret("s")
+
+    def cut_off(_):
+        record = world.get(Tenant, "a").status.migration
+        world.datastore.is_down = bool(record and record.phase in ("Switching", "Cleaning"))
+
+    world.kills_after = cut_off
+    world.change(Tenant, "a", dataStore="other")
+    world.until(lambda: world.datastore.is_down)
+    world.wait(30)
+    assert world.get(Tenant, "a").status.migration.phase == "Cleaning"
+    reset(world)
+    assert not api.read_secrets()
+
+
+def test_a_value_under_a_key_of_ones_own_that_is_out_of_use_is_not_written_back(world):
+    api = world.add_tenant("a")
+    api.write_secret("s", b"k8s:enc:aescbc:v1:old:first")
+    checkpoint(world, "c")
+    api.write_secret("s", rotated := b"k8s:enc:aescbc:v1:new:first")
+    assert "aescbc:v1:old" in refusal(world) and api.stored_secrets() == {"s": rotated}
+    api.write_secret("another", b"k8s:enc:aescbc:v1:old:second")
+    reset(world)
+
+
+def test_a_reset_that_was_cut_short_runs_again_and_one_with_a_ttl_does_not(world):
+    def create():
+        world.create(Reset, "r", tenant="a", ttlSecondsAfterFinished=5)
+
+    def cut_off(_):
+        world.datastore.is_down = world.get(Reset, "r").phase == "Writing"
+
+    api = world.add_tenant("a")
+    checkpoint(world, "c")
+    api.write_secret("first")
+    create()
+    world.kills_after = cut_off
+    world.until(lambda: world.datastore.is_down)
+    world.wait(20)
+    world.kills_after = lambda _: False
+    world.delete(Reset, "r")
+    world.datastore.is_down = False
+    for expected in ([], ["since"]):
+        create()
+        world.reaches(Reset, "r")
+        assert list(api.read_secrets()) == expected
+        world.until(lambda: not world.get(Reset, "r"))
+        api.write_secret("since")
+
+
+def test_a_deleted_checkpoint_takes_its_values_along_and_expired_history_is_a_gap(world):
+    api = world.add_tenant("a", annotations={HISTORY_ANNOTATION: "10m"})
+    api.write_secret("s", b"only there")
+    checkpoint(world, "c")
+    world.wait(100)
+    api.write_secret("s", b"present")
+    world.wait(900)
+    listed = finished(world, HistoryQuery, checkpoint="c").status.changes
+    assert [one.verb for one in listed] == ["gap"]
+    assert b"only there" in journal_text(world.datastore)
+    world.delete(Checkpoint, "a.c")
+    world.until(lambda: b"only there" not in journal_text(world.datastore))

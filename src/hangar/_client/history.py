@@ -118,7 +118,8 @@ def reset(
 ) -> Reset:
     checkpoint = "" if label is None else checked_label(label)
     spec = ResetSpec(key.partition("/")[2], checkpoint, at, list(only), _RESET_KEPT_SECONDS)
-    made = _submit(session, Reset(ObjectMeta.of(f"{key}-{secrets.token_hex(4)}"), spec))
+    metadata = ObjectMeta.of(f"{key}-{secrets.token_hex(4)}", generate_name=f"{spec.tenant}-")
+    made = _submit(session, Reset(metadata, spec))
     return _finished(session, made) if session.waits else made
 
 

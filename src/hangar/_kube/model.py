@@ -81,6 +81,7 @@ class ObjectMeta(Model):
     annotations: dict[str, str] = {}
     finalizers: list[str] = []
     owner_references: list[OwnerReference] = []
+    generate_name: str = ""
 
     @classmethod
     def of(cls, key: str, **fields: Any) -> Self:

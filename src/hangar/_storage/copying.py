@@ -137,9 +137,14 @@ class Mirror:
 
 
 async def copy_blobs(target: Blobs, source: Blobs) -> None:
-    """Until both have the same, as the source's last writer may not have finished."""
+    """Until both have the same, as the source's last writer may not have finished.
+
+    A journal's head sorts last, so the target has a whole journal wherever this is cut off.
+    """
     while (wanted := await source.names()) != (held := await target.names()):
-        await target.erase(sorted(held - wanted))
         for name in sorted(wanted - held):
-            if (content := await source.read(name)) is not None:
-                await target.write(name, content)
+            if (content := await source.read(name)) is None:
+                break
+            await target.write(name, content)
+        else:
+            await target.erase(sorted(held - wanted))

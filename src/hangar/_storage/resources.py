@@ -60,6 +60,11 @@ def is_built_in(resource: str) -> bool:
     return resource.partition(".")[2] in _BUILT_IN and next(rivals, resource) == resource
 
 
+def is_shadowed(plural: str, group: str) -> bool:
+    """Whether kubectl takes that plural, without a group, for a built-in resource instead."""
+    return group not in _BUILT_IN and any(known.partition(".")[0] == plural for known in _KNOWN)
+
+
 def directory_of(resource: str) -> bytes:
     plural, _, group = resource.partition(".")
     usual = plural if group in _BUILT_IN else f"{group}/{plural}"

@@ -45,6 +45,9 @@ class BackupScheduleReconciler(StatusReconciler[BackupSchedule]):
             Backup, lambda backup: [backup.beside(backup.annotations.get(SCHEDULE_ANNOTATION, ""))]
         )
 
+    async def forget(self, key: str) -> None:
+        await self.shipper.end(key)
+
     async def reconcile(self, resource: BackupSchedule) -> Result:
         spec, key = resource.spec, resource.beside(resource.spec.tenant)
         # By the tenant's UID too: an empty namesake must not push out the old one's backups.
@@ -66,6 +69,7 @@ class BackupScheduleReconciler(StatusReconciler[BackupSchedule]):
             await self.shipper.ship(resource, tenant, complete[-1] if complete else None)
         else:
             resource.remove_condition(SHIPPING)
+            await self.shipper.end(resource.key)
         if (latest := schedule.latest) and latest.stall:
             raise Stalled(latest.reason, f"Backup {latest.key}: {latest.message}")
         return Result("It keeps its schedule.")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from hangar._api.tenant import Tenant
+from hangar._controller.hub import HubClient
 from hangar._controller.operation import failing
 from hangar._features.backup import archive
 from hangar._features.backup.archives import Archives
@@ -22,24 +23,45 @@ SHIP_SECONDS = 10
 class Shipper:
     archives: Archives
     journals: Journals
-    _drained: set[str] = field(default_factory=set)
-    """The schedules whose tenants have not run since their last shipment."""
+    _tenants: dict[str, str] = field(default_factory=dict)
+    _drained: dict[str, int] = field(default_factory=dict)
+    """The schedules whose tenants have not run since their last shipment, and how many operations
+    those had had by then."""
+
+    @property
+    def _hub(self) -> HubClient:
+        return self.journals.feeds.datastores.hub
+
+    async def end(self, key: str) -> None:
+        """So that the journal no longer keeps the state that was last shipped."""
+        if tenant := self._hub.tenant(self._tenants.get(key, "")):
+            await past.end_shipping(self.journals, tenant, key.partition("/")[2])
+        self._tenants.pop(key, None)
+        self._drained.pop(key, None)
 
     async def ship(self, schedule: BackupSchedule, tenant: Tenant, backup: Backup | None) -> None:
         can_change = self.journals.feeds.can_change(tenant)
-        if schedule.uid in self._drained and not can_change:
+        self._tenants[schedule.key], operations = tenant.key, self._hub.holds.taken[tenant.key]
+        if self._drained.get(schedule.key) == operations and not can_change:
             return
-        self._drained.discard(schedule.uid)
+        self._drained.pop(schedule.key, None)
         try:
             with failing(on_any_stall=True):
                 condition = await self._ship(schedule, tenant, backup)
-        except Waiting:
+        except Waiting as wait:
+            schedule.set_condition(Condition.of(SHIPPING, False, wait.reason, str(wait)))
             return
         except Stalled as trouble:
             schedule.set_condition(Condition.of(SHIPPING, False, "ShippingFailed", str(trouble)))
             raise Stalled("ShippingFailed", f"The journal is not shipped. {trouble}") from trouble
         schedule.set_condition(condition)
-        self._drained.update([schedule.uid] * (not can_change))
+        if not (can_change or tenant.key in self._hub.holds.holders):
+            self._drained[schedule.key] = operations
+
+    def _check_not_restoring(self, key: str) -> None:
+        """What a restore has half written is no state to come back to."""
+        if (tenant := self._hub.tenant(key)) and tenant.awaited_restore is not None:
+            raise Waiting("TenantBusy", f"Waiting for {tenant.held_by}.")
 
     async def _ship(
         self, schedule: BackupSchedule, tenant: Tenant, backup: Backup | None
@@ -48,7 +70,9 @@ class Shipper:
             backup and await past.is_shipping(self.journals, tenant, schedule.name, backup.uid)
         ):
             return Condition.of(SHIPPING, False, "NoArchive", "It begins with the next archive.")
+        self._check_not_restoring(tenant.key)
         async with past.unshipped(self.journals, tenant, schedule.name, backup.uid) as shipment:
+            self._check_not_restoring(tenant.key)
             if shipment:
                 await self._write(tenant, backup, shipment)
         return Condition.of(SHIPPING, True, SHIPPING, f"The changes follow {backup.status.uri}.")

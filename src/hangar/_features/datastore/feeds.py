@@ -172,9 +172,9 @@ async def _until_either_ends(*work: Coroutine[Any, Any, None]) -> None:
 
 
 def is_leaving(tenant: Tenant) -> bool:
-    """Whether a migration is switching its datastore, or has yet to bring its journal along."""
+    """Whether a migration is switching its datastore."""
     record = tenant.migration
-    return record is not None and record.phase in ("Freezing", "Switching", "Cleaning")
+    return record is not None and record.phase in ("Freezing", "Switching")
 
 
 class ChangeFeeds:

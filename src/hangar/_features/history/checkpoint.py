@@ -20,11 +20,16 @@ from hangar._features.history.journal import JournalDamaged
 from hangar._features.history.journals import Journals
 from hangar._features.history.plan.head import Mark, seconds_in, stamp
 from hangar._features.history.recorder import Recorder
-from hangar._features.history.resource import CHECKPOINT_FINALIZER, Checkpoint, CheckpointSpec
+from hangar._features.history.resource import (
+    CHECKPOINT_FINALIZER,
+    Checkpoint,
+    CheckpointSpec,
+    Reset,
+)
 from hangar._features.history.settling import Replicas
 from hangar._kube.model import ObjectMeta
 from hangar._runtime.base import Runtime
-from hangar._support.errors import BadInput
+from hangar._support.errors import BadInput, Waiting
 
 MAX_CHECKPOINTS = 100
 _CONTROLLER_SECONDS = 1
@@ -75,6 +80,10 @@ class CheckpointReconciler(JobReconciler[Checkpoint]):
         """When its tenant is deleted, the mark stays with the data, for an undelete."""
         if not (tenant := self._tenant_of(checkpoint)) or await self.hub.is_going(tenant.key):
             return
+        for reset in self.hub.list(Reset):
+            is_its = reset.status.checkpoint == checkpoint.name
+            if is_its and reset.status.tenant_uid == tenant.uid and not reset.is_finished:
+                raise Waiting("InUse", f"Waiting for {reset.title}.", retry_after=0.5)
         await self.disks.erase(tenant, checkpoint.uid)
         with suppress(BadInput, JournalDamaged):
             async with self.journals.loaded(tenant, create=False) as recorder:

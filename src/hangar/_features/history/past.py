@@ -15,7 +15,7 @@ from hangar._features.history.plan.head import Mark
 from hangar._features.history.plan.settings import EVENTS
 from hangar._storage.base import Account
 from hangar._storage.keyspace import Page, Record
-from hangar._support.errors import BadInput
+from hangar._support.errors import BadInput, HangarError
 
 _SHIPPING_SECONDS = 30 * 24 * 3600
 """How long a mark lasts from which nothing is shipped any more."""
@@ -62,6 +62,14 @@ async def begin_shipping(journals: Journals, tenant: Tenant, schedule: str, uid:
         mark = Mark(recorder.position, now := time.time(), uid, now + _SHIPPING_SECONDS)
         recorder.head.marks[_name(schedule, uid)] = mark
         await recorder.flush()
+
+
+async def end_shipping(journals: Journals, tenant: Tenant, schedule: str) -> None:
+    with suppress(HangarError):  # The marks expire in the end.
+        async with journals.loaded(tenant, create=False) as recorder:
+            head = recorder.head
+            head.marks = {n: m for n, m in head.marks.items() if not n.startswith(_name(schedule))}
+            await recorder.journal.commit()
 
 
 async def is_shipping(journals: Journals, tenant: Tenant, schedule: str, uid: str) -> bool:

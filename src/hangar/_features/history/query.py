@@ -28,6 +28,8 @@ from hangar._kube.objects import CRD, EVENT
 from hangar._support.errors import BadInput
 
 _KEPT_SECONDS = 300
+_START_SECONDS = 60
+"""A journal begins a little after its tenant was created, which is no gap."""
 _PAGE_CHANGES = 1000
 _PAGE_CHARACTERS = 100_000
 
@@ -65,7 +67,10 @@ class AnswerQuery(JobOperation[HistoryQuery]):
                 Cipher(self.journals.keyrings, tenant) as cipher,
             ):
                 status.begins_at = heads.stamp(recorder.head.begins_at)
-                await (self._diff if spec.output == "Diff" else self._list)(recorder, cipher)
+                if spec.output == "Diff":
+                    await self._diff(recorder, cipher)
+                else:
+                    await self._list(recorder, cipher, tenant.created_at.timestamp())
         return COMPLETE
 
     async def _start(self, recorder: Recorder) -> tuple[int, float]:
@@ -108,11 +113,11 @@ class AnswerQuery(JobOperation[HistoryQuery]):
                 last = entry.key
             await asyncio.sleep(0)
 
-    async def _list(self, recorder: Recorder, cipher: Cipher) -> None:
+    async def _list(self, recorder: Recorder, cipher: Cipher, created_at: float) -> None:
         """It continues from a position, less the changes that were read after it."""
         head, status, skipped = recorder.head, self.job.status, 0
         start, since = await self._start(recorder)
-        start = max(start, head.horizon)
+        start, first = max(start, head.horizon), max(since, created_at)
         if token := self.job.spec.continue_:
             if not (parts := re.fullmatch("([0-9]{1,18})-([0-9]{1,18})", token)):
                 raise BadInput("spec.continue is not from a query's status. Leave it out.")
@@ -120,7 +125,11 @@ class AnswerQuery(JobOperation[HistoryQuery]):
                 raise BadInput("That part of the history has expired meanwhile. Ask again.")
             skipped = int(parts[2])
         else:
-            status.changes += [render.describe_gap(gap) for gap in head.gaps if gap[1] > since]
+            expired = [(first, head.begins_at)] * (
+                since > 0 and max(since, created_at + _START_SECONDS) < head.begins_at
+            )
+            gaps = [gap for gap in (*expired, *head.gaps) if gap[1] > since]
+            status.changes += map(render.describe_gap, gaps)
         ends = {span.end for span in head.spans if span.end > start}
         for begin, end in pairwise(sorted({start, *ends, max(recorder.position, start)})):
             read = 0

@@ -39,6 +39,10 @@ _REMEMBERED = 200
 _BOOTSTRAPPED = (b"/kube-system/", b"/kube-public/", b"/default/kubernetes", b"kubeadm")
 
 
+def _identity(reset: Reset) -> str:
+    return digest([reset.name, reset.spec.to_dict()])
+
+
 def _pin(reset: Reset) -> str:
     """No Checkpoint's name has a colon."""
     return f"reset:{reset.uid}"
@@ -103,17 +107,15 @@ class RunReset(JobOperation[Reset]):
                 Cipher(self.journals.keyrings, tenant) as cipher,
             ):
                 head, status.tenant_uid = recorder.head, tenant.uid
-                entry = digest([reset.name, reset.spec.to_dict()])
-                if entry in head.resets and _pin(reset) not in head.marks:
+                if _identity(reset) in head.resets:
                     return COMPLETE
                 target = await self._target(tenant, recorder)
                 rewind = Rewind(self.journals, tenant, cipher, target.position, reset.spec.only)
                 self._check(recorder, target, plan := await rewind.plan(recorder))
-                head.marks[_pin(reset)] = target
-                if (
-                    reset.spec.ttl_seconds_after_finished is None
-                ):  # A repository may make it again.
-                    head.resets = [*head.resets, entry][-_REMEMBERED:]
+                await plan.own_encryption.check(
+                    recorder.feed.keyspace.pages(recorder.subscription.revision)
+                )
+                head.marks[_pin(reset)], status.objects = target, len(plan.writes)
                 await self._commit(tenant, recorder)
         self._plan = plan
         return "Writing"
@@ -186,18 +188,27 @@ class RunReset(JobOperation[Reset]):
                 rewind = Rewind(self.journals, tenant, cipher, target.position, self.job.spec.only)
                 first, self._plan = self._plan, None
                 status.changed_again = (await rewind.run(replicas, first))[:20]
-        status.objects = len(rewind.written)
-        if any(part in key for key in rewind.written for part in _BOOTSTRAPPED):
+        # Without the first plan, an earlier attempt may have done the writing.
+        status.objects = max(len(rewind.written), 0 if first else status.objects or 0)
+        if not first or any(part in key for key in rewind.written for part in _BOOTSTRAPPED):
             await self.repair(tenant.key)
+        if rewind.has_stale_caches:
+            status.restart_reason = "an API server has not seen the changes"
         if status.restart_reason:
             await self.hub.annotate(tenant, {RESTART_ANNOTATION: clock.now().isoformat()})
-        return (
-            "RestoringDisks"
-            if target.nodes
-            else "Restarting"
-            if status.restart_reason
-            else COMPLETE
-        )
+        if target.nodes:
+            return "RestoringDisks"
+        return "Restarting" if status.restart_reason else await self._complete(tenant)
+
+    async def _complete(self, tenant: Tenant) -> str:
+        """A repository may create it again, unless its name is a generated one."""
+        if not self.job.metadata.generate_name:
+            with suppress(BadInput):
+                async with self.journals.loaded(tenant, create=False) as recorder:
+                    head = recorder.head
+                    head.resets = [*head.resets, _identity(self.job)][-_REMEMBERED:]
+                    await recorder.journal.commit()
+        return COMPLETE
 
     async def _restore_disks(self) -> str | None:
         if not ((tenant := await self._same_tenant()) and (target := await self._pinned(tenant))):
@@ -216,4 +227,4 @@ class RunReset(JobOperation[Reset]):
                 raise Stalled("TenantStalled", f"{tenant.title}: {tenant.message}", retry_after=1)
             raise Waiting("Restarting", self.describe("Restarting"), retry_after=0.1)
         await self.disks.await_nodes(tenant)
-        return COMPLETE
+        return await self._complete(tenant)

@@ -11,6 +11,7 @@ from hangar._features.history.journals import Journals
 from hangar._features.history.net import NetChanges
 from hangar._features.history.plan import writes as plan
 from hangar._features.history.plan.objects import Pair
+from hangar._features.history.plan.own_encryption import OwnEncryption
 from hangar._features.history.plan.selection import Selection
 from hangar._features.history.plan.writes import Write
 from hangar._features.history.recorder import Recorder
@@ -30,6 +31,7 @@ class Plan(NamedTuple):
     selection: Selection | None
     net: NetChanges
     recorder: Recorder
+    own_encryption: OwnEncryption
 
 
 @dataclass(eq=False)
@@ -40,10 +42,12 @@ class Rewind:
     position: int
     only: Sequence[Selector]
     written: set[bytes] = field(default_factory=set)
+    has_stale_caches: bool = False
 
     async def plan(self, recorder: Recorder) -> Plan:
         selection = Selection(self.only) if self.only else None
-        found = Plan([], set(), selection, await recorder.changed_since(self.position), recorder)
+        net = await recorder.changed_since(self.position)
+        found = Plan([], set(), selection, net, recorder, OwnEncryption(self.tenant))
         for page in found.net.pages():
             pairs = [await values.opened(self.cipher, recorder.head.prefix, one) for one in page]
             pairs = list(filter(None, map(selection.narrow, pairs))) if selection else pairs
@@ -52,6 +56,7 @@ class Rewind:
                 known = filter(None, map(evidence.get, plan.evidence_for(pair.key)))
                 if write := plan.plan_write(pair, next(known, None)):
                     found.writes.append(write)
+                    found.own_encryption.note(pair)
                     found.revived.update([write.uid] * (write.puts and not pair.is_same_object))
         return found
 
@@ -65,7 +70,9 @@ class Rewind:
             keys = {write.key for write in current.writes}
             if not keys or (keys <= earlier and not current.revived):
                 break
-            await replicas.await_caches(await self._write(current))
+            if not await replicas.await_caches(await self._write(current)):
+                self.has_stale_caches = True
+                return []
             await replicas.await_controllers(_CONTROLLER_SECONDS)
             earlier |= keys if number else set()
             current = await self._plan_anew()

@@ -23,11 +23,11 @@ from hangar._kube import discovery
 from hangar._kube.client import Client
 from hangar._kube.verbs import ApiError, Request, Unreachable, target
 from hangar._runtime.base import Runtime
-from hangar._support.errors import Waiting
-from hangar._support.tasks import together
+from hangar._support.tasks import mapped, together
 from hangar._workload import Port
 
 _CACHE_SECONDS = 30
+_CHECKS_AT_ONCE = 64
 _POLICIES = (b"validatingadmissionpolic", b"mutatingadmissionpolic")
 _POLICY_SECONDS = 1.2
 """An API server compiles changed admission policies once a second, and does not tell when."""
@@ -94,8 +94,8 @@ class Replicas:
         async with connect_to_replicas(hub, runtime, tenant.key, ports) as clients:
             yield cls(clients)
 
-    async def await_caches(self, written: Sequence[tuple[Write, int]]) -> None:
-        """Each API server's watch caches, its discovery and its admission policies."""
+    async def await_caches(self, written: Sequence[tuple[Write, int]]) -> bool:
+        """Whether each API server's watch caches, discovery and admission policies followed."""
         last = {
             write.key.rsplit(b"/", 1 + ("/namespaces/" in write.path))[0]: (write.path, revision)
             for write, revision in sorted(written, key=lambda pair: pair[1])
@@ -104,20 +104,15 @@ class Replicas:
         crds = {
             w.key[len(CRDS) :].decode(): w.served for w, _ in written if w.key.startswith(CRDS)
         }
-
-        async def wait(check: Callable[[], Awaitable[bool]]) -> None:
-            if not await _polled(check, _CACHE_SECONDS):
-                message = "Waiting for the tenant's API server to see the changes."
-                raise Waiting("Writing", message, retry_after=1)
-
-        await together(
-            wait(partial(_has_reached, server, *place))
+        checks = [
+            partial(_has_reached, server, *place)
             for server in self._servers
             for place in last.values()
-        )
-        await together(wait(partial(_discovers, one, crds)) for one in self._servers if crds)
+        ] + [partial(_discovers, server, crds) for server in self._servers if crds]
+        followed = await mapped(partial(_polled, seconds=_CACHE_SECONDS), checks, _CHECKS_AT_ONCE)
         if self._servers and any(write.key.startswith(_POLICIES) for write, _ in written):
             await asyncio.sleep(_POLICY_SECONDS)
+        return all(followed)
 
     async def await_controllers(self, seconds: float) -> None:
         """Until each has been idle once. One may be halfway through emptying a namespace."""

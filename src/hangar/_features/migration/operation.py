@@ -6,6 +6,7 @@ Copying -> Freezing -> Switching -> Cleaning -> Complete
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import cast
@@ -133,7 +134,18 @@ class Migrate(Operation):
                 source, target = await self._drivers()
             transfer = Transfer(self.tenant, source, target, self.accounts, self.keyrings)
             self.transfers[self.tenant.key] = transfer
-        return "Freezing" if transfer.caught_up else None
+        if not transfer.caught_up:
+            return None
+        with failing(on_any_stall=True):
+            await self._copy_journal()
+        return "Freezing"
+
+    async def _copy_journal(self) -> None:
+        source, target = await self._drivers()
+        old, new = [await intact_account(one, owner_of(self.tenant)) for one in (source, target)]
+        if old and new:
+            async with source.keyspace(old) as leaving, target.keyspace(new) as coming:
+                await copy_blobs(coming.journal, leaving.journal)
 
     async def _freeze(self) -> str | None:
         if not (transfer := self._running_transfer()):
@@ -162,6 +174,8 @@ class Migrate(Operation):
             self.record.paused_milliseconds = int(1000 * (time.monotonic() - transfer.frozen_at))
             del self.transfers[self.tenant.key]
         if replicas.rolled_out:
+            with suppress(HangarError):  # The first copy has every checkpoint. The rest is a gap.
+                await self._copy_journal()
             return "Cleaning"
         is_stuck = isinstance(obstacle, Stalled) or age_of(self.record) > _SWITCH_DEADLINE
         if is_stuck and not serves and await self._switch_back():
@@ -220,9 +234,6 @@ class Migrate(Operation):
             return
         async with self.hold(tenant.key):
             driver = await self.datastores.ready_driver(name)
-            if retain and (former := await intact_account(driver, owner)):
-                async with driver.keyspace(former) as source, home.keyspace(account) as target:
-                    await copy_blobs(target.journal, source.journal)
             if retain and retention.seconds(tenant, leaving):
                 occasion = f"{name} {self.record.since} {self.record.revision}"
                 await records.retain_source(self.datastores, tenant, driver, occasion)

@@ -38,6 +38,8 @@ from hangar._support.errors import NotReady, Stalled
 _GRACE_SECONDS = 4
 """An API server takes a second to apply a policy, and requests are under way."""
 _REFUSING_SECONDS = 5
+_ENFORCING_SECONDS = 15
+"""If no policy is in place after that, a tenant that keeps growing is stopped all the same."""
 _UNLIMITED_SECONDS = 3600
 """A tenant without a limit needs no watch, so it is only measured now and then."""
 _POLICY_KEYS = {
@@ -53,6 +55,7 @@ class _Metered:
     limit: Limit | None = None
     verdict: str = ""
     since: float = 0
+    """From when the policy counts as being in place."""
     baseline: Baseline | None = None
     is_bypassed: bool = False
     is_measured: bool = False
@@ -120,6 +123,8 @@ class StorageLimitReconciler(Reconciler[Tenant]):
         await self._follow(tenant, metered)
         self._judge(key, metered)
         await self._enforce(tenant, metered)
+        if metered.policy:
+            metered.since = min(metered.since, time.monotonic())
         reported = tenant.status.storage.usage
         if reported and reported.limit_bytes != (metered.limit and metered.limit.stored):
             self.hub.requeue(Tenant, key)
@@ -209,7 +214,7 @@ class StorageLimitReconciler(Reconciler[Tenant]):
                 has_policy |= any(record.key in _POLICY_KEYS for record in page)
             metered.meter.stored, metered.is_measured = stored, True
             metered.policy, metered.baseline = None if has_policy else [], None
-            metered.since = time.monotonic()
+            metered.since = time.monotonic() + _ENFORCING_SECONDS
             receive = partial(self._receive, tenant.key, metered)
             subscription = Subscription(revision, receive, partial(self.requeue, tenant.key, 0.2))
             feed.subscribe(subscription)
@@ -236,7 +241,7 @@ class StorageLimitReconciler(Reconciler[Tenant]):
         verdict, baseline = meter.verdict(now, limit), metered.baseline
         if verdict != metered.verdict:
             if not metered.verdict:
-                metered.since, metered.baseline = now, None
+                metered.since, metered.baseline = now + _ENFORCING_SECONDS, None
             metered.verdict = verdict
             self.requeue(key)
             self.hub.requeue(Tenant, key)

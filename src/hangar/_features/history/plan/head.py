@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from hangar._support.errors import BadInput
 
@@ -152,7 +153,9 @@ def next_horizon(head: Head, now: float, seconds: float, size: int) -> Span | No
     spans = [span for span in head.spans if span.start >= head.horizon]
     total, last = sum(span.size for span in spans), None
     if not spans or (total <= size and spans[0].until > now - seconds * 1.25):
-        return None
+        # A mark that has gone leaves a state that nothing can reach.
+        merging = [own for _, _, own in stretches(head, head.horizon) if len(own) > 1]
+        return replace(merging[-1][-1], end=head.horizon) if merging else None
     for span in spans:
         if total <= size * 0.75 and span.until > now - seconds:
             break

@@ -10,7 +10,7 @@ from hangar._features.history.resource import Selector
 from hangar._kube import protobuf
 from hangar._kube.model import Model, ObjectMeta
 from hangar._kube.objects import CRD, Kind, Object, dig
-from hangar._storage.resources import plural_in
+from hangar._storage.resources import is_shadowed, plural_in
 
 NAMESPACES, SERVICES = b"namespaces/", b"services/specs/"
 CRDS = f"{CRD.group}/{CRD.plural}/".encode()
@@ -132,7 +132,9 @@ def is_type(typed: str, kind: Kind) -> bool:
     name, _, group = typed.lower().partition(".")
     version = kind.api_version.rpartition("/")[2]
     spellings = kind.name.lower() or kind.plural.removesuffix("s"), kind.plural
-    is_in_group = group in ("", kind.group, f"{version}.{kind.group}")
+    is_in_group = group in (kind.group, f"{version}.{kind.group}") or not (
+        group or is_shadowed(kind.plural, kind.group)
+    )
     return is_in_group and _SHORT_NAMES.get(name, name) in spellings
 
 

@@ -1,5 +1,6 @@
 """A reset of some objects only, and what would make that wrong."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from hangar._features.history.plan.objects import (
     SERVICES,
     Pair,
     StoredObject,
+    is_type,
     selects,
     service_of,
 )
@@ -45,6 +47,7 @@ class Selection:
         self._selectors = [replace(one, namespace=one.namespace or "default") for one in selectors]
         self._unused = list(self._selectors)
         self._elsewhere: dict[str, str] = {}
+        self._groups: defaultdict[str, dict[str, str]] = defaultdict(dict)
         self._gone: dict[bytes | str, str] = {}
         self._needed: dict[bytes | str, str] = {}
         self._taken: dict[str, str] = {}
@@ -83,6 +86,9 @@ class Selection:
     def _selects(self, stored: StoredObject) -> bool:
         matching = [one for one in self._selectors if selects(one, stored)]
         self._unused = [one for one in self._unused if one not in matching]
+        for one in matching:
+            if is_type(one.type, stored.kind):
+                self._groups[str(one)][stored.kind.group] = stored.name
         for one in self._unused:
             if selects(replace(one, namespace=""), stored):
                 self._elsewhere[str(one)] = stored.metadata.namespace
@@ -96,6 +102,9 @@ class Selection:
                     f"Add -n {namespace} if you mean that."
                 )
             raise BadInput(f"{one} has not changed since then. `hangar history` shows what has.")
+        for typed, names in self._groups.items():
+            if len(names) > 1:
+                raise BadInput(f"{typed} is ambiguous. Write {' or '.join(names.values())}.")
         for foundation, title in self._needed.items():
             if gone := self._gone.get(foundation):
                 raise BadInput(f"{title} needs {gone}, which is deleted too. Add --only {gone}.")
