@@ -258,6 +258,23 @@ def without_nulls(value):
     return value
 
 
+def test_endpoint_slices_follow_their_service_after_a_reset(hangar):
+    def label(value):
+        client.patch(SERVICE, "default/web", {"metadata": {"labels": {"step": value}}})
+        slices = "get", "endpointslices", f"--selector=step={value}", "-o=name"
+        eventually(lambda: hangar("kubectl", "t", *slices).stdout)
+
+    (web := service("default/web", 1))["spec"]["selector"] = {"app": "web"}
+    (client := created(hangar)).create(SERVICE, web)
+    label("first")
+    hangar("checkpoint", "t")
+    label("second")
+    expected = hangar("diff", "t", "endpointslices").stdout
+    hangar("reset", "t")
+    assert expected and not hangar("diff", "t", "endpointslices").stdout
+    label("third")
+
+
 def test_a_reset_takes_an_admission_policy_away_at_once(hangar):
     client = created(hangar)
     hangar("checkpoint", "t")

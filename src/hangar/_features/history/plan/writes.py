@@ -15,7 +15,7 @@ from hangar._features.history.plan.settings import EVENTS, LEASES
 from hangar._kube import protobuf
 from hangar._kube.objects import dig
 
-_NODES, _PODS = b"minions/", b"pods/"
+_NODES, _PODS, _ENDPOINT_SLICES = b"minions/", b"pods/", b"endpointslices/"
 _CONTROLLERS_ACCOUNTS = b"serviceaccounts/kube-system/"
 _BOOTSTRAP_TOKENS = b"secrets/kube-system/bootstrap-token-"
 _ROOT_CA = b"/kube-root-ca.crt"
@@ -109,6 +109,9 @@ def plan_write(pair: Pair, evidence: bytes | None = None) -> Write | None:
     deletes = bool(present) and not pair.is_same_object
     if wanted and present and key.startswith(_PODS):
         deletes = deletes or _has_moved_on(wanted, present)
+    if wanted and present and key.startswith(_ENDPOINT_SLICES):
+        # Its controller takes a lower generation for a stale cache, until it sees a deletion.
+        deletes = deletes or wanted.metadata.generation < present.metadata.generation
     subject = wanted or pair.either
     is_cached = subject.kind.api_version and subject.metadata.name and not key.startswith(EVENTS)
     return Write(
