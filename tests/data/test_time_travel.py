@@ -66,6 +66,11 @@ def processes_of(hangar, name):
     return {role: pids for role, pids in hangar.processes().items() if f"default.{name}/" in role}
 
 
+def manager_of(hangar):
+    (pid,) = (pids[0] for role, pids in hangar.processes().items() if "system.manager" in role)
+    return psutil.Process(pid)
+
+
 def half_delete(client):
     client.apply(NAMESPACE, NAMESPACE.new("half"))
     client.apply(CONFIG_MAP, CONFIG_MAP.new("half/loose"))
@@ -110,12 +115,7 @@ def test_after_random_changes_a_reset_gives_the_checkpoint(hangar, store, seed, 
 
 def test_random_times_give_what_the_api_had_through_all_that_can_befall_a_journal(hangar):
     def compact_unseen():
-        (pid,) = next(
-            pids
-            for role, pids in hangar.processes().items()
-            if "manager/" in role and "system" in role
-        )
-        psutil.Process(pid).suspend()
+        manager_of(hangar).suspend()
         change_at_random(client, random, 3)
         unseen.append(now())
         client.apply(CONFIG_MAP, CONFIG_MAP.new("default/unseen"))
@@ -256,6 +256,25 @@ def without_nulls(value):
     if isinstance(value, dict):
         return {name: without_nulls(item) for name, item in value.items() if item is not None}
     return value
+
+
+def test_large_changes_that_the_manager_has_missed_are_read_whole(hangar):
+    client, random = created(hangar), Random(1)
+    hangar("checkpoint", "t")
+    manager_of(hangar).suspend()
+    for number in range(8):  # etcd sends them in several fragments.
+        large = CONFIG_MAP.new(
+            f"default/o{number % 4}", data={"a": random.randbytes(400_000).hex()}
+        )
+        client.apply(CONFIG_MAP, large)
+    kill_manager(hangar)
+    listed = json.loads(hangar("history", "t", "cm", "-n", "default", "-ojson").stdout)
+    verbs = [entry["verb"] for entry in listed if "/o" in entry.get("object", "")]
+    assert verbs == ["create"] * 4 + ["update"] * 4
+    hangar("reset", "t")
+    assert [key_of(one) for one in client.items(CONFIG_MAP, "default")] == [
+        "default/kube-root-ca.crt"
+    ]
 
 
 def test_endpoint_slices_follow_their_service_after_a_reset(hangar):

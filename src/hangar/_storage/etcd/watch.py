@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aetcd import rpc
@@ -30,20 +30,27 @@ class EtcdWatch:
     reports_progress: bool
     """Otherwise it must be of all keys, so that every revision has an event."""
     ignored: bytes = b""
+    _unfinished: list[Any] = field(default_factory=list)
 
     @property
     def batches_when_behind(self) -> bool:
         return self.reports_progress  # That is, neither kine nor an old etcd.
 
     async def read(self) -> tuple[list[Change], int]:
-        with self.explained():
-            try:
-                answer = await self.stream.read()
-                events = list(answer.events)
-                while answer.fragment:
-                    events += (answer := await self.stream.read()).events
-            except Compacted:
-                raise HistoryCompacted from None
+        while True:
+            with self.explained():
+                try:
+                    answer = await self.stream.read()
+                except Compacted:
+                    raise HistoryCompacted from None
+            events, self._unfinished = [*self._unfinished, *answer.events], []
+            # All the fragments of one answer can be gigabytes, so only a revision is held back.
+            if answer.fragment:
+                last = events[-1].kv.mod_revision
+                self._unfinished = [event for event in events if event.kv.mod_revision == last]
+                del events[-len(self._unfinished) :]
+            if events or not answer.fragment:
+                break
         if not events:
             return [], answer.header.revision if self.reports_progress else 0
         ours = [e for e in events if e.kv.key.startswith(self.prefix) and e.kv.key != self.ignored]
