@@ -71,6 +71,12 @@ def manager_of(hangar):
     return psutil.Process(pid)
 
 
+def await_controllers(client):
+    """After a roll, work lies undone until the new controller-manager leads."""
+    client.delete(CONFIG_MAP, "default/kube-root-ca.crt")
+    eventually(lambda: client.get(CONFIG_MAP, "default/kube-root-ca.crt"))
+
+
 def half_delete(client):
     client.apply(NAMESPACE, NAMESPACE.new("half"))
     client.apply(CONFIG_MAP, CONFIG_MAP.new("half/loose"))
@@ -93,6 +99,7 @@ def test_after_random_changes_a_reset_gives_the_checkpoint(hangar, store, seed, 
     client, random = created(hangar, f"--datastore={store}", *flags), Random(seed)
     if seed % 2:
         hangar("encrypt", "t")
+        await_controllers(client)
     change_at_random(client, random, 30)
     client.delete(ADMISSION_WEBHOOK, "dead")
     expected, running = at_rest(client), processes_of(hangar, "t")
@@ -126,6 +133,7 @@ def test_random_times_give_what_the_api_had_through_all_that_can_befall_a_journa
     client, random, record, unseen = created(hangar), Random(7), [], []
     hangar("create", "neighbour")
     hangar("encrypt", "t")
+    await_controllers(client)
     neighbour = hangar.client("neighbour")
     at_rest(neighbour)
     untouched = everything(neighbour, dict)
@@ -146,6 +154,7 @@ def test_random_times_give_what_the_api_had_through_all_that_can_befall_a_journa
         client.delete(ADMISSION_WEBHOOK, "dead")  # It would refuse the rotation.
         event()
         hangar("history", "t", "--since=1s")
+        await_controllers(client)
 
     said = hangar("restore", "t", "--at", unseen[0], "--accept-data-loss", status=2).stderr
     nearest = re.search(r"gap.*works: (.*)\.", said)[1].split(" or ")
@@ -160,7 +169,7 @@ def test_random_times_give_what_the_api_had_through_all_that_can_befall_a_journa
             informers.await_state(state)
     assert differences(everything(neighbour, dict), untouched) == {}
 
-    moment, state = record[2]
+    moment, state = next(one for one in record if any(key[0] == "secrets" for key in one[1]))
     hangar("clone", "t", "copy", "--at", moment)
     copied = everything(hangar.client("copy"))
     own = [key for key in state | copied if re.search("/o[0-9]$", key[1]) and key[0] == "secrets"]
@@ -199,6 +208,7 @@ def test_one_command_brings_a_deleted_namespace_back_and_leaves_the_rest(hangar)
 def test_history_and_diff_tell_what_changed_and_hide_what_is_secret(hangar):
     client = created(hangar)
     hangar("encrypt", "t", "--resource=secrets", "--resource=configmaps")
+    await_controllers(client)
     kubectl = "kubectl", "t"
     secret = SECRET.new("default/s", stringData={"same": "hush", "other": "hush-1"})
     hangar(*kubectl, "apply", "-f", "-", input=json.dumps(secret))
@@ -336,6 +346,7 @@ def test_a_reset_rewinds_neither_credentials_nor_the_roles_of_an_upgrade(hangar)
             for one in client.items(CONFIG_MAP)
         )
     )
+    await_controllers(client)
     upgraded = at_rest(client)
 
     assert "upgraded since" in hangar("reset", "t").stderr

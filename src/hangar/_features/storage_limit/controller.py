@@ -71,8 +71,12 @@ def _occasion(tenant: Tenant) -> str:
     )
 
 
-def _differs(reported: int, size: int, least: int = 0) -> bool:
-    return abs(size - reported) > max(reported / 10, least)
+def _is_outdated(usage: StorageUsage | None, size: int) -> bool:
+    """Small changes are left to the metrics, so that a tenant at rest writes nothing."""
+    if not usage:
+        return True
+    least = min(2**20, (usage.limit_bytes or math.inf) / 20)
+    return abs(size - usage.stored_bytes) > max(usage.stored_bytes / 10, least)
 
 
 @dataclass(eq=False)
@@ -173,11 +177,11 @@ class StorageLimitReconciler(Reconciler[Tenant]):
             yield gauge(f"hangar_tenant_{name}_bytes", help, ["tenant"], samples)
 
     def _describe_usage(self, tenant: Tenant, metered: _Metered) -> None:
-        """Small changes are left to the metrics, so that a tenant at rest writes nothing."""
         storage, meter, limit = tenant.status.storage, metered.meter, metered.limit
+        is_due = _is_outdated(storage.usage, meter.stored) or tenant.reason == "Starting"
         usage = storage.usage = storage.usage or StorageUsage()
         former = tenant.last_condition(OVER_STORAGE_LIMIT)
-        if _differs(usage.stored_bytes, meter.stored) or bool(former) != bool(metered.verdict):
+        if is_due or bool(former) != bool(metered.verdict):
             usage.stored_bytes = meter.stored
         usage.limit_bytes = limit and limit.stored
         if metered.is_bypassed:
@@ -261,8 +265,8 @@ class StorageLimitReconciler(Reconciler[Tenant]):
             elif baseline.is_bypassed(meter, limit) and not metered.is_bypassed:
                 metered.is_bypassed = True
                 self.hub.requeue(Tenant, key)
-        usage = (tenant := self.hub.get(Tenant, key)) and tenant.status.storage.usage
-        if _differs(usage.stored_bytes if usage else 0, meter.stored, 2**20):
+        tenant = self.hub.get(Tenant, key)
+        if tenant and _is_outdated(tenant.status.storage.usage, meter.stored):
             self.hub.requeue(Tenant, key, 1)
 
     async def _enforce(self, tenant: Tenant, metered: _Metered) -> None:
