@@ -439,3 +439,12 @@ def test_a_deleted_checkpoint_takes_its_values_along_and_expired_history_is_a_ga
     assert b"only there" in journal_text(world.datastore)
     world.delete(Checkpoint, "a.c")
     world.until(lambda: b"only there" not in journal_text(world.datastore))
+
+
+def test_a_checkpoint_stays_ready_when_its_time_is_spelt_anew(world):
+    world.add_tenant("a")
+    world.create(Checkpoint, "a.c", tenant="a", expiresAt="2999-01-01T00:00:00Z")
+    world.reaches(Checkpoint, "a.c")
+    world.change(Checkpoint, "a.c", expiresAt="2999-01-01T00:00:00+00:00")
+    world.wait(1)
+    assert (found := world.get(Checkpoint, "a.c")).is_ready and found.metadata.generation == 2

@@ -105,6 +105,9 @@ class JobReconciler(StatusReconciler[J]):
             self.requeue(
                 job.key, _RETRY_SECONDS if outcome.retry_after is None else outcome.retry_after
             )
+        if job.is_finished:  # Another spelling of a time in its spec makes a new generation.
+            for condition in list(job.conditions):
+                job.set_condition(condition)
         set_outcome(job, outcome)
         await update_job(self.hub, job)
 
