@@ -159,8 +159,8 @@ def main(command: click.Group = hangar) -> None:
         status = 0
     except SystemExit as ending:
         status = int(ending.code or 0)
-    if "rattler" in sys.modules:
-        # Its threads can still be calling into Python, which does not survive that while it exits.
+    if "rattler" in sys.modules or "obstore" in sys.modules:
+        # Their threads can still be calling into Python, which aborts if it is exiting just then.
         sys.stdout.flush()
         sys.stderr.flush()
         os._exit(status)
