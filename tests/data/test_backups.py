@@ -88,7 +88,7 @@ def test_a_bad_archive_changes_nothing(hangar, tmp_path):
     spoilt = {
         "truncated": whole[:-100],
         "altered": whole[:-1] + bytes([whole[-1] ^ 1]),
-        "newer Hangar": whole.replace(b"archive 1", b"archive 2", 1),
+        "newer Hangar": whole.replace(b"archive 1", b"archive 3", 1),
         "not one of": b"text",
         "Give its passphrase": (tmp_path / "locked").read_bytes(),
     }

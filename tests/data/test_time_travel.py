@@ -250,12 +250,14 @@ def test_history_and_diff_tell_what_changed_and_hide_what_is_secret(hangar):
 
 def test_stored_objects_decode_to_what_the_api_serves(hangar):
     change_at_random(client := created(hangar), Random(1), 40)
+    client.apply(DEPLOYMENT, deployment("default/web", 1))
+    eventually(lambda: client.list(POD, "default", labelSelector="app=web")["items"])
     served = {dig(one, "metadata.uid"): one for one in at_rest(client).values()}
     answer = hangar.etcdctl("get", "--prefix", f"/{hangar.schema('t')}/", "-w=json").stdout
     stored = [base64.b64decode(item["value"]) for item in json.loads(answer)["kvs"]]
     decoded = [protobuf.decode(value) for value in stored if value.startswith(protobuf.MAGIC)]
     pairs = [(one, served[uid]) for one in decoded if (uid := dig(one, "metadata.uid")) in served]
-    assert len({one["kind"] for one, _ in pairs}) > 15
+    assert {one["kind"] for one, _ in pairs} >= {"Pod", "Deployment", "Service", "FlowSchema"}
     for one, expected in pairs:
         assert without_nulls(without(one, ["apiVersion", "kind"])) == without_nulls(expected)
 

@@ -18,7 +18,7 @@ def steps(page):
 def pattern(shown):
     """Figures and the widths of columns may differ."""
     parts = [r"\s*".join(map(re.escape, part.split())) for part in shown.split("...")]
-    return re.sub(r"\b\d{2,}|\d+\\\.\d(?=\\s)|\d+(?=s\b)", r"[\\d.]+", ".*".join(parts))
+    return re.sub(r"\d+\\\.\d(?=\\s|Ki)|\b\d{2,}|\d+(?=s\b)", r"[\\d.]+", ".*".join(parts))
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tutorial/first-cluster.md"])
