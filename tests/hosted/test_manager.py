@@ -29,6 +29,7 @@ def versions(hub, name):
 
 def test_the_leader_is_killed_in_the_middle_of_a_create(host):
     hangar = host.hangar
+    hangar.put(tenant_manifest("kube-public/earlier"))  # A first neighbour lowers a storage limit.
     identity = dig(hangar.hub.get(LEASE, f"{SYSTEM}/{MANAGER}"), "spec.holderIdentity")
     leader, creating = host.leading_process(), hangar.start("create", "half")
     ca = eventually(lambda: hangar.hub.get(SECRET, "default/half-ca"))
