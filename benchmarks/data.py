@@ -25,6 +25,7 @@ from harness import eventually
 from harness.databases import MariaDB, Nats, PostgreSQL
 from harness.etcd import ExternalEtcd
 from harness.home import Hangar, temporary_home
+from harness.killing import manager_of
 
 SIZES = sized((10_000, 100_000), (100,))
 
@@ -142,7 +143,7 @@ def measure_size(hangar: Hangar, count: int, floor: float) -> None:
     row(f"{count}: clone", timed(hangar, "clone", "big", "twin"), floor, " F", 1.5 + copy / floor)
     hangar("delete", "twin", "--purge")
     row(f"{count}: writes paused, etcd to etcd", pause_of(hangar, "big", "other"), floor, " F", 2)
-    (pid,) = (pids[0] for role, pids in hangar.processes().items() if "system.manager" in role)
+    pid = manager_of(hangar).pid
     peak = Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]
     print(f"| {count}: the manager's peak memory so far | | {int(peak) // 1024} MiB | | |")
     hangar("delete", "big", "--purge")

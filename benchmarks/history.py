@@ -11,7 +11,6 @@ from collections import defaultdict
 from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 from data import Bare, fill, timed
 from floor import Floor
 from run import prepare_for_nodes
@@ -25,6 +24,7 @@ from harness import eventually
 from harness.cluster import Cluster, claim, deployment, mounting
 from harness.everything import custom, definition
 from harness.home import Hangar, temporary_home
+from harness.killing import manager_of
 from harness.names import TENANT
 
 CRDS, CHANGED, LARGE = sized((20, 100, 100_000), (2, 10, 100))
@@ -78,8 +78,7 @@ def time_resets(hangar: Hangar, tenant: Tenant, rounds: int, suffix: str = "") -
 
 
 def memory_row(hangar: Hangar, when: str) -> str:
-    (pid,) = (pids[0] for role, pids in hangar.processes().items() if "system.manager" in role)
-    return f"| the manager's memory{when} | | {psutil.Process(pid).memory_info().rss >> 20} MiB |"
+    return f"| the manager's memory{when} | | {manager_of(hangar).memory_info().rss >> 20} MiB |"
 
 
 def time_sizes(hangar: Hangar, rounds: int) -> tuple[Samples, list[str]]:

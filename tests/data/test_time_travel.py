@@ -6,7 +6,6 @@ import re
 import time
 from random import Random
 
-import psutil
 import pytest
 
 from hangar._kube import protobuf
@@ -42,7 +41,7 @@ from harness.everything import (
     everything,
     service,
 )
-from harness.killing import kill_manager
+from harness.killing import kill_manager, manager_of
 
 FOLLOWED = (NAMESPACE, CONFIG_MAP, SECRET, SERVICE, POD, ROLE_BINDING, CRD, custom(0))
 
@@ -64,11 +63,6 @@ def now():
 
 def processes_of(hangar, name):
     return {role: pids for role, pids in hangar.processes().items() if f"default.{name}/" in role}
-
-
-def manager_of(hangar):
-    (pid,) = (pids[0] for role, pids in hangar.processes().items() if "system.manager" in role)
-    return psutil.Process(pid)
 
 
 def await_controllers(client):

@@ -10,10 +10,17 @@ from collections import Counter
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import psutil
+
 from hangar._kube.objects import ADMISSION_WEBHOOK, encode_data
 from hangar._pki.certificates import Authority, Identity
 from hangar._support import rpc
 from hangar._support.home import Home
+
+
+def manager_of(hangar):
+    (pid,) = (pids[0] for role, pids in hangar.processes().items() if "system.manager" in role)
+    return psutil.Process(pid)
 
 
 def kill_manager(hangar):

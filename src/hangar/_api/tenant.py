@@ -9,6 +9,7 @@ from hangar._api.tenant_status import Migration, TenantStatus
 from hangar._kube.model import CustomResource, ObjectMeta, Resource
 from hangar._kube.models import ConfigMap, Secret
 from hangar._kube.objects import Kind
+from hangar._support import flags
 
 FINALIZER = f"finalizer.{names.KAMAJI}"
 
@@ -169,6 +170,11 @@ class Tenant(CustomResource):
     @property
     def keeps_data(self) -> bool:
         return self.is_switched_on(KEEP_DATA_ANNOTATION)
+
+    @property
+    def has_own_encryption_config(self) -> bool:
+        given = map(flags.flag_name, self.deployment.extra_args.api_server)
+        return "encryption-provider-config" in given
 
     @property
     def awaited_restore(self) -> str | None:

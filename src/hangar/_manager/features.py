@@ -193,7 +193,7 @@ class TenantFeatures:
             EvictionReconciler(hub, datastores),
             SecretFinalizerReconciler(hub),
             BackupReconciler(hub, archives, datastores, keyrings, journals, volumes),
-            BackupScheduleReconciler(hub, Shipper(archives, journals)),
+            BackupScheduleReconciler(hub, Shipper(hub, archives, journals)),
             RestoreReconciler(hub, runtime, archives, datastores, keyrings, journals, volumes),
             self.history,
             CheckpointReconciler(hub, runtime, journals, disks),

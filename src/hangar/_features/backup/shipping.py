@@ -21,6 +21,7 @@ SHIP_SECONDS = 10
 
 @dataclass(eq=False)
 class Shipper:
+    hub: HubClient
     archives: Archives
     journals: Journals
     _tenants: dict[str, str] = field(default_factory=dict)
@@ -28,20 +29,16 @@ class Shipper:
     """The schedules whose tenants have not run since their last shipment, and how many operations
     those had had by then."""
 
-    @property
-    def _hub(self) -> HubClient:
-        return self.journals.feeds.datastores.hub
-
     async def end(self, key: str) -> None:
         """So that the journal no longer keeps the state that was last shipped."""
-        if tenant := self._hub.tenant(self._tenants.get(key, "")):
+        if tenant := self.hub.tenant(self._tenants.get(key, "")):
             await past.end_shipping(self.journals, tenant, key.partition("/")[2])
         self._tenants.pop(key, None)
         self._drained.pop(key, None)
 
     async def ship(self, schedule: BackupSchedule, tenant: Tenant, backup: Backup | None) -> None:
         can_change = self.journals.feeds.can_change(tenant)
-        self._tenants[schedule.key], operations = tenant.key, self._hub.holds.taken[tenant.key]
+        self._tenants[schedule.key], operations = tenant.key, self.hub.holds.taken[tenant.key]
         if self._drained.get(schedule.key) == operations and not can_change:
             return
         self._drained.pop(schedule.key, None)
@@ -55,12 +52,12 @@ class Shipper:
             schedule.set_condition(Condition.of(SHIPPING, False, "ShippingFailed", str(trouble)))
             raise Stalled("ShippingFailed", f"The journal is not shipped. {trouble}") from trouble
         schedule.set_condition(condition)
-        if not (can_change or tenant.key in self._hub.holds.holders):
+        if not (can_change or tenant.key in self.hub.holds.holders):
             self._drained[schedule.key] = operations
 
     def _check_not_restoring(self, key: str) -> None:
         """What a restore has half written is no state to come back to."""
-        if (tenant := self._hub.tenant(key)) and tenant.awaited_restore is not None:
+        if (tenant := self.hub.tenant(key)) and tenant.awaited_restore is not None:
             raise Waiting("TenantBusy", f"Waiting for {tenant.held_by}.")
 
     async def _ship(

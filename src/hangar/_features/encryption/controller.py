@@ -26,7 +26,6 @@ from hangar._features.encryption.status import StatusWriter
 from hangar._features.retention.resource import RetainedTenant
 from hangar._kube.model import READY, STALLED, ObjectMeta
 from hangar._runtime.base import Runtime
-from hangar._support import flags
 from hangar._support.errors import NotReady, Stalled, Waiting
 
 
@@ -174,8 +173,7 @@ class EncryptionReconciler(StatusReconciler[Encryption]):
 
 
 def _check_compatible(tenant: Tenant, ring: Keyring) -> None:
-    given = map(flags.flag_name, tenant.deployment.extra_args.api_server)
-    if not ring.keys and "encryption-provider-config" in given:
+    if not ring.keys and tenant.has_own_encryption_config:
         raise Stalled(
             "OwnConfiguration",
             "The tenant has its own --encryption-provider-config. Rewrite its data with the "

@@ -7,7 +7,6 @@ from hangar._api.tenant import Tenant
 from hangar._features.history.plan.objects import Pair
 from hangar._kms.values import MARK
 from hangar._storage.keyspace import Page
-from hangar._support import flags
 from hangar._support.errors import BadInput
 
 
@@ -25,8 +24,7 @@ class OwnEncryption:
     """A key that no present value of a resource is under may have left the configuration."""
 
     def __init__(self, tenant: Tenant) -> None:
-        given = map(flags.flag_name, tenant.deployment.extra_args.api_server)
-        self._is_configured = "encryption-provider-config" in given
+        self._is_configured = tenant.has_own_encryption_config
         self._needed: dict[tuple[bytes, bytes], str] = {}
 
     def note(self, pair: Pair) -> None:
