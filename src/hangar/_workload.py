@@ -31,6 +31,8 @@ SCRATCH_DIRECTORY = "\0scratch:\0"
 """Every component's working directory. A replica's components share it."""
 RESULT_FILE = "\0result:\0"
 """Where the last component of a task leaves a few words for whoever ran it."""
+AUDIT_LOG = "\0audit:\0"
+"""A file among the replica's logs or, in a pod, the standard output."""
 BIND_ADDRESS = "\0bind:\0"
 GATE = "gate"
 """A port on loopback that leads to the replica's own serving port. The runtime may hold

@@ -1,6 +1,7 @@
 """These tests share the plugin's own hub, or start processes that make theirs."""
 
 import os
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -47,3 +48,16 @@ def project(tmp_path):
             made.env["HANGAR_HOME"] = str(made.home)
             made("down", "--purge")
         made.await_nothing_left()
+
+
+@pytest.fixture
+def example(project):
+    """Enters a copy of one of the examples."""
+
+    def enter(name):
+        for part in ("examples", "go"):
+            shutil.copytree(Path(__file__).parents[2] / part, project.directory / part)
+        project.directory /= f"examples/{name}"
+        return project
+
+    return enter

@@ -1,9 +1,8 @@
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
-
-import pytest
 
 from hangar._binaries import conda
 from hangar._binaries.cache import Cache
@@ -13,16 +12,6 @@ from harness import require
 CHECKOUT = Path(__file__).parents[2]
 
 
-@pytest.fixture
-def example(project):
-    def enter(name):
-        shutil.copytree(CHECKOUT / "examples", project.directory / "examples")
-        project.directory /= f"examples/{name}"
-        return project
-
-    return enter
-
-
 def install(name, directory):
     conda.install(Cache.from_environment(), name, directory / name)
     return directory / name / "bin" / name
@@ -30,6 +19,22 @@ def install(name, directory):
 
 def test_the_operator(example):
     assert "2 passed" in example("operator").pytest()
+
+
+def test_chaos_finds_the_duplicate_again_with_its_seed_and_none_once_that_is_mended(example):
+    project = example("kopf")
+    assert "2 passed" in project.pytest()
+
+    def under_chaos(name, status):
+        return project("run", "--chaos=1", "--", "pytest", "-k", name, status=status)
+
+    runs = [under_chaos("naive", 1) for _ in range(2)]
+    (failure,) = {re.search(r"Order naive-\d+ has 2 invoices", run.stdout)[0] for run in runs}
+    for run in runs:
+        assert "create configmaps default: carried out, but the answer is lost" in run.stderr
+        assert "Repeat this chaos with --chaos=1." in run.stderr
+    assert failure in project.pytest("--hangar-chaos=1", "-k", "naive", status=1)
+    assert "the answer is lost" in under_chaos("careful", 0).stderr
 
 
 def test_the_sharded_stack(example):

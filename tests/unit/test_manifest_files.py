@@ -1,7 +1,6 @@
 import pytest
 
-from hangar._client import output
-from hangar._kube import manifest_files
+from hangar._client import manifests, output
 from hangar._support import yamltext
 from hangar._support.errors import BadInput
 
@@ -26,7 +25,7 @@ EXPECTED = {
 
 def read(tmp_path, content):
     (tmp_path / "in.yaml").write_bytes(content)
-    return [document.resource for document in manifest_files.read([str(tmp_path)])]
+    return [document.resource for document in manifests.read(None, [str(tmp_path)])]
 
 
 @pytest.mark.parametrize(

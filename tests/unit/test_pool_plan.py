@@ -30,7 +30,7 @@ def test_it_approaches_its_size_within_its_limits(seed):
     kept = steps.warm + steps.starting
     assert sorted(map(str, kept + steps.delete)) == sorted(map(str, members))
     assert all(t.annotations[pool.REVISION] == "a" for t in kept)
-    usable = [t for t in members if t.annotations[pool.REVISION] == "a" and pool.is_usable(t)]
+    usable = [t for t in members if t.annotations[pool.REVISION] == "a" and pool.is_ready(t)]
     assert len(steps.warm) == min(size, len(usable))
     assert len(kept) + steps.create <= size
     assert not steps.create or len(steps.starting) + steps.create <= at_once

@@ -76,3 +76,11 @@ def tenant_workload(key: str) -> str:
 def tenant_of(workload: str) -> str | None:
     key = key_in(workload)
     return key if workload.startswith("tenant.") and not is_preflight(key) else None
+
+
+def service_account_key(text: str) -> str:
+    """It also takes the name of the user, which is what the API server's errors show."""
+    typed = str(text).strip().removeprefix("system:serviceaccount:")
+    if not (parts := re.fullmatch(f"({NAMESPACE_NAME})[/:](?P<name>[-.a-z0-9]{{1,253}})", typed)):
+        raise BadInput(f"{typed[:100]!r} names no ServiceAccount. Write NAMESPACE/NAME.")
+    return f"{parts[1]}/{parts['name']}"

@@ -265,6 +265,12 @@ class TenantStatus(Status):
     restarted_at: Annotated[
         str, Schema(description="The annotation restartedAt, once all replicas have restarted.")
     ] = ""
+    observed_annotations: Annotated[
+        dict[str, str],
+        Schema(
+            description="Those for recording and simulated nodes that the conditions speak of."
+        ),
+    ] = {}
     migration: Migration | None = None
     ca_rotation: CaRotationStatus | None = None
     gateway: GatewayEndpointStatus | None = None

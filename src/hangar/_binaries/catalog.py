@@ -21,6 +21,7 @@ COREDNS = Project("CoreDNS", "1.8.4", oldest=(1, 8))
 HELM = Project("Helm", "4.1.3", oldest=(3, 14))
 KINE = Project("kine", "0.16.5", oldest=(0, 14))
 KONNECTIVITY = Project("Konnectivity", "0.36.0", oldest=(0, 29))
+KWOK = Project("kwok", "0.8.0", oldest=(0, 8))
 
 
 class Source(NamedTuple):
@@ -45,6 +46,7 @@ TOOLS = {
     "etcdctl": Source(ETCD, "etcd", "go.etcd.io/etcd/etcdctl/v3"),
     "etcdutl": Source(ETCD, "etcd", "go.etcd.io/etcd/etcdutl/v3", on_conda=False),
     "kine": Source(KINE, "kine", "github.com/k3s-io/kine", on_conda=False),
+    "kwok": Source(KWOK, "kwok", "sigs.k8s.io/kwok/cmd/kwok", on_conda=False),
     "coredns": Source(COREDNS, "coredns"),
     "helm": Source(HELM, "kubernetes-helm"),
     "konnectivity-server": Source(

@@ -13,7 +13,7 @@ from hangar._binaries.download import Progress, Step
 from hangar._support.errors import HangarError
 
 _MODULES = Path(__file__).with_name("go")
-_COMPILER = "go-nocgo >=1.26.2,<1.27"
+COMPILER = "go-nocgo >=1.26.2,<1.27"
 _CPU_SECONDS = 200
 """What a build takes, roughly."""
 
@@ -32,7 +32,7 @@ def build(cache: Cache, package: str, version: str, scratch: Path, progress: Pro
     }
     minutes = max(round(_CPU_SECONDS / len(os.sched_getaffinity(0)) / 60), 1)
     progress(Step("Fetching", f"Go, to build {label} in about {minutes} min"), 0, None)
-    conda.install(cache, _COMPILER, scratch / "go")
+    conda.install(cache, COMPILER, scratch / "go")
     go = partial(_go, scratch, _MODULES / package / version, label)
     waiting = set(
         go("list", "-deps", "-f={{if .GoFiles}}{{.ImportPath}}{{end}}", *commands.values())

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 import click
 
 from hangar._api import names
-from hangar._client import output, reach, tenants
+from hangar._client import manifests, output, reach, tenants
 from hangar._client.applying import Applier, Item
 from hangar._client.session import FIELD_MANAGER
 from hangar._client.stacks import Stack
 from hangar._command import options
-from hangar._kube import manifest_files
 from hangar._kube.blocking import BlockingClient
 
 
@@ -34,7 +33,7 @@ def _carry_out(applier: Applier, items: Sequence[Item], dry_run: bool) -> None:
 def apply(files: tuple[str, ...], tenant: str | None, dry_run: bool) -> None:
     """Apply manifests to the hub and wait until they are Ready, or apply them to a tenant."""
     session = options.session()
-    documents = manifest_files.read(files)
+    documents = manifests.read(session, files)
     if tenant:
         with reach.access(session, tenants.running(session, tenant)) as access:
             client = BlockingClient(access, FIELD_MANAGER)

@@ -17,6 +17,7 @@ from hangar._features.encryption.resource import Encryption
 from hangar._features.nodes import command as nodes
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.retention import command as retention
+from hangar._features.simulated_nodes.resource import COUNT_ANNOTATION
 from hangar._features.storage_limit.resource import OVER_STORAGE_LIMIT
 from hangar._kube.models import Event
 from hangar._kube.objects import without_bookkeeping
@@ -45,6 +46,12 @@ def _storage(tenant: Tenant) -> str:
     return "/".join(map(quantity.shown, (usage.stored_bytes, *filter(None, [usage.limit_bytes]))))
 
 
+def _nodes(tenant: Tenant, node_set: NodeSet | None) -> str:
+    real = [f"{node_set.status.ready_replicas or 0}/{node_set.spec.replicas}"] if node_set else []
+    count = tenant.annotations.get(COUNT_ANNOTATION, "0")
+    return "+".join(real + [f"{count}(simulated)"] * (count != "0")) or "-"
+
+
 def _overview(tenant: Tenant, node_set: NodeSet | None) -> dict[str, str]:
     ready = (own := tenant.status.kubernetes_resources.deployment) and own.ready_replicas
     return {
@@ -52,9 +59,7 @@ def _overview(tenant: Tenant, node_set: NodeSet | None) -> dict[str, str]:
         "Version": tenant.spec.kubernetes.version or "-",
         "Status": _state(tenant, node_set),
         "Replicas": f"{ready or 0}/{tenant.deployment.replicas}",
-        "Nodes": f"{node_set.status.ready_replicas or 0}/{node_set.spec.replicas}"
-        if node_set
-        else "-",
+        "Nodes": _nodes(tenant, node_set),
         "Endpoint": tenant.status.control_plane_endpoint or "-",
         "Datastore": tenant.status.storage.data_store_name or "-",
         "Age": output.age(tenant.metadata.creation_timestamp),

@@ -38,6 +38,10 @@ _SECTIONS = {
         "load": "_features.nodes.command:load",
         **{name: f"_cli.{name}:{name}" for name in ("apply", "wait", "run", "logs", "diagnose")},
     },
+    "Testing an operator": {
+        **{name: f"_features.audit.command:{name}" for name in ("rbac", "requests")},
+        "simulate": "_features.simulated_nodes.command:simulate",
+    },
     "Time travel": {
         **{name: f"{_HISTORY}.checkpoints:{name}" for name in ("checkpoint", "reset")},
         **{name: f"{_HISTORY}.changes:{name}" for name in ("history", "diff")},
@@ -64,7 +68,7 @@ _SECTIONS = {
 }
 _TASKS = {
     name: f"{_ETCD}.task:{name}" for name in ("save", "erase", "fetch", "install", "inspect")
-}
+} | {"relay": f"{_ENCRYPTION}.relay:relay", "go-test": "_cli.go_test:go_test"}
 
 _IN_THE_NAME = "Write NAME as namespace/name."
 _NEVER_ASKS = "Hangar never asks for confirmation, so leave it out."
@@ -97,7 +101,7 @@ def hangar() -> None:
     """
 
 
-@click.group(cls=LazyGroup, sections={"": _TASKS | {"relay": f"{_ENCRYPTION}.relay:relay"}})
+@click.group(cls=LazyGroup, sections={"": _TASKS})
 def task() -> None:
     """Run one step of a task for the manager."""
 

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +15,10 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._client import contexts, output, reach
+from hangar._cli import under_test
+from hangar._cli.under_test import Settings, UnderTest
+from hangar._client import contexts, manifests, output, reach, tenants
+from hangar._client.blueprint import annotations_for
 from hangar._client.diagnosis import bundle, report
 from hangar._client.diagnosis.examination import Examination
 from hangar._client.session import Session
@@ -24,9 +28,10 @@ from hangar._client.temporary.stack import Run, RunOptions
 from hangar._client.temporary.workspace import Workspace
 from hangar._command import options
 from hangar._command.node_options import node_options
+from hangar._command.simulated_options import simulated_options
 from hangar._features.pool.resource import Pool
-from hangar._kube import manifest_files
 from hangar._kube.objects import pruned
+from hangar._sdk.cluster import ADMIN_VARIABLE
 from hangar._supervisor.marker import OWNER_VARIABLE
 from hangar._support.errors import BadInput, HangarError
 
@@ -85,13 +90,35 @@ def _environment(session: Session, workspace: Workspace, run: Run) -> dict[str, 
         env["PATH"] = os.pathsep.join(
             [*os.get_exec_path(), str(session.cache.path(*kubectl).parent)]
         )
-    return env | {"KUBECONFIG": str(path), "USE_EXISTING_CLUSTER": "true"}
+    return env | {
+        "KUBECONFIG": str(path),
+        ADMIN_VARIABLE: str(path),
+        "USE_EXISTING_CLUSTER": "true",
+    }
 
 
-def _diagnose(session: Session, keys: Sequence[str], out: Path) -> None:
+def _test(
+    session: Session, workspace: Workspace, run: Run, asked: Settings, command: Sequence[str]
+) -> int:
+    env = _environment(session, workspace, run)
+    if not asked.are_given:
+        return _execute(command, env)
+    if not run.keys:
+        raise BadInput("The files have no tenant for the options to act on. Add one.")
+    tenants.running(session, run.keys[0])
+    with UnderTest(session, workspace, run.keys[0], asked) as program:
+        status = _execute(command, env | program.set_up())
+        try:
+            program.report(status)
+        except HangarError as error:
+            output.say(f"Error: {error}")
+            return status or error.exit_status
+    return status
 
+
+def _diagnose(session: Session, keys: Sequence[str], out: Path, since: float) -> None:
     try:
-        with Examination() as examination:
+        with Examination(since=since) as examination:
             examination.hub(session, keys)
             output.say(report.render(examination, fold=report.in_github_actions()))
             bundle.write(examination, out)
@@ -121,6 +148,9 @@ def _check(asked: RunOptions, command: Sequence[str]) -> None:
 @options.kubernetes_version
 @options.controllers
 @node_options
+@simulated_options
+@options.record_requests
+@under_test.with_options
 @click.option("--pool", metavar="NAME", help="Claim the tenant from this Pool.")
 @click.option(
     "--name",
@@ -148,20 +178,26 @@ def run(
     keep_running: bool,
     fresh: bool,
     out: Path,
+    applied: tuple[str, ...],
     **settings: Any,
 ) -> None:
     """Bring up a temporary cluster, run a command against it, and remove the cluster.
 
     The command gets KUBECONFIG and USE_EXISTING_CLUSTER=true, and its exit status is passed on.
+    HANGAR_ADMIN_KUBECONFIG keeps all rights, and meets no faults.
     """
 
     pool, key = (None if text is None else names.tenant_key(text) for text in (pool, name))
+    session, workspace, began = options.session(), Workspace(new_directory()), time.time()
+    for_hub, for_tenant = (manifests.read(session, one) if one else [] for one in (files, applied))
+    program = Settings(for_tenant, *(settings.pop(name) for name in Settings._fields[1:]))
     asked = RunOptions(
-        manifest_files.read(files) if files else [], settings, pool, key, fresh, keep_running
+        for_hub, settings, pool, key, fresh, keep_running, bool(program.service_account)
     )
     _check(asked, command)
+    program.check(session)
+    annotations_for(settings)
     bundle.check(out)
-    session, workspace = options.session(), Workspace(new_directory())
     brings_pool = any(resource["kind"] == Pool.KIND.name for _, resource in asked.documents)
     if is_private := not (session.external_hub or key or (pool and not brings_pool)):
         session.home = workspace.home
@@ -172,14 +208,14 @@ def run(
                 stack.bring_up()
                 for tenant in map(session.tenant, stack.keys if fresh else []):
                     session.refresh_context(tenant)
-                status = _execute(command, _environment(session, workspace, stack))
+                status = _test(session, workspace, stack, program, command)
             except BadInput:
                 raise
             except HangarError as error:
                 output.say(f"Error: {error}")
                 status = error.exit_status
             if status not in (0, _INTERRUPTED):
-                _diagnose(session, [] if is_private else stack.keys, out)
+                _diagnose(session, [] if is_private else stack.keys, out, began)
     finally:
         _on_endings(lambda *_: None)
         for problem in closing.close(workspace):

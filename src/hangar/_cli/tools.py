@@ -1,6 +1,7 @@
 """hangar tools."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -10,6 +11,7 @@ from hangar._binaries.fetch import available, version_of
 from hangar._client import output
 from hangar._command import options
 from hangar._support.errors import BadInput
+from hangar._support.files import make_private_directory
 
 _TOOL = click.Choice(list(catalog.TOOLS))
 _version = click.option(
@@ -81,6 +83,22 @@ def path(tool: str, version: str | None) -> None:
     version = session.resolve(tool, version)
     session.fetch([(tool, version)])
     output.show(str(session.cache.path(tool, version)))
+
+
+@tools.command()
+@_version
+def envtest(version: str | None) -> None:
+    """Print a directory for KUBEBUILDER_ASSETS, with etcd, kube-apiserver and kubectl."""
+    session = options.session()
+    version = session.resolve("kube-apiserver", version)
+    wanted = [("kube-apiserver", version), ("kubectl", version), ("etcd", catalog.CURRENT_ETCD)]
+    session.fetch(wanted)
+    directory = session.cache.directory / "envtest" / f"{version}-etcd-{catalog.CURRENT_ETCD}"
+    for tool in wanted:
+        link = make_private_directory(directory) / tool[0]
+        with suppress(FileExistsError):
+            link.symlink_to(os.path.relpath(session.cache.path(*tool), directory))
+    output.show(str(directory))
 
 
 @tools.command()

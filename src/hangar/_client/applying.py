@@ -103,6 +103,18 @@ class Applier:
                     if not (error.code == 403 and re.search("not found|was found", str(error))):
                         raise _refusal(item, error, "Nothing was applied; correct it.") from error
 
+    def apply_all(self, documents: Sequence[Document], namespace: str) -> list[Object]:
+        applied = [self.apply(item) for item in self.identify(documents, namespace)]
+        self.await_crds(applied)
+        return applied
+
+    def make_namespaces(self, documents: Sequence[Document], default: str) -> None:
+        """A part of a project, such as config/rbac, often lacks its Namespace."""
+        items = self.identify(documents, default)
+        for name in sorted({item.key.rpartition("/")[0] for item in items} - {"", "default"}):
+            if not self._client.get(NAMESPACE, name):
+                self.apply(Item(f"The namespace {name}", NAMESPACE, NAMESPACE.new(name)))
+
     def apply(self, item: Item) -> Object:
         if item.kind in self._crds:
             self._await_kind(item.kind, self._crds.pop(item.kind))

@@ -11,6 +11,14 @@ from hangar._api.tenant import (
     Tenant,
 )
 from hangar._client import nodes
+from hangar._features.audit.resource import RECORD_ANNOTATION
+from hangar._features.nodes.resource import ADDONS
+from hangar._features.simulated_nodes.resource import (
+    COUNT_ANNOTATION,
+    SIMULATED_ANNOTATIONS,
+    SimulatedNodes,
+    has_simulated_nodes,
+)
 from hangar._features.storage_limit.resource import STORAGE_LIMIT_ANNOTATION
 from hangar._kube.merge import merged
 from hangar._kube.objects import Object, dig, pruned
@@ -27,7 +35,30 @@ FLAG_OPTIONS = {
 _OPTIONS = (
     *("kubernetes_version", "replicas", "datastore", "datastore_selector", "key_algorithm"),
     *("nodes", "ports", "registries", "labels", "sleep_after", "storage_limit", *FLAG_OPTIONS),
+    *("record_requests", *SIMULATED_ANNOTATIONS),
 )
+_ANNOTATIONS = SIMULATED_ANNOTATIONS | {
+    "key_algorithm": KEY_ALGORITHM_ANNOTATION,
+    "datastore_selector": SELECTOR_ANNOTATION,
+    "sleep_after": SLEEP_ANNOTATION,
+    "storage_limit": STORAGE_LIMIT_ANNOTATION,
+    "record_requests": RECORD_ANNOTATION,
+}
+
+
+def annotations_for(given: Object, tenant: Tenant | None = None) -> dict[str, str]:
+    """Those that these options set on a new tenant, or on this one."""
+    asked = {
+        annotation: str(value).lower() if isinstance(value, bool) else str(value)
+        for option, annotation in _ANNOTATIONS.items()
+        if (value := given.get(option)) is not None
+    }
+    flag_of = {a: f"--{option.replace('_', '-')}" for option, a in SIMULATED_ANNOTATIONS.items()}
+    SimulatedNodes.of(asked, flag_of.__getitem__)
+    has_count = COUNT_ANNOTATION in asked or (tenant and has_simulated_nodes(tenant))
+    if not has_count and (settings := sorted(asked.keys() & flag_of)):
+        raise BadInput(f"{flag_of[settings[0]]} is for simulated nodes. Add --simulated-nodes N.")
+    return asked
 
 
 def controllers_flag(chosen: Iterable[str]) -> str:
@@ -61,6 +92,7 @@ class Blueprint:
         for name, value in file.options.items() if file else ():
             if self.given[name] is None:
                 self.given[name] = value
+        annotations_for(self.given)
         self.tenant_settings = file.tenant if file else {}
         self.node_settings = file.node_set if file else {}
         self.random_ports = file.random_ports if file else set()
@@ -92,17 +124,8 @@ class Blueprint:
             "kubernetes": {"version": f"v{version}", "kubelet": {}},
         }
         spec |= {"dataStore": given["datastore"]} if given["datastore"] else {}
-        settings = self.tenant_settings or ({"addons": nodes.ADDONS} if given["nodes"] else {})
-        options = {
-            KEY_ALGORITHM_ANNOTATION: "key_algorithm",
-            SELECTOR_ANNOTATION: "datastore_selector",
-            SLEEP_ANNOTATION: "sleep_after",
-            STORAGE_LIMIT_ANNOTATION: "storage_limit",
-        }
-        marks = {
-            name: given[option] for name, option in options.items() if given[option] is not None
-        }
-        metadata = pruned({"annotations": marks, "labels": given["labels"]})
+        settings = self.tenant_settings or ({"addons": ADDONS} if given["nodes"] else {})
+        metadata = pruned({"annotations": annotations_for(given), "labels": given["labels"]})
         return Tenant.KIND.new(key, metadata, spec=merged(settings, spec))
 
     def node_set_spec(self) -> Object:

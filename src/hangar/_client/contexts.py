@@ -19,6 +19,8 @@ _PATHS = {"certificate-authority", "client-certificate", "client-key", "tokenFil
 _USERS_OWN = (("context", "namespace"), ("cluster", "proxy-url"))
 _EXTENSION = "kubehangar.io"
 _LOCK_SECONDS = 10
+CLIENT_CONTEXT = "hangar.client"
+"""That of a program under test. No tenant's context is named like this."""
 
 
 def context_name(key: str) -> str:
@@ -27,6 +29,11 @@ def context_name(key: str) -> str:
 
 def tenant_config(tenant: Resource, access: kubeconfig.Access) -> Object:
     name = context_name(tenant.key)
+    return kubeconfig.build(access, cluster=name, user=name, context=name)
+
+
+def client_config(access: kubeconfig.Access) -> Object:
+    name = CLIENT_CONTEXT
     return kubeconfig.build(access, cluster=name, user=name, context=name)
 
 

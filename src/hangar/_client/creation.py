@@ -7,15 +7,18 @@ from hangar._api import names
 from hangar._api.datastore import DataStore
 from hangar._api.tenant import KEY_ALGORITHM_ANNOTATION, SLEEP_ANNOTATION, Tenant
 from hangar._binaries import catalog
-from hangar._client import nodes, tenants
-from hangar._client.blueprint import EXTRA_ARGS, FLAG_OPTIONS, Blueprint
+from hangar._client import nodes, simulation, tenants, waiting
+from hangar._client.blueprint import EXTRA_ARGS, FLAG_OPTIONS, Blueprint, annotations_for
 from hangar._client.session import Session, refusals
+from hangar._features.audit.resource import records_requests
 from hangar._features.nodes.resource import NodeSet
+from hangar._features.simulated_nodes.resource import SIMULATED_ANNOTATIONS
 from hangar._features.storage_limit.resource import STORAGE_LIMIT_ANNOTATION
 from hangar._helper import needs
 from hangar._kube.objects import (
     Kind,
     Object,
+    annotations_of,
     dig,
     includes,
 )
@@ -52,6 +55,7 @@ def _option_differences(
         "sleep_after": tenant.annotations.get(SLEEP_ANNOTATION, ""),
         "storage_limit": tenant.annotations.get(STORAGE_LIMIT_ANNOTATION, ""),
         "key_algorithm": tenant.annotations.get(KEY_ALGORITHM_ANNOTATION, "ECDSA-P256"),
+        **{option: tenant.annotations.get(a, "") for option, a in SIMULATED_ANNOTATIONS.items()},
     }
     for name, value in actual.items():
         # With a file, these are compared together with its flags.
@@ -99,6 +103,10 @@ def _resume(session: Session, tenant: Tenant, blueprint: Blueprint) -> None:
             f"{'; '.join(differences)}. Change them with `hangar upgrade`, `scale` or `apply`, or "
             "use --fresh, which deletes it with its data."
         )
+    if (records := blueprint.given["record_requests"]) not in (None, records_requests(tenant)):
+        session.hub.annotate(tenant, annotations_for({"record_requests": records}))
+        if session.waits:
+            waiting.until_annotations_apply(session, tenant)
     if node_set or not blueprint.given["nodes"]:
         nodes.update(session, tenant, blueprint.given | {"nodes": None})
     if blueprint.given["replicas"] != 0:
@@ -127,6 +135,7 @@ def _replace(
         )
     # Before anything is deleted or made, know that the rest will work.
     session.prepare(version)
+    simulation.prepare(session, annotations_of(tenant))
     if existing or node_spec:
         _dry_run(session, Tenant.KIND, tenant["spec"], namespace if existing else "default")
     if node_spec:

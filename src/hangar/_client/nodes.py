@@ -4,13 +4,11 @@ import os
 
 from hangar._api.tenant import Tenant
 from hangar._client.session import Session
-from hangar._features.nodes.resource import NodeSet
+from hangar._features.nodes.resource import ADDONS, NodeSet
 from hangar._kube.model import ObjectMeta
 from hangar._kube.models import Secret
 from hangar._kube.objects import Object
 from hangar._support.errors import BadInput
-
-ADDONS: Object = {"coreDNS": {}, "kubeProxy": {}}
 
 
 def changes(spec: Object, given: Object) -> Object:

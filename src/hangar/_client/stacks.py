@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hangar._api.tenant import Tenant
 from hangar._binaries import catalog
-from hangar._client import waiting
+from hangar._client import simulation, waiting
 from hangar._client.applying import Applier, Item
 from hangar._client.kinds import MODELS
 from hangar._client.session import Session
@@ -14,7 +14,7 @@ from hangar._features.nodes.resource import NodeSet
 from hangar._features.pool.resource import Pool
 from hangar._kube.manifest_files import Document
 from hangar._kube.model import CustomResource
-from hangar._kube.objects import Object, dig, key_of
+from hangar._kube.objects import Object, annotations_of, dig, key_of
 from hangar._support.errors import HangarError
 
 
@@ -47,6 +47,12 @@ class Stack:
         running = [t for t in tenants if dig(t, "spec.controlPlane.deployment.replicas") != 0]
         if any(dig(tenant, "spec.addons.konnectivity") is not None for tenant in running):
             session.fetch([("konnectivity-server", catalog.KONNECTIVITY.default_version)])
+        for tenant in running:
+            simulation.prepare(session, annotations_of(tenant))
+        for pool in self.of_kind(Pool.KIND.name):
+            simulation.prepare(session, annotations_of(dig(pool, "spec.template", {})))
+            if dig(pool, "spec.nodes"):
+                session.prepare_nodes(dig(pool, "spec.template.spec.kubernetes.version", default))
         applied = {key_of(tenant): dig(tenant, "spec.kubernetes.version") for tenant in tenants}
         for node_set in self.of_kind(NodeSet.KIND.name):
             session.prepare_nodes(applied.get(key_of(node_set)) or "")

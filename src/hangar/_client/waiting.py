@@ -10,6 +10,7 @@ from hangar._client.session import Session
 from hangar._embedded import lifecycle
 from hangar._features.etcd.resource.cluster import EtcdCluster
 from hangar._features.nodes.resource import NodeSet
+from hangar._features.tenant.config import workload_annotations
 from hangar._helper import launch
 from hangar._kube.model import READY, C, CustomResource, R, Resource, title_of
 from hangar._kube.verbs import ApiError, Unreachable
@@ -97,6 +98,15 @@ def until_deleted(session: Session, resource: Resource) -> None:
         return not now or now.uid != resource.uid
 
     _follow(session, type(resource), resource.key, is_gone, True)
+
+
+def until_annotations_apply(session: Session, tenant: Tenant) -> None:
+    """Until its conditions speak of the annotations that it has now."""
+
+    def is_observed(now: Tenant) -> bool:
+        return now.status.observed_annotations == workload_annotations(now)
+
+    until(session, Tenant, tenant.key, is_observed)
 
 
 def until_stopped(session: Session, key: str) -> Tenant:

@@ -70,7 +70,7 @@ def manifests(required: bool) -> Callable[[Command], Command]:
         multiple=True,
         required=required,
         type=click.Path(allow_dash=True),
-        help="A manifest file, a directory of them, or - for standard input.",
+        help="A manifest file, a directory of them, a kustomization, or - for standard input.",
     )
 
 
@@ -215,3 +215,23 @@ def no_merge(command: Command) -> Command:
 def accept_lower_revision(command: Command) -> Command:
     help = "Go on even if the datastore's revision cannot be raised far enough. Hangar says when."
     return click.option("--accept-lower-revision", is_flag=True, help=help)(command)
+
+
+def service_account(help: str, required: bool = False) -> Callable[[Command], Command]:
+    return click.option(
+        "--service-account",
+        metavar="NS/NAME",
+        required=required,
+        callback=lambda _context, _parameter, text: (
+            None if text is None else names.service_account_key(text)
+        ),
+        help=help,
+    )
+
+
+def record_requests(command: Command) -> Command:
+    return click.option(
+        "--record-requests/--no-record-requests",
+        default=None,
+        help="Keep an audit log, for `hangar requests` and `hangar rbac`.",
+    )(command)

@@ -29,7 +29,7 @@ _HANDSHAKE_SECONDS = 30
 _THROTTLED_SECONDS = 30
 
 
-def _connect(host: str, port: int, proxy: str) -> socket.socket:
+def connect(host: str, port: int, proxy: str) -> socket.socket:
     if not proxy:
         return socket.create_connection((host, port), REQUEST_SECONDS)
     url, headers = urlsplit(proxy), {}
@@ -82,7 +82,7 @@ class BlockingClient(Verbs[Object]):
         try:
             url = urlsplit(self.server)
             connection = http.client.HTTPSConnection(url.netloc, context=self._login.tls)
-            with _connect(connection.host, connection.port, self._proxy) as raw:
+            with connect(connection.host, connection.port, self._proxy) as raw:
                 raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 raw.settimeout(_HANDSHAKE_SECONDS)
                 name = self._server_name or connection.host

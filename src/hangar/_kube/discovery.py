@@ -29,6 +29,15 @@ def _served(client: BlockingClient) -> Iterator[tuple[Kind, Object]]:
         yield from served_in(client.send(Request("GET", root, accept=AGGREGATED)))
 
 
+def deletable(client: BlockingClient) -> list[Kind]:
+    """Each in its preferred version."""
+    kinds: dict[tuple[str, str], Kind] = {}
+    for kind, entry in _served(client):
+        if {"list", "deletecollection"} <= {*(entry.get("verbs") or [])}:
+            kinds.setdefault((kind.group, kind.plural), kind)
+    return list(kinds.values())
+
+
 def find(client: BlockingClient, text: str) -> Kind | None:
     """As for kubectl: a kind, a plural or a short name, with or without `.group`."""
     name, _, group = text.lower().partition(".")

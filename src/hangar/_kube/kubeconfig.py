@@ -52,12 +52,15 @@ def build(access: Access, *, cluster: str, user: str, context: str) -> Object:
         "client-certificate-data": _encode(access.certificate),
         "client-key-data": _encode(access.key),
     }
+    credentials = {"token": access.token} if access.token else credentials
+    place = {"cluster": cluster, "user": user}
+    place |= {"namespace": access.namespace} if access.namespace != "default" else {}
     return {
         "apiVersion": "v1",
         "kind": "Config",
         "clusters": [cluster_entry(cluster, access)],
         "users": [{"name": user, "user": credentials}],
-        "contexts": [{"name": context, "context": {"cluster": cluster, "user": user}}],
+        "contexts": [{"name": context, "context": place}],
         "current-context": context,
     }
 

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,14 +72,3 @@ def objects_in(source: str, document: Any) -> Iterator[Document]:
 def parse(source: str, content: bytes) -> Iterator[Document]:
     for number, document in enumerate(yamltext.load_all(content, source), 1):
         yield from objects_in(f"{source}, document {number}", document)
-
-
-def read(arguments: Sequence[str]) -> list[Document]:
-    """Each argument is a file, a directory of them, or - for standard input."""
-    documents: list[Document] = []
-    for argument in arguments:
-        for name, content in contents(argument):
-            documents += parse(name, content)
-    if not documents:
-        raise BadInput(f"There is no object in {', '.join(arguments)}. Check the file.")
-    return documents

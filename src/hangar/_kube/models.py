@@ -108,6 +108,7 @@ class Namespace(Resource):
 
 class NodeSpec(Model):
     pod_cidrs: list[str] = field(default=[], name="podCIDRs")
+    taints: list[objects.Object] = []
     unschedulable: bool = False
 
 
@@ -319,6 +320,47 @@ class PodDisruptionBudgetSpec(Model):
 class PodDisruptionBudget(Resource):
     KIND = objects.DISRUPTION_BUDGET
     spec: PodDisruptionBudgetSpec = field(default_factory=PodDisruptionBudgetSpec)
+
+
+class PolicyRule(Model):
+    verbs: list[str] = []
+    api_groups: list[str] = []
+    resources: list[str] = []
+    resource_names: list[str] = []
+    non_resource_urls: list[str] = field(default=[], name="nonResourceURLs")
+
+
+class ClusterRole(Resource):
+    KIND = objects.CLUSTER_ROLE
+    rules: list[PolicyRule] | None = None
+
+
+class RoleRef(Model):
+    kind: str = ""
+    name: str = ""
+
+
+class Subject(Model):
+    kind: str = ""
+    name: str = ""
+    namespace: str = ""
+
+
+class ClusterRoleBinding(Resource):
+    KIND = objects.CLUSTER_ROLE_BINDING
+    role_ref: RoleRef = field(default_factory=RoleRef)
+    subjects: list[Subject] = []
+
+
+class Role(Resource):
+    KIND = objects.ROLE
+    rules: list[PolicyRule] | None = None
+
+
+class RoleBinding(Resource):
+    KIND = objects.ROLE_BINDING
+    role_ref: RoleRef = field(default_factory=RoleRef)
+    subjects: list[Subject] = []
 
 
 class StorageClass(Resource):

@@ -69,7 +69,7 @@ def field(value: bytes | None, *path: int) -> bytes:
     return found
 
 
-def _encoded(number: int, content: bytes) -> bytes:
+def encoded(number: int, content: bytes) -> bytes:
     """A field of bytes, with a number below 16."""
     head, size = [number << 3 | 2], len(content)
     while size > 127:
@@ -84,9 +84,9 @@ def with_field_of(value: bytes, other: bytes, number: int) -> bytes:
     kept = [one for one in own if one[0] != number] + [one for one in others if one[0] == number]
     if not (own and others and all(isinstance(content, bytes) for _, content in kept)):
         return value
-    spliced = b"".join(_encoded(*one) for one in sorted(kept, key=lambda one: one[0]))
+    spliced = b"".join(encoded(*one) for one in sorted(kept, key=lambda one: one[0]))
     envelope = dict(_parsed(value.removeprefix(MAGIC))) | {OBJECT: spliced}
-    return MAGIC + b"".join(_encoded(*one) for one in envelope.items())
+    return MAGIC + b"".join(encoded(*one) for one in envelope.items())
 
 
 def type_of(value: bytes) -> tuple[str, str]:

@@ -148,6 +148,14 @@ class Verbs(ABC, Generic[Reply]):
         body = json.dumps(changes).encode()
         return self.send(Request("PATCH", path, body, "application/merge-patch+json"))
 
+    def patch_status(self, kind: Kind, key: str, status: Object) -> Reply:
+        """Of a built-in kind, whose conditions merge by their type."""
+        path = target(f"{kind.path(key)}/status", fieldManager=self._field_manager)
+        body = json.dumps({"status": status}).encode()
+        return self.send(
+            Request("PATCH", path, body, "application/strategic-merge-patch+json", True)
+        )
+
     def delete(self, kind: Kind, key: str, uid: str | None = None, **options: object) -> Reply:
         options |= {"preconditions": {"uid": uid}} if uid else {}
         body = json.dumps(options).encode() if options else None

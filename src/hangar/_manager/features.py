@@ -7,6 +7,7 @@ from hangar._api.tenant import Tenant, TenantConfigMap, TenantSecret
 from hangar._controller.hub import HubClient
 from hangar._controller.manager import Manager
 from hangar._features.adoption.controller import Adoption
+from hangar._features.audit import steps as audit
 from hangar._features.backup import applied
 from hangar._features.backup.archives import Archives
 from hangar._features.backup.controller import BackupReconciler
@@ -45,6 +46,7 @@ from hangar._features.etcd.resource.defrag import EtcdDefrag
 from hangar._features.etcd.resource.member import EtcdMember
 from hangar._features.etcd.resource.snapshot import EtcdSnapshot
 from hangar._features.etcd.snapshot import EtcdSnapshotReconciler
+from hangar._features.garbage_collection.controller import GarbageCollectionReconciler
 from hangar._features.history.checkpoint import CheckpointReconciler
 from hangar._features.history.controller import JournalReconciler
 from hangar._features.history.disks import Disks
@@ -70,6 +72,7 @@ from hangar._features.retention.eviction import EvictionReconciler
 from hangar._features.retention.resource import RetainedTenant
 from hangar._features.retention.secrets import SecretFinalizerReconciler
 from hangar._features.routing.controller import Routing
+from hangar._features.simulated_nodes import controller as simulated_nodes
 from hangar._features.sleep.controller import Sleep
 from hangar._features.storage_limit.controller import StorageLimitReconciler
 from hangar._features.tenant import metrics as tenant_metrics
@@ -106,6 +109,7 @@ class TenantFeatures:
         self.catalog = ProjectionReconciler(hub, runtime, Entries(hub))
         self.rollouts = Rollouts(hub)
         self.bootstrap = Bootstrap()
+        self.simulation = simulated_nodes.Simulation()
         self.feeds = ChangeFeeds(datastores, runtime)
         self.journals = Journals(self.feeds, self.keyrings)
         self.history = JournalReconciler(hub, self.journals)
@@ -140,6 +144,8 @@ class TenantFeatures:
                 accounts.set_password,
                 # What its replicas run.
                 keyrings.add_encryption_config,
+                audit.add_policy,
+                simulated_nodes.add_kwok,
                 self.routing.trust_gateway,
                 pool.yield_while_starting,
                 tenant.plan_workload,
@@ -154,7 +160,9 @@ class TenantFeatures:
                 self.routing.note_trust,
                 migrations.conclude,
                 tenant.delete_unused_secrets,
+                audit.delete_unused_policy,
                 accounts.check_health,
+                self.simulation.ensure_nodes,
                 bootstrap.ensure,
                 sleep.look_for_work,
                 ca_rotation.advance,
@@ -171,14 +179,21 @@ class TenantFeatures:
                 nodes.await_removal,
                 accounts.release,
                 keyrings.release,
+                audit.delete_unused_policy,
+                simulated_nodes.delete_config,
                 tenant.delete_secrets,
             ],
             forget=[
                 *(one.forget for one in (migrations, accounts, keyrings, bootstrap, sleep)),
+                self.simulation.forget,
                 self.feeds.forget,
             ],
             watches=[nodes.NODE_SET_CHANGED, pool.STARTING_CHANGED],
         )
+
+    async def _repair(self, key: str) -> None:
+        await self.bootstrap.repair(self.hub, key)
+        await self.simulation.repair(self.hub, key)
 
     def add_to(self, manager: Manager, host: NodeHost | None = None) -> None:
         hub, runtime, datastores, keyrings = self.hub, self.runtime, self.datastores, self.keyrings
@@ -197,9 +212,10 @@ class TenantFeatures:
             RestoreReconciler(hub, runtime, archives, datastores, keyrings, journals, volumes),
             self.history,
             CheckpointReconciler(hub, runtime, journals, disks),
-            ResetReconciler(hub, runtime, journals, disks, partial(self.bootstrap.repair, hub)),
+            ResetReconciler(hub, runtime, journals, disks, self._repair),
             HistoryQueryReconciler(hub, journals),
             self.storage_limit,
+            collection := GarbageCollectionReconciler(hub, runtime, self.feeds),
             EncryptionReconciler(hub, runtime, datastores, keyrings, writer, journals.reseal),
             HealthReconciler(hub, runtime, keyrings, writer),
             TokenReconciler(hub, keyrings, writer),
@@ -208,7 +224,7 @@ class TenantFeatures:
             self.catalog,
         )
         if not hub.options.beside_kamaji:
-            manager.add(KubeconfigGeneratorReconciler(hub), PoolReconciler(hub))
+            manager.add(KubeconfigGeneratorReconciler(hub), PoolReconciler(hub, bool(host)))
             manager.add(TenantExpiryReconciler(hub), PoolExpiryReconciler(hub))
         if host:
             manager.cache(NodeSet)
@@ -221,7 +237,7 @@ class TenantFeatures:
             self.storage_limit.collect,
         )
         manager.push_async_callback(datastores.close_all)
-        for part in (self.feeds, journals, self.storage_limit, self.migrations):
+        for part in (self.feeds, journals, self.storage_limit, collection, self.migrations):
             manager.push_async_callback(part.close)
 
 

@@ -3,6 +3,8 @@
 import os
 import re
 import shlex
+import time
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -14,23 +16,29 @@ import pytest
 from hangar._api import names
 from hangar._api import tenant as api
 from hangar._binaries import catalog
-from hangar._client import contexts, output
+from hangar._client import contexts, output, simulation
+from hangar._client.audit_log import AuditLog
 from hangar._client.blueprint import Blueprint
 from hangar._client.session import Session
 from hangar._client.temporary import closing, tenants
 from hangar._client.temporary.workspace import Workspace
 from hangar._features.pool.resource import Pool
-from hangar._kube.objects import NAMESPACE, Object
+from hangar._features.simulated_nodes.resource import SIMULATED_ANNOTATIONS
+from hangar._kube import kubeconfig
+from hangar._kube.manifest_files import Document
+from hangar._kube.objects import NAMESPACE, Object, annotations_of
+from hangar._pytest_plugin import namespaces
 from hangar._pytest_plugin.baseline import Baseline
-from hangar._sdk.cluster import Cluster
+from hangar._sdk.cluster import ADMIN_VARIABLE, Client, Cluster, documents_in
 from hangar._sdk.hub import Hub, settings
 from hangar._sdk.tenant import Tenant
 from hangar._supervisor.marker import OWNER_VARIABLE
 from hangar._support.digest import digest
 from hangar._support.errors import BadInput, HangarError
+from hangar._support.home import Home
 
 _SECONDS = 300
-_SETTINGS = ("kubernetes_version", "nodes", "controllers")
+_SETTINGS = ("kubernetes_version", "nodes", "controllers", *SIMULATED_ANNOTATIONS)
 _IS_USERS_SLIP = "is_users_slip"
 _FRESH = {"hangar_fresh_cluster", "hangar_factory"}
 
@@ -56,6 +64,14 @@ class Clusters(ExitStack):
         self._defaults = {name: config.getoption(f"hangar_{name}") for name in _SETTINGS}
         given = [self._start / path for path in self._options.hangar_apply or []]
         self._manifests = [*config.getini("hangar_apply"), *given]
+        self._service_account = (
+            self._options.hangar_service_account or config.getini("hangar_service_account") or None
+        )
+        self._finalizer_seconds = config.getini("hangar_finalizer_timeout")
+        self._webhook_port = self._options.hangar_webhooks
+        if self._webhook_port is None and config.getini("hangar_webhooks"):
+            self._webhook_port = 0
+        self._test_began, self._faults_before = time.time(), 0
         self._workers = getattr(config, "workerinput", {}).get("workercount", 1)
         self._fresh_tests = sum(
             bool(_FRESH.intersection(getattr(item, "fixturenames", ())))
@@ -67,17 +83,16 @@ class Clusters(ExitStack):
         )
         self._baseline: Baseline | None = None
 
+    def _session(self, home: Home | None = None) -> Session:
+        external, context = map(os.environ.get, ("HANGAR_HUB", "HANGAR_HUB_CONTEXT"))
+        path = self._start / external if external else None
+        return Session(path, _SECONDS, quiet=True, home=home, context=context)
+
     @cached_property
     def hub(self) -> Hub:
         external = os.environ.get("HANGAR_HUB")
         is_users = external or self._options.hangar_name or self._options.hangar_pool
-        session = Session(
-            self._start / external if external else None,
-            _SECONDS,
-            quiet=True,
-            home=None if is_users else self.workspace.home,
-            context=os.environ.get("HANGAR_HUB_CONTEXT"),
-        )
+        session = self._session(None if is_users else self.workspace.home)
         with _plainly(), self.workspace.exclusively("hub"):
             hub = Hub._in(session, self.workspace)
         hub._is_lent = True
@@ -90,13 +105,53 @@ class Clusters(ExitStack):
         asked = os.environ.get("USE_EXISTING_CLUSTER", "").lower() == "true"
         return contexts.target() if asked and not self._options.hangar_name else None
 
+    def _copy_of(self, path: Path) -> Cluster:
+        """So that a context switch does not move the rest of the tests."""
+        if contexts.current(path) == contexts.CLIENT_CONTEXT and ADMIN_VARIABLE in os.environ:
+            path = Path(os.environ[ADMIN_VARIABLE])
+        found = Cluster(self.workspace.kubeconfig_once("existing", contexts.extract(path)))
+        key = (name := os.environ.get("HANGAR_TENANT")) and names.tenant_key(name)
+        if key and found._context == contexts.context_name(key):  # Under `hangar run`.
+            found._log = AuditLog(self._session(), key)
+        return found
+
+    @cached_property
+    def _documents(self) -> list[Document]:
+        return documents_in(self._session(), self._manifests)
+
+    def _prepare(self, cluster: Cluster) -> None:
+        if self._webhook_port is not None:
+            cluster.webhooks(self._webhook_port)
+        namespace = (
+            self._service_account
+            and names.service_account_key(self._service_account).partition("/")[0]
+        )
+        cluster._apply(
+            cluster._session.renewed(), self._documents, namespace, make_namespaces=True
+        )
+
+    @cached_property
+    def client(self) -> Client:
+        shared, path = self.shared, self._existing()
+        with _plainly():
+            if path and contexts.current(path) == contexts.CLIENT_CONTEXT:
+                access = kubeconfig.load(path)  # With the rights and faults of `hangar run`.
+                return self.enter_context(Client(shared, access, []))
+            made = shared.client(self._service_account, chaos=self._options.hangar_chaos)
+            return self.enter_context(made)
+
+    def begin_test(self) -> None:
+        made, self._test_began = vars(self), time.time()
+        if "shared" in made and self.shared._log:
+            self.shared._log.since = self._test_began
+        self._faults_before = len(self.client.injected) if "client" in made else 0
+
     @cached_property
     def shared(self) -> Cluster:
         options = self._options
         with _plainly():
             if path := self._existing():
-                # A copy, so that a context switch does not move the rest of the tests.
-                found = Cluster(self.workspace.kubeconfig_once("existing", contexts.extract(path)))
+                found = self._copy_of(path)
             elif name := options.hangar_name:
                 key, running = names.tenant_key(name), options.hangar_keep_running
                 session = self.hub._session
@@ -104,12 +159,18 @@ class Clusters(ExitStack):
                     if fresh := options.hangar_fresh and self.workspace.is_first("named"):
                         closing.check_unused(session, key)
                     tenants.borrow(session, self.workspace, key, self, keep_running=running)
-                    found = self.hub.create(name, fresh=fresh, **self._defaults)
+                    is_new = fresh or not session.hub.get(api.Tenant.KIND, key)
+                    records = bool(is_new or self._service_account) or None
+                    found = self.hub.create(
+                        name, fresh=fresh, record_requests=records, **self._defaults
+                    )
             elif options.hangar_pool:
                 found = self.hub.claim(options.hangar_pool)
             else:
                 found = self.hub.create(**self._defaults)
-            found.apply(*self._manifests)
+            if found._log:
+                found._log.since = self._test_began
+            self._prepare(found)
         is_own = isinstance(found, Tenant) and not (options.hangar_name and self._workers > 1)
         if isinstance(found, Tenant) and is_own and self._has_clean_tests:
             self._baseline = Baseline(found)
@@ -149,6 +210,7 @@ class Clusters(ExitStack):
             config = contexts.extract(shared.kubeconfig, namespace=name)
             scoped = Cluster(self.workspace.kubeconfig(name, config))
             scoped._only_namespace, scoped._kubectl_version = name, shared._kubectl_version
+            scoped._log, scoped._webhooks = shared._log, shared._webhooks
             scoped._more_env = {OWNER_VARIABLE: self.workspace.token}
             scoped.wait("serviceaccount/default", "create", timeout=60)
         return scoped
@@ -159,10 +221,13 @@ class Clusters(ExitStack):
                 raise BadInput(f"There is no setting {min(unknown)}. Use {', '.join(_SETTINGS)}.")
             chosen, users = self._defaults | asked, self._options.hangar_pool
             if chosen == self._defaults and not users and (pool := self._pool):
-                return self.hub.claim(pool)
+                tenant = self.hub.claim(pool)
+                if self._webhook_port is not None:  # Each has a port of its own.
+                    self._prepare(tenant)
+                return tenant
             is_usual = chosen == self._defaults and users
             tenant = self.hub.claim(users) if is_usual else self.hub.create(**chosen)
-            tenant.apply(*self._manifests)
+            self._prepare(tenant)
             return tenant
 
     @cached_property
@@ -171,7 +236,7 @@ class Clusters(ExitStack):
         size = self._options.hangar_warm
         if size is None:
             size = min(self._workers + 1, self._fresh_tests - 1)
-        if size < 1 or self._defaults["nodes"]:
+        if size < 1:
             return None
         session = self.hub._session.renewed()
         namespace = tenants.new_key(session).partition("/")[0]
@@ -180,26 +245,37 @@ class Clusters(ExitStack):
             if not session.hub.get(Pool.KIND, key):
                 labels = self.workspace.labels_for(session, Pool.KIND, namespace)
                 spec = {"size": size, "maxStarting": size} | self._origin(session, key)
+                if nodes := self._defaults["nodes"]:
+                    session.prepare_nodes(self._version(session))
+                    spec["nodes"] = nodes
                 session.hub.apply(Pool.KIND, Pool.KIND.new(key, {"labels": labels}, spec=spec))
         return key
 
+    def _version(self, session: Session) -> str:
+        return session.resolve(catalog.CONTROL_PLANE[0], self._defaults["kubernetes_version"])
+
     def _origin(self, session: Session, key: str) -> Object:
+        without_nodes: Object = self._defaults | {"nodes": None}
         if self._manifests:
-            (source := self.hub.create(**self._defaults)).apply(*self._manifests)
+            self._prepare(source := self.hub.create(**without_nodes))
             source.stop()
             return {"source": source.name.rpartition("/")[2]}
-        given = settings(**self._defaults)
-        session.prepare(
-            version := session.resolve(catalog.CONTROL_PLANE[0], given["kubernetes_version"])
-        )
-        return {"template": {"spec": Blueprint(given).tenant(key, version)["spec"]}}
+        session.prepare(version := self._version(session))
+        tenant = Blueprint(settings(**without_nodes)).tenant(key, version)
+        simulation.prepare(session, annotations := annotations_of(tenant))
+        return {"template": {"metadata": {"annotations": annotations}, "spec": tenant["spec"]}}
 
     def discard(self, cluster: Cluster) -> None:
         with _plainly():
             if isinstance(cluster, Tenant):
                 cluster.delete(wait=False)
-            else:
-                self.shared.remove(f"namespace/{cluster.namespace}")
+                return
+            # On a real cluster, a finalizer may stand for something that costs money.
+            is_ours = self.shared._log is not None
+            if warning := namespaces.delete(
+                self.shared._client, cluster.namespace, self._finalizer_seconds, force=is_ours
+            ):
+                warnings.warn(output.plain(warning), stacklevel=1)
 
     def explain(
         self, item: pytest.Item, used: Sequence[Cluster], call: pytest.CallInfo[None]
@@ -228,6 +304,8 @@ class Clusters(ExitStack):
             except (HangarError, OSError) as error:
                 text = output.plain(f"There is no diagnosis: {error}")
             sections.append((f"Hangar's diagnosis of {label}", text))
+        if "client" in made and (injected := self.client.injected[self._faults_before :]):
+            sections.append(("Faults that Hangar has injected", output.plain("\n".join(injected))))
         return sections
 
     def _diagnose(self, item: pytest.Item, cluster: Cluster, label: str) -> str:

@@ -11,7 +11,7 @@ import pytest
 from hangar._client.temporary.layout import new_directory
 
 if TYPE_CHECKING:
-    from hangar import Cluster, Hub, Tenant
+    from hangar import Client, Cluster, Hub, Tenant
     from hangar._pytest_plugin.clusters import Clusters
 
 _SHARED = pytest.StashKey[tuple[str, int]]()
@@ -37,6 +37,31 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="NAME,..",
         help="The controllers to run. Write -NAME to run all but that one, or write none.",
     )
+    add(
+        "--hangar-simulated-nodes",
+        type=int,
+        metavar="N",
+        help="Simulated nodes. They need no root.",
+    )
+    for setting in ("resources", "labels", "zones", "taints"):
+        add(f"--hangar-simulated-{setting}", metavar="ITEM,..", help=f"Their {setting}.")
+    add("--hangar-service-account", metavar="NS/NAME", help="Whose rights hangar_client has.")
+    add(
+        "--hangar-chaos",
+        nargs="?",
+        type=int,
+        const=int.from_bytes(os.urandom(2)),
+        metavar="SEED",
+        help="Have hangar_client meet the faults of a real API server.",
+    )
+    add(
+        "--hangar-webhooks",
+        nargs="?",
+        type=int,
+        const=0,
+        metavar="PORT",
+        help="Lead the applied webhooks to this machine, by default to a free port.",
+    )
     add("--hangar-apply", action="append", metavar="PATH", help="Manifests for every cluster.")
     add("--hangar-warm", type=int, metavar="N", help="How many fresh clusters to start ahead.")
     add("--hangar-pool", metavar="NAME", help="Claim clusters from this Pool of your own hub.")
@@ -49,11 +74,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--hangar-keep-failed", action="store_true", help="Leave failed tests' clusters running.")
     add("--hangar-diagnostics", metavar="DIR", help="Write a bundle there for each failed test.")
     parser.addini("hangar_apply", "Manifests for every cluster.", type="paths")
+    parser.addini("hangar_service_account", "Whose rights hangar_client has, as NS/NAME.")
+    parser.addini("hangar_webhooks", "Lead the applied webhooks to this machine.", type="bool")
+    parser.addini(
+        "hangar_finalizer_timeout",
+        "Seconds that the end of hangar_namespace waits for finalizers.",
+        type="float",
+        default=2.0,
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
-        "markers", "hangar(kubernetes_version, nodes, controllers): for hangar_fresh_cluster"
+        "markers",
+        "hangar(kubernetes_version, nodes, simulated_nodes, ..): for hangar_fresh_cluster",
     )
     given = config.option
     if not given.hangar_name and (given.hangar_fresh or given.hangar_keep_running):
@@ -63,7 +97,7 @@ def pytest_configure(config: pytest.Config) -> None:
     if given.hangar_warm not in (None, *range(101)):
         raise pytest.UsageError("--hangar-warm takes 0 to 100.")
     settings = given.hangar_kubernetes_version, given.hangar_nodes, given.hangar_controllers
-    if given.hangar_pool and any(settings):
+    if given.hangar_pool and any([*settings, given.hangar_simulated_nodes]):
         raise pytest.UsageError("With --hangar-pool, the Pool says what the clusters are like.")
     own = str(new_directory()), os.getpid()
     config.stash[_SHARED] = getattr(config, "workerinput", {}).get("hangar", own)
@@ -82,7 +116,10 @@ def _clusters(request: pytest.FixtureRequest) -> "Clusters":
     return stash[_CLUSTERS]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
+    if _CLUSTERS in item.config.stash:
+        item.config.stash[_CLUSTERS].begin_test()
     for marker in item.iter_markers("hangar"):
         if marker.args:
             pytest.fail("Write @pytest.mark.hangar(kubernetes_version=...).", pytrace=False)
@@ -161,7 +198,10 @@ def pytest_sessionfinish(session: pytest.Session) -> None:
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    if lines := config.stash.get(_LAST_WORDS, []):
+    lines = config.stash.get(_LAST_WORDS, [])
+    if (seed := config.option.hangar_chaos) is not None:
+        lines = [*lines, f"Repeat this chaos with --hangar-chaos={seed}."]
+    if lines:
         terminalreporter.section("hangar")
         terminalreporter.line("\n".join(lines))
 
@@ -194,6 +234,12 @@ def hangar_cluster(request: pytest.FixtureRequest) -> "Cluster":
     return _clusters(request).shared
 
 
+@pytest.fixture(scope="session")
+def hangar_client(request: pytest.FixtureRequest, hangar_cluster: "Cluster") -> "Client":
+    """hangar_cluster as the program under test is to see it, with its own rights and faults."""
+    return _clusters(request).client
+
+
 @pytest.fixture
 def hangar_clean_cluster(hangar_cluster: "Tenant") -> "Tenant":
     """hangar_cluster, reset to its state after --hangar-apply and the fixtures of wider scope."""
@@ -221,6 +267,6 @@ def hangar_fresh_cluster(request: pytest.FixtureRequest) -> Iterator["Tenant"]:
 
 @pytest.fixture
 def hangar_factory(request: pytest.FixtureRequest) -> Iterator[Callable[..., "Tenant"]]:
-    """Makes fresh clusters for this test. It takes kubernetes_version, nodes and controllers."""
+    """Makes fresh clusters for this test. It takes the settings of the marker `hangar`."""
     with _lending(request) as lend:
         yield lambda **settings: lend(_clusters(request).fresh(**settings))

@@ -66,6 +66,10 @@ class Runtime(Protocol):
         """A twin whose `expose` and `apply` change nothing, and fail as the real ones would."""
         ...
 
+    async def restart_component(self, name: str, component: str) -> None:
+        """In each replica, if the runtime can do that and leave the other components running."""
+        ...
+
     async def stop(self, name: str) -> None:
         """Go to zero replicas, even if the rest of the Workload cannot be planned."""
         ...

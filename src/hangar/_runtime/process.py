@@ -181,6 +181,9 @@ class ProcessRuntime:
     async def restart(self, name: str) -> None:
         await self._call("restart", name, name=name)
 
+    async def restart_component(self, name: str, component: str) -> None:
+        await self._call("restart-component", name, name=name, component=component)
+
     async def stop(self, name: str) -> None:
         if self.status(name).desired or self.status(name).asleep:
             self._applied.pop(name, None)

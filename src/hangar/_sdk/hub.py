@@ -3,7 +3,7 @@
 import os
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,9 +24,22 @@ from hangar._sdk.tenant import Tenant
 from hangar._support.errors import BadInput
 from hangar._support.home import Home
 
+Listed = str | Iterable[str] | Mapping[str, object] | None
+
+
+def _as_text(value: object) -> str | None:
+    if isinstance(value, Mapping):
+        return ",".join(f"{name}={item}" for name, item in value.items())
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        return ",".join(map(str, value))
+    return None if value is None else str(value)
+
 
 def settings(
-    kubernetes_version: str | None, nodes: int | None, controllers: Iterable[str] | None
+    kubernetes_version: str | None,
+    nodes: int | None,
+    controllers: Iterable[str] | None,
+    **simulated: object,
 ) -> Object:
     """As the command line's options would give them."""
     if not isinstance(kubernetes_version, str | None):
@@ -35,7 +48,8 @@ def settings(
         raise BadInput(f"nodes is {nodes!r}. Ask for 0 to {MAX_NODES}.")
     chosen = [controllers] if isinstance(controllers, str) else controllers
     flag = None if chosen is None else controllers_flag(chosen)
-    return {"kubernetes_version": kubernetes_version, "nodes": nodes, "controllers": flag}
+    given = {"kubernetes_version": kubernetes_version, "nodes": nodes, "controllers": flag}
+    return given | {name: _as_text(value) for name, value in simulated.items()}
 
 
 class Hub(Cluster):
@@ -133,6 +147,12 @@ class Hub(Cluster):
         kubernetes_version: str | None = None,
         nodes: int | None = None,
         controllers: Iterable[str] | None = None,
+        simulated_nodes: int | None = None,
+        simulated_resources: Listed = None,
+        simulated_labels: Listed = None,
+        simulated_zones: Listed = None,
+        simulated_taints: Listed = None,
+        record_requests: bool | None = None,
         datastore: str | None = None,
         fresh: bool = False,
         timeout: float | None = None,
@@ -142,7 +162,16 @@ class Hub(Cluster):
         Without a name it is temporary: it is deleted when the Hub is closed or this process ends.
         """
         session = self._fresh_session(timeout)
-        given = settings(kubernetes_version, nodes, controllers) | {"datastore": datastore}
+        given = settings(
+            kubernetes_version,
+            nodes,
+            controllers,
+            simulated_nodes=simulated_nodes,
+            simulated_resources=simulated_resources,
+            simulated_labels=simulated_labels,
+            simulated_zones=simulated_zones,
+            simulated_taints=simulated_taints,
+        ) | {"datastore": datastore, "record_requests": record_requests}
         if name is None:
             key = tenants.new_key(session)
             return self._tenant(
@@ -171,7 +200,7 @@ class Hub(Cluster):
     ) -> list[dict[str, Any]]:
         """As `hangar apply`: it also waits until Hangar's resources among them are Ready."""
         session = self._fresh_session(timeout)
-        stack = Stack(session, documents_in(manifests), namespace or self._namespace)
+        stack = Stack(session, documents_in(session, manifests), namespace or self._namespace)
         stack.fetch_programs()
         stack.applier.await_crds([stack.applier.apply(item) for item in stack.items])
         stack.wait()

@@ -9,7 +9,7 @@ from typing import Self
 from hangar._api import names
 from hangar._api import tenant as api
 from hangar._client import contexts, history, images, reach, tenants, waiting
-from hangar._client.diagnosis.examination import Examination
+from hangar._client.audit_log import AuditLog
 from hangar._client.session import Session
 from hangar._client.temporary.workspace import Workspace
 from hangar._sdk.cluster import Cluster
@@ -31,6 +31,7 @@ class Tenant(Cluster):
         self._workspace = workspace
         self._is_temporary = temporary
         self._tunnel = ExitStack()
+        self._log = AuditLog(session, resource.key)
         self._connect(session, resource)
 
     def _connect(self, session: Session, resource: api.Tenant) -> None:
@@ -115,5 +116,5 @@ class Tenant(Cluster):
         if resource and resource.uid == self._uid:
             tenants.remove(session, resource, session.node_set(self._key), wait=wait)
 
-    def _examine(self, examination: Examination) -> None:
-        examination.hub(self._session, [self._key])
+    def _new_directory(self) -> Path:
+        return self._workspace().new_directory()

@@ -50,6 +50,7 @@ class ComponentRunner:
         self.ready = asyncio.Event()
         self.answering = asyncio.Event()
         self._yields = False
+        self._is_restarting = False
         self._launch = launch
         self._readiness = readiness
         self._liveness = liveness
@@ -98,6 +99,12 @@ class ComponentRunner:
             self._task.cancel()
             self._task = asyncio.create_task(self._keep_running())
 
+    def restart(self) -> None:
+        """It counts as ready meanwhile."""
+        if self.process and self.ready.is_set():
+            self._is_restarting = True
+            self.process.send(signal.SIGTERM)
+
     def stop_restarting(self) -> None:
         if self._task:
             self._task.cancel()
@@ -116,8 +123,11 @@ class ComponentRunner:
                 await self._after.wait()
             async with self._slot():
                 await self._run_once()
-            self._exits += 1
             self.process = None
+            if self._is_restarting:
+                self._is_restarting = False
+                continue
+            self._exits += 1
             self._report(Result(False), force=True)
             await asyncio.sleep(back_off(self._exits))
 
@@ -143,6 +153,8 @@ class ComponentRunner:
             watcher.cancel()
             for prober in filter(None, (self._readiness, self._liveness, self._startup)):
                 prober.disconnect()
+        if self._is_restarting:
+            return
         logging.warning("%s exited with status %s", self.log, process.exit_status)
         status = process.exit_status
         # Somebody killing a healthy process says nothing about its configuration.

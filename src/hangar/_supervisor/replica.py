@@ -163,6 +163,8 @@ class Replica:
                 return str(self.record.ports[name])
             case "file":
                 return str(self.directory / "files" / name)
+            case "audit":
+                return str(self._home.logs / self._workload / f"audit.{self.index}.jsonl")
             case "volume":
                 claims = {v.name: self._home.claim(v.claim) for v in self.record.template.volumes}
                 own = self._home.volumes / self._workload / name

@@ -51,6 +51,7 @@ class Supervisor:
             "expose": self.expose,
             "reserve": self.reserve,
             "restart": self.restart,
+            "restart-component": self.restart_component,
             "stop": self.stop,
             "remove": self.remove,
             "watch": self.watch,
@@ -95,6 +96,12 @@ class Supervisor:
 
     async def restart(self, name: str) -> Any:
         self._runner(name).restart()
+        return self._status(name)
+
+    async def restart_component(self, name: str, component: str) -> Any:
+        if runner := self._runners.get(name):
+            for replica in runner.replicas.values():
+                replica.runners[component].restart()
         return self._status(name)
 
     async def stop(self, name: str) -> Any:

@@ -128,6 +128,9 @@ class FakeRuntime:
         (twin := FakeRuntime(self._on_write))._ports = self._ports
         return twin
 
+    async def restart_component(self, name, component):
+        self.starts[name, component] += 1
+
     async def stop(self, name):
         if self._desired(name):
             self._stopped.add(name)

@@ -11,6 +11,7 @@ from hangar._api import names
 from hangar._api.datastore import DataStore
 from hangar._api.tenant import Tenant
 from hangar._client import reach
+from hangar._client.audit_log import AuditLog, changed_until
 from hangar._client.diagnosis import logs
 from hangar._client.diagnosis.causes import WORKLOADS, Chain, Link, Tracer
 from hangar._client.diagnosis.logs import Log
@@ -19,6 +20,8 @@ from hangar._client.diagnosis.survey import Survey
 from hangar._client.kinds import OURS
 from hangar._client.session import FIELD_MANAGER, Session
 from hangar._embedded import lifecycle
+from hangar._features.audit.plan import rbac, summary
+from hangar._features.audit.resource import records_requests
 from hangar._features.encryption.resource import Encryption
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.pool.resource import STARTING, WARM, pool_state
@@ -66,14 +69,20 @@ class Place(NamedTuple):
 class Examination(ExitStack):
     """It keeps tunnels to tenants open until it is left."""
 
-    def __init__(self, seconds: float = 60) -> None:
+    def __init__(self, seconds: float = 60, since: float = 0) -> None:
+        """Requests from before `since` do not count."""
         super().__init__()
         self.redactor = Redactor()
         self.problems: list[Problem] = []
+        self.denials: list[str] = []
+        self.earlier_denials: list[str] = []
+        self.hot_loops: list[str] = []
         self.places: list[Place] = []
         self.log_directories: list[str] = []
         self.home: Home | None = None
         self._gaps: list[str] = []
+        self._logs: dict[str, AuditLog] = {}
+        self._namespace, self._since = "", since
         self._deadline = time.monotonic() + seconds
 
     @property
@@ -95,6 +104,11 @@ class Examination(ExitStack):
             if kind.namespaced or not namespace or kind == objects.NODE
         }
         self._add(name, survey, found, [r for kind in judged for r in found.get(kind, [])])
+
+    def tenant(self, log: AuditLog, namespace: str = "") -> None:
+        """The tenant of that log, and inside it only the namespace, if there is one."""
+        self._logs[log.key], self._namespace = log, namespace
+        self.hub(log.session, [log.key])
 
     def hub(self, session: Session, keys: Sequence[str] = ()) -> None:
         """Only these tenants, or everything."""
@@ -132,9 +146,22 @@ class Examination(ExitStack):
             name = f"tenant {tenant.key}"
             try:
                 access = self.enter_context(reach.access(session, tenant))
-                self.cluster(BlockingClient(access, FIELD_MANAGER), name)
+                client = BlockingClient(access, FIELD_MANAGER)
+                self.cluster(client, name, self._namespace)
+                if records_requests(tenant):
+                    self._read(self._logs.get(tenant.key) or AuditLog(session, tenant.key), client)
             except HangarError as error:
                 self._gaps.append(f"Could not look into {name}: {error}")
+
+    def _read(self, log: AuditLog, client: BlockingClient) -> None:
+        requests = [
+            one for one in log.read() if one.time >= self._since and not one.is_control_planes
+        ]
+        recent = [request for request in requests if request.time >= log.since]
+        self.denials += rbac.denials(recent)
+        # An operator that was denied at its start may not have tried again.
+        self.earlier_denials += rbac.denials(one for one in requests if one.time < log.since)
+        self.hot_loops += summary.hot_loops(recent, changed_until(client))
 
     def _look_at_home(self, home: Home, keys: Sequence[str]) -> None:
         self.home = home

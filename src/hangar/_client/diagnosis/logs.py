@@ -15,6 +15,7 @@ from hangar._client import kinds, waiting
 from hangar._client.diagnosis import pods
 from hangar._client.diagnosis.causes import Link
 from hangar._client.diagnosis.survey import Survey
+from hangar._features.audit.plan.events import LINE_START as AUDIT_LINE
 from hangar._features.encryption.resource import Encryption
 from hangar._features.etcd.resource.member import EtcdMember
 from hangar._features.nodes.resource import NodeSet
@@ -56,7 +57,7 @@ def of_container(survey: Survey, pod: Object, name: str, *, previous: bool = Fal
     try:
         path = target(f"{POD.path(key_of(pod))}/log", limitBytes=16 * MAX_BYTES, **query)
         for line in survey.client.lines(path, _POD_SECONDS):
-            lines.append(line + "\n")
+            lines.append("" if line.startswith(AUDIT_LINE) else line + "\n")  # It has whole URLs.
             size += len(line) + 1
     except (ApiError, Unreachable) as error:
         survey.gaps[f"Could not read {label}: {error}"] = None

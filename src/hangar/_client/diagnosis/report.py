@@ -61,8 +61,11 @@ def render(examination: Examination, *, fold: bool = False) -> str:
     lines = [line for problem in problems[:MAX_PROBLEMS] for line in writer.problem(problem)]
     if len(problems) > MAX_PROBLEMS:
         lines.append(f"There are {len(problems) - MAX_PROBLEMS} more causes.")
+    lines[:0] = map(writer.line, examination.denials[:MAX_PROBLEMS])
+    lines += (writer.line(loop, "Hot loop: ") for loop in examination.hot_loops[:MAX_PROBLEMS])
     seen = " in what could be read" * bool(examination.gaps)
     lines = lines or [f"Nothing is waiting or failing{seen}."]
+    lines += writer.section("Before this test", "\n".join(examination.earlier_denials), _EVENTS)
     events = [
         f"{_moment(event)} {place}: {dig(event, 'involvedObject.kind')} "
         f"{dig(event, 'involvedObject.name')}: {' '.join(event.get('message', '').split())}"

@@ -15,6 +15,7 @@ from hangar._client.session import Session
 from hangar._client.stacks import Stack
 from hangar._client.temporary import closing, tenants
 from hangar._client.temporary.workspace import Workspace
+from hangar._features.audit.resource import RECORDING
 from hangar._features.pool.resource import TEMPORARY_LABEL
 from hangar._kube.manifest_files import Document
 from hangar._kube.merge import merged
@@ -30,6 +31,8 @@ class RunOptions(NamedTuple):
     """Of a tenant that lasts."""
     fresh: bool
     keep_running: bool
+    needs_record: bool = False
+    """Whether a tenant that exists must record requests too."""
 
 
 class Run(ExitStack):
@@ -53,7 +56,13 @@ class Run(ExitStack):
                 session.resolve("kube-apiserver", asked.settings["kubernetes_version"])
             )
             self._borrow(asked.key)
-            creation.submit(session, asked.key, Blueprint(asked.settings), fresh=asked.fresh)
+            is_new = asked.fresh or not session.hub.get(Tenant.KIND, asked.key)
+            given = (
+                tenants.recording(asked.settings)
+                if is_new or asked.needs_record
+                else asked.settings
+            )
+            creation.submit(session, asked.key, Blueprint(given), fresh=asked.fresh)
             waiting.until_settled(session, Tenant, asked.key)
         elif not asked.documents:
             is_alone = session.home == workspace.home
@@ -114,7 +123,9 @@ class Run(ExitStack):
             labels = self._workspace.labels_for(
                 self._session, item.kind, item.key.rpartition("/")[0]
             )
-        return item._replace(resource=merged(item.resource, {"metadata": {"labels": labels}}))
+        defaults = {"metadata": {"annotations": RECORDING}} if item.kind == Tenant.KIND else {}
+        resource = merged(defaults, item.resource)
+        return item._replace(resource=merged(resource, {"metadata": {"labels": labels}}))
 
     def _check_holds_nothing(self, item: Item) -> None:
         """It would take over what an earlier tenant has left, and erase that in the end."""

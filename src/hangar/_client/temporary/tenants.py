@@ -17,9 +17,14 @@ def new_key(session: Session, stem: str = "test") -> str:
     return f"{namespace}/{stem}-{secrets.token_hex(4)}"
 
 
+def recording(given: Object) -> Object:
+    """A tenant for tests records its requests, unless the options say otherwise."""
+    return given | {"record_requests": given.get("record_requests") is not False}
+
+
 def created(session: Session, workspace: Workspace, key: str, given: Object) -> Tenant:
     labels = workspace.labels_for(session, Tenant.KIND, key.partition("/")[0])
-    creation.submit(session, key, Blueprint(given | {"labels": labels}))
+    creation.submit(session, key, Blueprint(recording(given) | {"labels": labels}))
     return waiting.until_settled(session, Tenant, key)
 
 

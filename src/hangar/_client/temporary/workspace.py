@@ -109,6 +109,10 @@ class Workspace:
         draft.write_text(text)
         return draft.replace(path)
 
+    def new_directory(self) -> Path:
+        self.check_open()
+        return make_private_directory(self.directory / secrets.token_hex(4))
+
     def kubeconfig(self, name: str, config: object) -> Path:
         return self._write(self.directory / "kubeconfigs" / name, yamltext.dump(config))
 

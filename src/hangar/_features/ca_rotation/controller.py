@@ -15,6 +15,7 @@ from hangar._api.tenant_status import CaRotationPhase, CaRotationStatus
 from hangar._controller.operation import Operation, Step
 from hangar._features.ca_rotation import dependents, plan
 from hangar._features.ca_rotation.resource import ROTATE_CA_ANNOTATION
+from hangar._features.simulated_nodes.resource import NOT_SIMULATED
 from hangar._features.tenant.client import connect
 from hangar._features.tenant.credentials import CA, SERVICE_ACCOUNT_KEY, Data
 from hangar._features.tenant.plan.kubeadm import AUTHENTICATION
@@ -132,7 +133,8 @@ class RotateCa(Operation):
             async with connect(self.hub, state.runtime, state.tenant.key) as client:
                 found = await dependents.nodes(client, self.ca, waited)
                 found += await dependents.tokens(client, signer)
-                has_nodes = bool((await client.list(Node.KIND, limit=1))["items"])
+                real = await client.list(Node.KIND, limit=1, labelSelector=NOT_SIMULATED)
+                has_nodes = bool(real["items"])
             self._status.dependents, self._status.dependent_count = found[:_MAX_LISTED], len(found)
         if self.wish == "finish" and found == []:
             if not has_nodes or waited >= _TOKENS_READ:

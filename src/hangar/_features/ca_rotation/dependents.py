@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from hangar._features.ca_rotation.resource import CA_ANNOTATION
 from hangar._features.nodes.resource import NUMBER_LABEL
+from hangar._features.simulated_nodes.resource import NOT_SIMULATED
 from hangar._features.tenant.credentials import Data
 from hangar._kube.client import Client
 from hangar._kube.models import CertificateSigningRequest, Node, Secret
@@ -21,7 +22,7 @@ async def nodes(client: Client, ca: Data, waited: timedelta) -> list[str]:
         for request in await client.read_all(CertificateSigningRequest, fieldSelector=kubelets)
         if trust.is_signed_by(request.status.certificate, ca["ca.crt"])
     }
-    for node in await client.read_all(Node):
+    for node in await client.read_all(Node, labelSelector=NOT_SIMULATED):
         if node.annotations.get(CA_ANNOTATION) != current:
             if f"system:node:{node.name}" in renewed:
                 seen = {"metadata": {"annotations": {CA_ANNOTATION: current}}}

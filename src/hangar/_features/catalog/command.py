@@ -7,12 +7,11 @@ import click
 from hangar._api import names
 from hangar._api.tenant import Tenant
 from hangar._api.tenant_status import ARRIVING, LEAVING
-from hangar._client import output, waiting
+from hangar._client import manifests, output, waiting
 from hangar._client.session import refusals
 from hangar._command import options
 from hangar._command.listing import listed
 from hangar._features.catalog.resource import ENTRY_NAME, CatalogEntry
-from hangar._kube import manifest_files
 from hangar._kube.merge import with_removals
 from hangar._kube.objects import pruned
 from hangar._support import yamltext
@@ -77,13 +76,13 @@ def add(
             "and inner dashes, starting with a letter."
         )
     session = options.session()
-    manifests = yamltext.dump(*(resource for _, resource in manifest_files.read(files)))
+    text = yamltext.dump(*(resource for _, resource in manifests.read(session, files)))
     session.prepare()
     current = session.hub.get(CatalogEntry.KIND, name)
     if (everywhere and selector) or not (everywhere or selector or current):
         raise click.UsageError("Give either --selector or --all.")
     spec = current.get("spec", {}) | pruned({"dependsOn": list(depends_on), "readOnly": read_only})
-    spec["manifests"] = manifests
+    spec["manifests"] = text
     if everywhere or selector:
         spec["tenantSelector"] = pruned({"matchLabels": selector})
     if namespace_selector:

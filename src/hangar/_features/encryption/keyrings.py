@@ -108,7 +108,8 @@ class Keyrings:
         if not ring:
             return
         self._planned[tenant.key] = ring.stamp
-        state.sidecars = plan_sidecars(ring, tenant.name, self.hub.options.hangar_image)
+        own = plan_sidecars(ring, tenant.name, self.hub.options.hangar_image)
+        state.sidecars = state.sidecars.plus(own)
         for remote in filter(None, (key.remote for key in ring.keys)):
             state.egress.update(plan.destinations(remote.provider))
         if ring.phase != "Complete":

@@ -9,8 +9,11 @@ from hangar._api.common import JsonPatch
 from hangar._api.network import DNS_NAME
 from hangar._api.schema import REASON_COLUMN, Embedded, Int32, Off, PortNumber, Schema, hangar_kind
 from hangar._kube.model import CustomResource, Model, Status
+from hangar._kube.objects import Object
 
 MAX_NODES = 32
+ADDONS: Object = {"coreDNS": {}, "kubeProxy": {}}
+"""Those that a tenant with nodes gets by default."""
 WAITING_FOR_NODES = "WaitingForNodes"
 NUMBER_LABEL = f"{names.HANGAR}/local-node"
 DISKS_ANNOTATION = f"{names.HANGAR}/disks"

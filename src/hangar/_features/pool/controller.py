@@ -2,12 +2,14 @@
 
 import secrets
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from hangar._api.tenant import RESTORE_ANNOTATION, Tenant
 from hangar._controller.reconciler import Result, StatusReconciler
 from hangar._controller.watches import Watch, watches
 from hangar._features.backup.resource import Restore, RestoreSource, RestoreSpec
 from hangar._features.encryption.resource import Encryption
+from hangar._features.nodes.resource import NodeSet, NodeSetSpec
 from hangar._features.pool import plan
 from hangar._features.pool.resource import (
     CLAIMED,
@@ -46,11 +48,15 @@ def _owner_uid(tenant: Tenant) -> str | None:
     return owner.uid if owner and owner.kind == Pool.KIND.name and is_free else None
 
 
+@dataclass(eq=False)
 class PoolReconciler(StatusReconciler[Pool]):
     kind = Pool
 
+    has_node_host: bool
+
     def watches(self) -> Iterable[Watch]:
         yield watches(Restore, lambda restore: [_pool_of(restore)])
+        yield watches(NodeSet, lambda node_set: [_pool_of(node_set)])
         yield watches(Tenant, self._cloning)
         yield lambda hub, _: hub.informer(Tenant).listeners.append(self._on_member)
 
@@ -72,22 +78,30 @@ class PoolReconciler(StatusReconciler[Pool]):
         if pool.is_deleting:
             return Result()
         ours = [tenant for tenant in members if _owner_uid(tenant) == pool.uid]
-        pool.status.warm = warm = sum(map(plan.is_usable, ours))
+        pool.status.warm = warm = sum(map(self._is_usable, ours))
         pool.status.starting = len(ours) - warm
         changes = await self._fill(pool, ours)
         stalled: list[CustomResource | None] = [await self._clone_into(pool, t) for t in members]
+        stalled += [self.hub.get(NodeSet, tenant.key) for tenant in changes.starting]
         for one in filter(None, [*stalled, *changes.starting]):
             if one.stall:
-                what = "Tenant" if isinstance(one, Tenant) else "Restore"
+                what = "Tenant" if isinstance(one, Tenant) else one.KIND.name
                 raise Stalled(one.reason, f"{what} {one.key}: {one.message}")
         if len(changes.warm) < pool.spec.size:
             raise Waiting("Filling", f"{len(changes.warm)} of {pool.spec.size} tenants are warm.")
         return Result(f"All {pool.spec.size} tenants are warm.")
 
+    def _is_usable(self, tenant: Tenant) -> bool:
+        node_set = self.hub.get(NodeSet, tenant.key)
+        return plan.is_ready(tenant) and (not node_set or node_set.is_ready)
+
     async def _members(self, key: str, uid: str | None) -> list[Tenant]:
         """Deletes those of a pool that is gone. The garbage collector would too, but it takes up
         to a minute to notice a new kind."""
         members = [tenant for tenant in self.hub.list(Tenant) if _pool_of(tenant) == key]
+        for node_set in self.hub.list(NodeSet):  # A kill may have come before its tenant.
+            if _pool_of(node_set) == key and not self.hub.get(Tenant, node_set.key):
+                await self.hub.delete(node_set)
         for tenant in members:
             owners = tenant.metadata.owner_references
             others = [owner.to_dict() for owner in owners if owner.kind != Pool.KIND.name]
@@ -107,11 +121,13 @@ class PoolReconciler(StatusReconciler[Pool]):
             source and source.spec.kubernetes.version and not source.is_deleting
         ):
             raise Stalled("SourceMissing", f"There is no tenant {key} to clone. Create it.")
+        if spec.nodes and not self.has_node_host:
+            raise invalid("Real nodes run only on one machine. Leave out spec.nodes.")
         template = plan.template(pool, source)
         if includes(template["spec"], {"controlPlane": {"deployment": {"replicas": 0}}}):
             raise invalid("Its template has no replicas. Give it one.")
         revision = annotations_of(template)[plan.REVISION]
-        changes = plan.changes(spec.size, spec.max_starting, revision, unclaimed)
+        changes = plan.changes(spec.size, spec.max_starting, revision, unclaimed, self._is_usable)
         for tenant in changes.delete:
             await hub.delete(tenant, if_unchanged=True)
         for state, tenants in ((WARM, changes.warm), (STARTING, changes.starting)):
@@ -130,6 +146,10 @@ class PoolReconciler(StatusReconciler[Pool]):
             pool.beside(name), merged(template["metadata"], held), spec=template["spec"]
         )
         try:
+            if pool.spec.nodes:  # First, or the control plane would start twice.
+                await self.hub.client.apply(Tenant.KIND, tenant, dry_run=True)
+                metadata = ObjectMeta.of(pool.beside(name), labels={POOL_LABEL: pool.name})
+                await self.hub.apply(NodeSet(metadata, NodeSetSpec(pool.spec.nodes)))
             self.hub.informer(Tenant).remember(await self.hub.client.apply(Tenant.KIND, tenant))
         except ApiError as error:
             if not error.is_refusal:

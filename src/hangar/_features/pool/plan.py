@@ -1,11 +1,13 @@
 """Which tenants a Pool makes, offers and deletes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from hangar._api import names
 from hangar._api.tenant import RESUME_REPLICAS_ANNOTATION, Tenant
 from hangar._binaries import catalog
+from hangar._features.audit.resource import RECORDING
+from hangar._features.nodes.resource import ADDONS
 from hangar._features.pool.resource import POOL_LABEL, POOL_STATE_LABEL, STARTING, Pool
 from hangar._features.tenant import copies
 from hangar._kube.merge import merged
@@ -42,19 +44,27 @@ def template(pool: Pool, source: Tenant | None) -> Object:
     else:
         given = pool.spec.template.to_dict() if pool.spec.template else {}
         plain = merged({"metadata": {}, "spec": _PLAIN}, given)
+    defaults = {"metadata": {"annotations": RECORDING}}
+    plain = merged(defaults | ({"spec": {"addons": ADDONS}} if pool.spec.nodes else {}), plain)
     marks = ObjectMeta(
         labels={POOL_LABEL: pool.name, POOL_STATE_LABEL: STARTING},
-        annotations={REVISION: digest([plain, source and source.uid])},
+        annotations={REVISION: digest([plain, source and source.uid, pool.spec.nodes])},
         owner_references=[pool.as_owner()],
     )
     return merged(plain, {"metadata": marks.to_dict()})
 
 
-def is_usable(tenant: Tenant) -> bool:
+def is_ready(tenant: Tenant) -> bool:
     return tenant.is_ready and tenant.awaited_restore is None
 
 
-def changes(size: int, max_starting: int, revision: str, unclaimed: Sequence[Tenant]) -> Changes:
+def changes(
+    size: int,
+    max_starting: int,
+    revision: str,
+    unclaimed: Sequence[Tenant],
+    is_usable: Callable[[Tenant], bool] = is_ready,
+) -> Changes:
     current = [tenant for tenant in unclaimed if tenant.annotations.get(REVISION) == revision]
     kept = sorted(current, key=lambda tenant: (not is_usable(tenant), tenant.created_at))[:size]
     starting = [tenant for tenant in kept if not is_usable(tenant)]

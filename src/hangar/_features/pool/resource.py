@@ -8,6 +8,7 @@ from hangar._api import names
 from hangar._api.common import Metadata
 from hangar._api.schema import REASON_COLUMN, Embedded, Int32, Schema, TenantName, hangar_kind
 from hangar._api.tenant import Tenant
+from hangar._features.nodes.resource import MAX_NODES
 from hangar._kube.model import CustomResource, Model, Status
 
 POOL_LABEL = f"{names.HANGAR}/pool"
@@ -40,6 +41,10 @@ class PoolSpec(Model):
     max_starting: Annotated[Int32, Schema(minimum=1, maximum=100)] = 2
     template: TenantTemplate | None = None
     source: Annotated[TenantName, Schema(description="A tenant of this namespace to clone.")] = ""
+    nodes: Annotated[
+        Int32,
+        Schema(minimum=0, maximum=MAX_NODES, description="Real nodes for each, on one machine."),
+    ] = 0
 
 
 class PoolStatus(Status):

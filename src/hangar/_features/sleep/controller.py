@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hangar._api.tenant import RESTART_ANNOTATION, SLEEP_ANNOTATION
 from hangar._api.tenant_status import CronJobs
 from hangar._features.nodes.resource import NodeSet
+from hangar._features.simulated_nodes.resource import NOT_SIMULATED
 from hangar._features.sleep import cron_jobs
 from hangar._features.sleep.plan import idle_policy
 from hangar._features.tenant.client import connect
@@ -75,7 +76,8 @@ class Sleep:
             return
         with suppress(Waiting):  # It may be falling asleep.
             async with connect(state.hub, state.runtime, tenant.key) as client:
-                has_nodes = bool((await client.list(Node.KIND, limit=1))["items"])
+                real = await client.list(Node.KIND, limit=1, labelSelector=NOT_SIMULATED)
+                has_nodes = bool(real["items"])
                 found = await _cron_jobs(client, state.replicas)
             self._looks[tenant.key] = _Look(time.monotonic(), has_nodes)
             if not before or (before.has_nodes, tenant.status.cron_jobs) != (has_nodes, found):

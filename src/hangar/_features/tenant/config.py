@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 from hangar._api.network import POD_CIDR, SERVICE_CIDR
 from hangar._api.tenant import KEY_ALGORITHM_ANNOTATION, Tenant
 from hangar._api.tenant_spec import TenantSpec
+from hangar._features.audit.resource import RECORD_ANNOTATION
+from hangar._features.simulated_nodes.resource import SIMULATED_ANNOTATIONS
 from hangar._local_cluster import Subnet
 from hangar._pki import keys
 from hangar._support.address import Address, Network
@@ -16,6 +18,12 @@ from hangar._workload import Exposure
 
 def minor_of(version: str) -> int:
     return int(version.split(".")[1])
+
+
+def workload_annotations(tenant: Tenant) -> dict[str, str]:
+    """They are as good as spec, but a change to them makes no new generation."""
+    known = (RECORD_ANNOTATION, *SIMULATED_ANNOTATIONS.values())
+    return {name: value for name, value in tenant.annotations.items() if name in known}
 
 
 class LocalNodes(NamedTuple):

@@ -18,6 +18,7 @@ from hangar._controller.hub import hub_refusals
 from hangar._controller.reconciler import Result, StatusReconciler, set_outcome
 from hangar._controller.watches import Watch, owns, source
 from hangar._features.tenant import status
+from hangar._features.tenant.config import workload_annotations
 from hangar._features.tenant.state import Steps, TenantState
 from hangar._runtime.base import Runtime
 from hangar._support.errors import NotReady, Stalled
@@ -80,6 +81,7 @@ class TenantReconciler(StatusReconciler[Tenant]):
     async def report(self, tenant: Tenant, outcome: Result | NotReady) -> None:
         replicas = self.runtime.status(tenant.workload_name)
         obstacle = outcome if isinstance(outcome, NotReady) else None
+        tenant.status.observed_annotations = workload_annotations(tenant)
         status.summarize(tenant, replicas, obstacle)
         set_outcome(tenant, outcome)
         if replicas.asleep and not (obstacle or replicas.replicas):

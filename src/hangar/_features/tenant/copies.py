@@ -7,7 +7,9 @@ from hangar._api.tenant import (
     SLEEP_ANNOTATION,
     Tenant,
 )
+from hangar._features.audit.resource import RECORD_ANNOTATION
 from hangar._features.history.resource import HISTORY_ANNOTATION, HISTORY_SIZE_ANNOTATION
+from hangar._features.simulated_nodes.resource import SIMULATED_ANNOTATIONS
 from hangar._features.storage_limit.resource import STORAGE_LIMIT_ANNOTATION
 from hangar._kube.merge import without
 from hangar._kube.objects import Object
@@ -15,6 +17,7 @@ from hangar._kube.objects import Object
 BACKED_UP_ANNOTATIONS = (
     *(KEY_ALGORITHM_ANNOTATION, RESUME_REPLICAS_ANNOTATION, SLEEP_ANNOTATION),
     *(STORAGE_LIMIT_ANNOTATION, HISTORY_ANNOTATION, HISTORY_SIZE_ANNOTATION),
+    *(RECORD_ANNOTATION, *SIMULATED_ANNOTATIONS.values()),
 )
 _NOT_INHERITED = (
     *("dataStore", "dataStoreSchema", "dataStoreUsername", "dataStoreOverrides"),

@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from hangar._api import names
+from hangar._features.simulated_nodes.resource import has_simulated_nodes
 from hangar._features.tenant.config import TenantConfig
 from hangar._kube import kubeconfig
 from hangar._kube.models import Secret
@@ -38,6 +39,7 @@ DATASTORE_CONFIG = "datastore-config"
 DATASTORE_CERTIFICATE = "datastore-certificate"
 KONNECTIVITY_CERTIFICATE = "konnectivity-certificate"
 KONNECTIVITY_KUBECONFIG = "konnectivity-kubeconfig"
+KWOK = "kwok-kubeconfig"
 KONNECTIVITY_LEAVES = (KONNECTIVITY_CERTIFICATE, KONNECTIVITY_KUBECONFIG)
 LEAVES = (
     API_SERVER,
@@ -48,6 +50,7 @@ LEAVES = (
     CONTROLLER_MANAGER,
     SCHEDULER,
     *KONNECTIVITY_LEAVES,
+    KWOK,
 )
 
 RESTORES = "restores"
@@ -61,6 +64,8 @@ ADMINS_GROUP = "kubeadm:cluster-admins"
 KONNECTIVITY_USER = "system:konnectivity-server"
 MANAGER = Identity("kubehangar.io:manager", ("system:masters",))
 """Who the manager is inside a tenant. Its certificate is never stored."""
+KWOK_USER = Identity("kubehangar.io:kwok", ("system:masters",))
+"""Fewer rights would protect nothing, as the CA's key lies beside its kubeconfig."""
 
 
 def pair_in(data: Mapping[str, bytes], stem: str) -> KeyPair:
@@ -252,4 +257,6 @@ def plan_leaves(
         proxy, servers = Identity(KONNECTIVITY_USER), {"konnectivity-server.conf": exposure.own}
         leaves.certificate(KONNECTIVITY_CERTIFICATE, "tls", ca, proxy)
         leaves.kubeconfigs(KONNECTIVITY_KUBECONFIG, servers, roots[CA], proxy)
+    if has_simulated_nodes(tenant.resource):
+        leaves.kubeconfigs(KWOK, {"kwok.conf": exposure.own}, roots[CA], KWOK_USER)
     return leaves

@@ -25,7 +25,7 @@ from hangar._kube.verbs import ApiError
 from hangar._pki import lineage
 from hangar._support.errors import Stalled
 from hangar._support.tasks import together
-from hangar._workload import Exposure
+from hangar._workload import Exposure, File
 
 KUBEADM_CONFIG = "kubeadmconfig"
 _KAMAJIS_FINALIZER = f"{FINALIZER}/datastore-secret"
@@ -50,6 +50,9 @@ class OwnedSecrets:
     def unrotated_roots(self) -> list[str]:
         roots = filter(None, map(self._cached, credentials.ROOTS))
         return [f"Secret {root.key}" for root in roots if credentials.asks_for_rotation(root)]
+
+    def has(self, part: str) -> bool:
+        return self._cached(part) is not None
 
     def users_own(self, *parts: str) -> list[str]:
         return [self._key(part) for part in parts if not self._owner_uids(self._cached(part))]
@@ -105,6 +108,11 @@ class OwnedSecrets:
         wanted = TenantConfigMap(self._tenant.owned(part), data)
         await self._hub.ensure(wanted, self._hub.get(TenantConfigMap, wanted.key), apply=True)
         return wanted.name
+
+    async def config_file(self, part: str, name: str, text: str) -> File:
+        """A file for the replicas, from a ConfigMap of its own."""
+        source = await self.ensure_config_map(part, {name: text}), name
+        return File(name, text.encode(), source, from_config_map=True)
 
     async def delete_all(self) -> None:
         """The garbage collector would, but later: a tenant of the same name could come first."""

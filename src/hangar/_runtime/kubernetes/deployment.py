@@ -40,6 +40,8 @@ def arguments(template: Template, component: Component, files: str) -> list[str]
                 return f"{files}/{name}"
             case "volume":
                 return next(volume.path for volume in template.volumes if volume.name == name)
+            case "audit":
+                return "-"
             case "result":
                 return "/dev/termination-log"
         return str(_SCRATCH["mountPath"])

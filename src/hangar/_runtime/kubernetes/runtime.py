@@ -225,6 +225,9 @@ class KubernetesRuntime:
         twin._keeper, twin._dry_run = Keeper(self._hub, dry_run=True), True
         return twin
 
+    async def restart_component(self, name: str, component: str) -> None:
+        """Kubernetes can only replace a whole pod, which would cut every watch."""
+
     async def stop(self, name: str) -> None:
         await self._scale(name, 0)
 

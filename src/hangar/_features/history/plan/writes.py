@@ -12,6 +12,7 @@ from hangar._features.history.plan.objects import (
     StoredObject,
 )
 from hangar._features.history.plan.settings import EVENTS, LEASES
+from hangar._features.simulated_nodes.resource import SIMULATED_LABEL
 from hangar._kube import protobuf
 from hangar._kube.objects import dig
 
@@ -103,6 +104,8 @@ def _served_by(crd: StoredObject | None) -> frozenset[str]:
 def plan_write(pair: Pair, evidence: bytes | None = None) -> Write | None:
     """`evidence` is the first value among the keys of `evidence_for`."""
     key, wanted, present = pair
+    if key.startswith(_NODES) and SIMULATED_LABEL in pair.either.metadata.labels:
+        evidence = None  # It has a Lease, but no kubelet that would know better.
     value = _value_for(pair, evidence)
     if value == (present and present.value) or _stays(pair, evidence):
         return None

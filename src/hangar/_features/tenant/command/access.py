@@ -7,11 +7,30 @@ import sys
 
 import click
 
-from hangar._client import contexts, reach, tenants
+from hangar._client import contexts, output, reach, service_accounts, tenants
+from hangar._client.session import FIELD_MANAGER, Session
 from hangar._command import merging, options
+from hangar._features.audit.resource import records_requests
 from hangar._features.routing import command as gateway
+from hangar._kube.blocking import BlockingClient
+from hangar._kube.kubeconfig import Access
 from hangar._support import yamltext
 from hangar._support.files import memory_file
+
+
+def _as_service_account(
+    session: Session, key: str, access: Access, account: str, seconds: float
+) -> Access:
+    if not 600 <= seconds <= 2**32:
+        raise click.UsageError("A token's --duration is at least 10m, and at most 100 years.")
+    with reach.access(session, tenant := tenants.running(session, key)) as own:
+        admin = BlockingClient(own, FIELD_MANAGER)
+        access = service_accounts.access_as(admin, access, account, seconds)
+    if not records_requests(tenant):
+        output.say(
+            f"For `hangar rbac`, first run `hangar scale {tenant.short_name} --record-requests`."
+        )
+    return access
 
 
 @click.command()
@@ -22,19 +41,32 @@ from hangar._support.files import memory_file
     help="Go through the gateway's port for all tenants. With path, the tenant is made to "
     "trust the gateway's key.",
 )
+@options.service_account("Give the rights of this ServiceAccount, and not an administrator's.")
+@click.option(
+    "--duration",
+    type=options.seconds,
+    default="24h",
+    show_default=True,
+    metavar="DURATION",
+    help="How long the ServiceAccount's token is valid.",
+)
 @options.hub
 @options.timeout
-def kubeconfig(key: str | None, via: str | None) -> None:
+def kubeconfig(
+    key: str | None, via: str | None, service_account: str | None, duration: float
+) -> None:
     """Print a tenant's admin kubeconfig or, without a name, the hub's."""
     session = options.session()
     if key:
         access = session.admin_access(tenant := session.tenant(key))
         access = gateway.through_gateway(tenant, access, via) if via else access
-        if via == "path":
+        if service_account:
+            access = _as_service_account(session, key, access, service_account, duration)
+        elif via == "path":
             gateway.ask_for_path(session, tenant)
         click.echo(yamltext.dump(contexts.tenant_config(tenant, access)), nl=False)
-    elif via:
-        raise click.UsageError("--via is for a tenant. Give its NAME.")
+    elif via or service_account:
+        raise click.UsageError("--via and --service-account are for a tenant. Give its NAME.")
     else:
         click.echo(yamltext.dump(session.hub_config), nl=False)
 

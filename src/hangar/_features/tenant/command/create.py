@@ -13,6 +13,7 @@ from hangar._client.blueprint import Blueprint
 from hangar._client.kind.translation import Translation
 from hangar._command import merging, options
 from hangar._command.node_options import node_options
+from hangar._command.simulated_options import simulated_options
 from hangar._kube.objects import (
     Object,
 )
@@ -86,7 +87,9 @@ def _read(config: str | None, key: str | None, given: Object) -> tuple[str, Blue
 @options.controllers
 @options.sleep_after
 @options.storage_limit
+@options.record_requests
 @node_options
+@simulated_options
 @click.option(
     "--config",
     type=click.Path(allow_dash=True),
@@ -129,6 +132,6 @@ def create(key: str | None, config: str | None, fresh: bool, no_merge: bool, **g
             "Warning: that address is a ClusterIP. From outside the cluster, use "
             "`hangar kubectl`, or set spec.controlPlane.service.serviceType."
         )
-    listing = "nodes" if given["nodes"] else "namespaces"
+    listing = "nodes" if given["nodes"] or given["simulated_nodes"] else "namespaces"
     next_command = f"kubectl {name} get {listing}" if running else f"start {name}"
     output.say(f"Try: hangar {next_command}")

@@ -7,11 +7,13 @@ import click
 from hangar._api import names
 from hangar._api.tenant import RESTART_ANNOTATION, SLEEP_ANNOTATION, Tenant
 from hangar._binaries import catalog
-from hangar._client import nodes, output, tenants, waiting
+from hangar._client import nodes, output, simulation, tenants, waiting
+from hangar._client.blueprint import annotations_for
 from hangar._client.session import Session
 from hangar._command import options
 from hangar._command.node_options import node_options
-from hangar._features.storage_limit.resource import STORAGE_LIMIT_ANNOTATION
+from hangar._command.simulated_options import simulated_options
+from hangar._features.tenant.config import workload_annotations
 from hangar._kube.verbs import ApiError
 from hangar._support import clock
 from hangar._support.errors import BadInput
@@ -75,31 +77,39 @@ def restart(key: str) -> None:
     "--replicas", type=click.IntRange(0), metavar="N", help="The number of control-plane replicas."
 )
 @node_options
+@simulated_options
+@options.record_requests
 @options.sleep_after
 @options.storage_limit
 @options.waiting
 def scale(key: str, replicas: int | None, **given: Any) -> None:
-    """Change a tenant's replicas, nodes, ports, sleep or storage limit.
+    """Change a tenant's replicas, nodes, ports, sleep, recording or storage limit.
 
     Nodes are drained before they go.
     """
     if replicas is None and all(value is None for value in given.values()):
         raise click.UsageError(
-            "Give --replicas, --nodes, --port, --registry, --sleep-after or --storage-limit."
+            "Give something to change, such as --replicas, --nodes or --simulated-nodes."
         )
     session = options.session()
     tenants.check_replicas(session, replicas or 0)
     tenant = session.tenant(key)
+    simulation.prepare(session, annotations := annotations_for(given, tenant))
     nodes.update(session, tenant, given)
-    if after := given["sleep_after"]:
-        session.hub.annotate(tenant, {SLEEP_ANNOTATION: None if after == "never" else after})
-    if limit := given["storage_limit"]:
-        session.hub.annotate(tenant, {STORAGE_LIMIT_ANNOTATION: limit})
+    if annotations:
+        awake = {SLEEP_ANNOTATION: None} if given["sleep_after"] == "never" else {}
+        tenant = session.hub.annotate(tenant, annotations | awake)
     if replicas is not None:
         tenants.prepare_if_it_has_nodes(session, tenant)
         tenants.set_replicas(session, tenant, replicas)
     running = tenant.deployment.replicas if replicas is None else replicas
-    counts = {"replica": replicas, "node": given["nodes"]}
+    counts = {
+        "replica": replicas,
+        "node": given["nodes"],
+        "simulated node": given["simulated_nodes"],
+    }
+    if session.waits and annotations.keys() & workload_annotations(tenant):
+        waiting.until_annotations_apply(session, tenant)
     result = " and ".join(
         f"{n} {what}{'s' * (n != 1)}" for what, n in counts.items() if n is not None
     )

@@ -43,6 +43,7 @@ API_SERVER = "kube-apiserver"
 CONTROLLER_MANAGER = "kube-controller-manager"
 SCHEDULER = "kube-scheduler"
 CONTROLLER_MANAGER_PORT = 10257
+OWN_API_SERVER = f"https://{LOOPBACK}:{port_of(GATE)}"
 
 _MOUNTED = {
     credentials.CA: "",
@@ -55,6 +56,7 @@ _MOUNTED = {
     credentials.SCHEDULER: "",
     credentials.DATASTORE_CERTIFICATE: "etcd/",
     credentials.KONNECTIVITY_KUBECONFIG: "",
+    credentials.KWOK: "",
 }
 _NEVER_MOUNTED = ("tls.crt", "tls.key", "front-proxy-ca.key", *lineage.KEYS)
 _SIGNER = "ca-signer.crt"
@@ -153,7 +155,7 @@ def _api_server(
 def _client_of_api_server(port: str, kubeconfig: str) -> dict[str, str]:
     return _serving(port) | {
         "kubeconfig": file_at(kubeconfig),
-        "master": f"https://{LOOPBACK}:{port_of(GATE)}",
+        "master": OWN_API_SERVER,
         "authentication-kubeconfig": file_at(kubeconfig),
         "authorization-kubeconfig": file_at(kubeconfig),
     }
@@ -167,7 +169,7 @@ _CLIENT_DEFAULTS = {
 
 
 def _controller_manager(
-    tenant: TenantConfig, extra: Sequence[str], ca: credentials.Data
+    tenant: TenantConfig, extra: Sequence[str], ca: credentials.Data, more: Mapping[str, str]
 ) -> flags.Merged:
     wiring = _client_of_api_server(CONTROLLER_MANAGER, "controller-manager.conf") | {
         "service-account-private-key-file": file_at("sa.key"),
@@ -187,6 +189,7 @@ def _controller_manager(
         # At the default of 20, making each controller's ServiceAccount takes seconds.
         "kube-api-qps": "200",
         "kube-api-burst": "400",
+        **more,
     }
     return flags.merge(wiring, defaults, extra)
 
@@ -319,14 +322,18 @@ def plan_control_plane(
         if any("\0" in argument for argument in arguments):
             raise invalid(f"The extraArgs for {field} hold a NUL character. Remove it.")
     scheduler_wiring = _client_of_api_server(SCHEDULER, "scheduler.conf")
+    scheduler_defaults = {**_CLIENT_DEFAULTS, **sidecars.defaults.get(SCHEDULER, {})}
     merged = {
         API_SERVER: _api_server(
             tenant, exposure, storage, extra.api_server, sidecars.flags, proxy_names
         ),
         CONTROLLER_MANAGER: _controller_manager(
-            tenant, extra.controller_manager, secrets.get(credentials.CA, {})
+            tenant,
+            extra.controller_manager,
+            secrets.get(credentials.CA, {}),
+            sidecars.defaults.get(CONTROLLER_MANAGER, {}),
         ),
-        SCHEDULER: flags.merge(scheduler_wiring, _CLIENT_DEFAULTS, extra.scheduler),
+        SCHEDULER: flags.merge(scheduler_wiring, scheduler_defaults, extra.scheduler),
     }
     ports = {
         API_SERVER: exposure.internal.port,
@@ -341,7 +348,7 @@ def plan_control_plane(
         components[0] = replace(
             components[0], env=components[0].env | {"RESTART": digest(restarted)}
         )
-    components[:0] = sidecars.components
+    components = [*sidecars.components, *components, *sidecars.clients]
     if proxy:
         merged[konnectivity.SERVER] = konnectivity.server_flags(tenant, proxy)
         # First, so that it stops last.

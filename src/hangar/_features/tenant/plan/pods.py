@@ -40,6 +40,20 @@ class Sidecars(NamedTuple):
     files: tuple[File, ...] = ()
     flags: Mapping[str, str] = {}
     """For the API server."""
+    clients: tuple[Component, ...] = ()
+    """Unlike `components`, they need the API server, and it does not need them."""
+    defaults: Mapping[str, Mapping[str, str]] = {}
+    """By component, the flags that extraArgs may replace."""
+
+    def plus(self, other: "Sidecars") -> "Sidecars":
+        return Sidecars(
+            self.components + other.components,
+            {**self.containers, **other.containers},
+            self.files + other.files,
+            {**self.flags, **other.flags},
+            self.clients + other.clients,
+            {**self.defaults, **other.defaults},
+        )
 
 
 NO_SIDECARS = Sidecars()

@@ -1,0 +1,3 @@
+resources:
+  - service_account.yaml
+  - role.yaml

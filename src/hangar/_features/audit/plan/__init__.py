@@ -1,0 +1,1 @@
+"""Pure: the audit policy, and the reports on a list of requests."""

@@ -1,0 +1,1 @@
+"""Pure: kwok and its configuration, and the Nodes."""
