@@ -1,6 +1,7 @@
 import pytest
 
 from hangar._api.tenant import Tenant
+from hangar._features.nodes.resource import NodeSet
 from hangar._features.pool.resource import (
     CLAIMED,
     EXPIRES_AFTER_LABEL,
@@ -43,3 +44,14 @@ def test_a_temporary_object_lasts_while_it_is_renewed(world, model):
         world.wait(50)
     assert not world.get(model, "a").is_deleting
     world.until(lambda: not world.get(model, "a"), 20)
+
+
+def test_a_tenant_with_nodes_is_warm_only_when_they_are_ready(world):
+    world.create(Pool, "p", size=1, nodes=2)
+    world.until(lambda: any(tenant.is_ready for tenant in world.all(Tenant)))
+    (tenant,), (node_set,) = world.all(Tenant), world.all(NodeSet)
+    assert (node_set.key, node_set.spec.replicas) == (tenant.key, 2)
+    world.wait(5)
+    assert tenant.spec.addons.kube_proxy and world.get(Pool, "p").status.warm == 0
+    world.delete(Pool, "p")
+    world.until(lambda: not (world.all(Tenant) or world.all(NodeSet)))

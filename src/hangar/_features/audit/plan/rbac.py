@@ -148,6 +148,10 @@ def _rules(needs: Iterable[Attributes]) -> list[Object]:
     ]
 
 
+def _is_among(need: Attributes, wide: set[Attributes]) -> bool:
+    return any(need._replace(namespace="", name=name) in wide for name in ("", need.name))
+
+
 def _roles(account: str, needs: set[Attributes], own: Sequence[Grant]) -> list[Object]:
     home, _, name = account.partition("/")
     everywhere = {(n.group, n.resource) for n in needs if n.resource and not n.namespace}
@@ -163,7 +167,11 @@ def _roles(account: str, needs: set[Attributes], own: Sequence[Grant]) -> list[O
         is_confined = granting and all(grant.namespace for grant in granting)
         place = "" if is_anywhere and not is_confined else need.namespace
         by_namespace[place].append(need if is_named else need._replace(name=""))
-    rules = defaultdict(list, {place: _rules(found) for place, found in by_namespace.items()})
+    wide = {need._replace(namespace="") for need in by_namespace.get("", [])}
+    rules: defaultdict[str, list[Object]] = defaultdict(list)
+    for place, found in by_namespace.items():
+        if rest := [need for need in found if not (place and _is_among(need, wide))]:
+            rules[place] = _rules(rest)
     for part in (part for grant in own for part in grant.parts()):
         if part.rule.verbs[0] in _UNSEEN_VERBS:
             rules[part.namespace].append(part.rule.to_dict())
