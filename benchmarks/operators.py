@@ -1,6 +1,7 @@
 """Times simulated nodes against kwokctl, and clean clusters against envtest."""
 
 import asyncio
+import json
 import os
 import statistics
 import subprocess
@@ -57,10 +58,13 @@ def kwokctls(hangar: Hangar) -> Start:
         "KWOK_WORKDIR": str(hangar.directory / "kwok"),
         "KWOK_KUBE_VERSION": f"v{KUBERNETES.default_version}",
         "KWOK_KUBECTL_BINARY": hangar.tool("kubectl"),
-        "KWOK_BIND_ADDRESS": "127.0.0.1",
         "KUBECONFIG": str(config),
         "PATH": f"{Path(hangar.tool('kubectl')).parent}:{os.defpath}",
     }
+
+    settings = {"apiVersion": "config.kwok.x-k8s.io/v1alpha1", "kind": "KwokctlConfiguration"}
+    settings |= {"options": {"bindAddress": "127.0.0.1"}}
+    (on_loopback := hangar.directory / "kwokctl.json").write_text(json.dumps(settings))
 
     def kwokctl(*arguments: str) -> None:
         subprocess.run([program, *arguments], env=env, check=True, capture_output=True)
@@ -71,6 +75,7 @@ def kwokctls(hangar: Hangar) -> Start:
                 "create",
                 "cluster",
                 "--runtime=binary",
+                f"--config={on_loopback}",
                 "--disable-qps-limits",
                 f"--kubeconfig={config}",
                 *binaries,

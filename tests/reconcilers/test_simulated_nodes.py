@@ -14,7 +14,7 @@ ZONES = "kubehangar.io/simulated-zones"
 
 
 def names_in(api, kind):
-    return sorted(one["metadata"]["name"] for one in api.items(kind))
+    return sorted(one["metadata"]["name"] for one in api.all(kind))
 
 
 def components(world):
@@ -23,9 +23,7 @@ def components(world):
 
 def test_nodes_follow_the_annotations_and_leave_nothing(world):
     api = world.add_tenant("a", annotations={COUNT_ANNOTATION: "3", ZONES: "x,y"})
-    assert [node["metadata"]["labels"][ZONE_LABEL] for node in api.items(NODE)] == list(
-        "xyx"
-    )
+    assert [node["metadata"]["labels"][ZONE_LABEL] for node in api.all(NODE)] == list("xyx")
     for number in (1, 3):
         api.create(POD, POD.new(f"default/on-{number}", spec={"nodeName": f"simulated-{number}"}))
     world.annotate(Tenant, "a", {COUNT_ANNOTATION: "2", ZONES: "z"})

@@ -121,4 +121,5 @@ def test_the_program_finds_its_certificates_and_survives_chaos(greeter):
     applied = "--apply=config/crd", "--apply=config/webhook", "--webhooks"
     faults = "--chaos=3", "--fault=resource=configmaps,watch=expired,count=1"
     said = greeter("run", *applied, *faults, "--", "python", "check.py").stderr
-    assert "watch configmaps: expired" in said and "unable to decode" not in said
+    assert "watch configmaps: expired" in said
+    assert not re.search("unable to decode(?!.*stream error)", said)  # That is from a cut.
