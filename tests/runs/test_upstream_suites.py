@@ -14,10 +14,8 @@ HERE = Path(__file__).parent
 CLIENT = "sigs.k8s.io/controller-runtime/pkg/client"
 
 
-def listed(name):
-    """The file says why each of them fails."""
-    lines = (HERE / name / "known-failures").read_text().splitlines()
-    return {line for line in lines if line and not line.startswith("#")}
+NEED_CONTAINERS = ("test_pod_logs", "test_adoption", "_exec", "_port_forward")
+"""These of kr8s' tests read a log, or run or dial something in a pod."""
 
 
 def test_controller_runtimes_client(project, tmp_path):
@@ -25,17 +23,10 @@ def test_controller_runtimes_client(project, tmp_path):
     go(module, "test", "-c", "-vet=off", "-o", program, CLIENT)
     directory = go(module, "list", "-f={{.Dir}}", CLIENT).strip()
     suite = program, "-ginkgo.seed=1", f"-ginkgo.json-report={report}"
-    run = project.start("run", "--", "env", "-C", directory, *suite)
-    output = "".join(run.communicate())
-    assert report.exists(), output
-    outcomes = {
-        " ".join([*spec["ContainerHierarchyTexts"], spec["LeafNodeText"]]): spec["State"]
-        for spec in json.loads(report.read_text())[0]["SpecReports"]
-        if spec["LeafNodeType"] == "It"
-    }
-    failed = {name for name, state in outcomes.items() if state not in ("passed", "pending")}
-    print(len(outcomes), sum(state == "passed" for state in outcomes.values()), output)
-    assert failed == listed("controller-runtime") and len(outcomes) > 400
+    # It is written for envtest, and expects that nobody else changes its Deployments and Nodes.
+    project("run", "--controllers=none", "--", "env", "-C", directory, *suite)
+    specs = json.loads(report.read_text())[0]["SpecReports"]
+    assert sum(spec["State"] == "passed" for spec in specs if spec["LeafNodeType"] == "It") == 312
 
 
 @pytest.mark.timeout(1800)
@@ -53,5 +44,6 @@ def test_kr8s(project, tmp_path):
     assert report.exists(), output
     cases = list(ElementTree.parse(report).iter("testcase"))
     failed = {case.get("name") for case in cases if {"failure", "error"} & {c.tag for c in case}}
-    print(output)
-    assert failed == listed("kr8s") and len(cases) > 150
+    print(output.splitlines()[-1:], sorted(failed))
+    unexpected = [name for name in failed if not any(part in name for part in NEED_CONTAINERS)]
+    assert (unexpected, len(cases)) == ([], 243), output

@@ -1,5 +1,6 @@
-"""kr8s' suite takes its cluster from a fixture that is not in its package."""
+"""kr8s' suite uses two fixtures that are not in its package."""
 
+import gc
 import os
 import shutil
 import subprocess
@@ -19,4 +20,15 @@ class Cluster:
 
 @pytest.fixture(scope="session")
 def k8s_cluster():
-    return Cluster()
+    """It expects kind's, whose control plane runs as pods in kube-system."""
+    cluster, place = Cluster(), "--namespace=kube-system"
+    cluster.kubectl("wait", place, "--for=create", "serviceaccount/default")
+    cluster.kubectl("run", place, "system", "--image=none", "--labels=component=kube-apiserver")
+    cluster.kubectl("wait", place, "--for=condition=Ready", "pod/system")
+    return cluster
+
+
+@pytest.fixture
+def ensure_gc():
+    yield
+    gc.collect()

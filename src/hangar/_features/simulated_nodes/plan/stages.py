@@ -83,8 +83,9 @@ _READY = '([.status.conditions[]? | select(.type == "Ready") | .status][0])'
 _HAS_LEASE = f'.metadata.annotations["{CONFIGURATION}"]'
 _STAYS = "(.metadata.deletionTimestamp | not)"
 _IS_JOBS = 'any(.metadata.ownerReferences[]?; .kind == "Job")'
-# Whoever has a finalizer on a pod waits for its last phase.
-_IS_AWAITED = '(.metadata.finalizers and (.status.phase | IN("Pending", "Running")))'
+_IS_ACTIVE = '(.status.phase | IN("Pending", "Running"))'
+_TEARDOWN = {"durationMilliseconds": 500}
+"""As with a kubelet, clients get to see that a pod has ended before it goes."""
 _NOW_AND_THEN = {"durationMilliseconds": 15000, "jitterDurationMilliseconds": 25000}
 _RUN_FOR = {
     "durationMilliseconds": 0,
@@ -143,11 +144,12 @@ CONFIG = yamltext.dump(
         _status(_EXIT),
         _RUN_FOR,
     ),
-    _stage("pod-stop", POD, f".metadata.deletionTimestamp and {_IS_AWAITED}", _status(_EXIT)),
+    _stage("pod-stop", POD, f".metadata.deletionTimestamp and {_IS_ACTIVE}", _status(_EXIT)),
     _stage(
         "pod-delete",
         POD,
-        f".metadata.deletionGracePeriodSeconds > 0 and ({_IS_AWAITED} | not)",
+        f".metadata.deletionGracePeriodSeconds > 0 and ({_IS_ACTIVE} | not)",
         {"delete": True},
+        _TEARDOWN,
     ),
 )
