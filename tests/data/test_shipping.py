@@ -1,4 +1,4 @@
-from hangar._kube.objects import CONFIG_MAP, SECRET, dig
+from hangar._kube.objects import CONFIG_MAP, SECRET, dig, key_of
 
 from harness import eventually, minio
 from harness.etcd import etcd_as
@@ -36,7 +36,7 @@ def test_losing_the_datastore_loses_only_what_was_not_yet_shipped(hangar, tmp_pa
             for count in (first := shipped(), first + 1):  # One may be under way without them.
                 client.create(CONFIG_MAP, CONFIG_MAP.new(f"default/next-{count}"))
                 eventually(lambda count=count: shipped() > count)
-            (backup,) = hangar.hub.items(BACKUP)
+            (backup,) = (b for b in hangar.hub.items(BACKUP) if key_of(b).startswith("default/s-"))
             hangar.hub.delete(BACKUP_SCHEDULE, "default/s")
             hangar.hub.delete(BACKUP, f"default/{backup['metadata']['name']}")
 

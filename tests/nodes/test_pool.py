@@ -9,9 +9,10 @@ from harness.names import POOL
 
 def test_a_claimed_tenant_has_both_kinds_of_nodes_and_real_pods_stay_on_the_real_one(hangar):
     template = {"metadata": {"annotations": {"kubehangar.io/simulated-nodes": "5"}}, "spec": {}}
-    hangar.apply(POOL.new("default/warm", spec={"size": 1, "nodes": 1, "template": template}))
+    pool = POOL.new("default/warm", spec={"size": 1, "nodes": 1, "template": template})
+    hangar.apply(pool, flags=["--no-wait"])
     with Hub(home=hangar.home) as hub:
-        hub.wait("pool/warm", "jsonpath={.status.warm}=1")
+        hub.wait("tenants", "condition=Ready", selector="kubehangar.io/pool")
         cluster = hub.claim("warm")
         hub.remove("pool/warm")
         nodes = cluster.kubectl("get", "nodes")

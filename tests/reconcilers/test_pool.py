@@ -1,6 +1,6 @@
 import pytest
 
-from hangar._api.tenant import Tenant
+from hangar._api.tenant import KEEP_DATA_ANNOTATION, Tenant
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.pool.resource import (
     CLAIMED,
@@ -55,3 +55,14 @@ def test_a_tenant_with_nodes_is_warm_only_when_they_are_ready(world):
     assert tenant.spec.addons.kube_proxy and world.get(Pool, "p").status.warm == 0
     world.delete(Pool, "p")
     world.until(lambda: not (world.all(Tenant) or world.all(NodeSet)))
+
+
+def test_the_nodes_of_a_claimed_tenant_are_kept_with_its_data(world):
+    world.create(Pool, "p", size=1, nodes=1)
+    world.until(lambda: any(tenant.is_ready for tenant in world.all(Tenant)))
+    label(world, claimed := world.all(Tenant)[0], {POOL_STATE_LABEL: CLAIMED})
+    world.annotate(Tenant, claimed.name, {KEEP_DATA_ANNOTATION: "true"})
+    world.delete(Tenant, claimed.name)
+    world.delete(Pool, "p")
+    world.wait(30)
+    assert [(one.key, one.is_deleting) for one in world.all(NodeSet)] == [(claimed.key, False)]

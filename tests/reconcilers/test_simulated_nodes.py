@@ -81,3 +81,14 @@ def test_a_mistyped_annotation_stalls_it_and_deletes_no_node(world):
 def test_bad_settings(setting, text):
     with pytest.raises(BadInput, match=f"^kubehangar.io/simulated-{setting}: "):
         SimulatedNodes.of({f"kubehangar.io/simulated-{setting}": text})
+
+
+def test_a_node_with_a_finalizer_is_replaced_once_that_has_gone(world):
+    api = world.add_tenant("a", annotations={COUNT_ANNOTATION: "2"})
+    api.patch(NODE, "simulated-1", {"metadata": {"finalizers": ["example.com/hold"]}})
+    world.annotate(Tenant, "a", {ZONES: "z"})
+    world.wait(10)
+    assert world.get(Tenant, "a").is_ready
+    api.patch(NODE, "simulated-1", {"metadata": {"finalizers": []}})
+    world.wait(70)
+    assert [node["metadata"]["labels"][ZONE_LABEL] for node in api.all(NODE)] == ["z", "z"]

@@ -3,13 +3,14 @@
 import json
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import kubernetes
 import pytest
 import websocket
 
-from hangar import BadInput, HangarError
+from hangar import BadInput, HangarError, TimedOut
 from hangar._client.faults import wire
 from hangar._kube import kubeconfig, protobuf
 from hangar._kube.blocking import BlockingClient
@@ -172,3 +173,13 @@ def test_a_fault_that_nothing_meets_fails_the_test(cluster):
         cluster.find("configmaps")
     with pytest.raises(BadInput, match="exactly one of"), cluster.faults(verb="get"):
         pass
+
+
+def test_a_client_that_meets_faults_has_not_settled(cluster, client):
+    with client.faults(verb="create", status=429, count=3), ThreadPoolExecutor() as pool:
+        retrying = pool.submit(client.kubectl, "create", "configmap", "at-last")
+        eventually(lambda: client.injected)
+        with pytest.raises(TimedOut, match="A client meets faults: create configmaps"):
+            cluster.settle(timeout=0.3)
+        cluster.settle()
+        assert cluster.get("configmap/at-last") and retrying.result()

@@ -1,6 +1,7 @@
 """An operator's project as it lies: kustomizations, finalizers, owners, rights and webhooks."""
 
 import json
+import re
 import shutil
 import ssl
 import threading
@@ -24,7 +25,8 @@ def test_owners(hangar_namespace):
     owned = {"name": "owned", "ownerReferences": [reference | {"uid": owner["metadata"]["uid"]}]}
     hangar_namespace.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": owned})
     hangar_namespace.remove("greeting/owner")
-    hangar_namespace.wait("configmap/owned", "delete", timeout=20)  # Kubernetes looks after 30 s.
+    hangar_namespace.settle(timeout=20)  # By itself, Kubernetes would look after 30 s.
+    assert "owned" not in hangar_namespace.kubectl("get", "configmaps")
 
 def test_finalizer(hangar_namespace):
     hangar_namespace.apply(greeting("held", finalizers=["example.com/clean-up"]), greeting("free"))
@@ -129,3 +131,26 @@ def test_admission_and_conversion_reach_this_machine(hangar_fresh_cluster):
         with pytest.raises(HangarError, match="Be polite"):
             cluster.apply(greeting | {"metadata": {"name": "rude"}})
         server.shutdown()
+
+
+def test_the_plugins_options_hold_under_run(project):
+    project.write(
+        "test_it.py",
+        """
+        def test_rights(hangar_client):
+            assert "system:controller-manager" in hangar_client.kubectl("auth", "whoami")
+        """,
+    )
+    suite = "pytest", "--hangar-service-account=system/controller-manager"
+    fault = f"--apply={CONFIG / 'rbac'}", "--fault=resource=selfsubjectreviews,delay=0.01"
+    done = project("run", *fault, "--", *suite)
+    assert "create selfsubjectreviews.authentication.k8s.io: delayed" in done.stderr
+
+
+def test_workers_have_the_seed_that_is_printed(project):
+    project.write(
+        "test_it.py", "def test_it(pytestconfig): assert not pytestconfig.option.hangar_chaos + 1"
+    )
+    output = project.pytest("-n1", "--hangar-chaos", status=1)
+    seed = re.search(r"--hangar-chaos=(\d+)", output)[1]
+    assert f"assert not ({seed} + 1)" in output

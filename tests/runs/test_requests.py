@@ -149,3 +149,15 @@ def test_a_lasting_tenant_records_only_on_request(hangar, hangar_hub):
     hangar("kubectl", "quiet", "get", "pods")
     hangar("stop", "quiet")
     assert "list   pods" in hangar("requests", "quiet").stdout
+
+
+def test_granting_what_one_lacks_is_a_denial(hangar_clean_cluster):
+    cluster = hangar_clean_cluster
+    cluster.apply(
+        RIGHTS.replace("[apps]", "[rbac.authorization.k8s.io]").replace(
+            'verbs: ["*"]', "verbs: [create]"
+        )
+    )
+    with cluster.client(ACCOUNT) as operator, pytest.raises(HangarError, match="forbidden"):
+        operator.kubectl("create", "role", "more", "--verb=get", "--resource=secrets")
+    assert "may not grant rights that it lacks, in roles" in cluster.diagnose().splitlines()[0]

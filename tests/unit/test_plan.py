@@ -19,7 +19,7 @@ from harness import tenant_manifest
 ADDRESS = Address("127.0.0.1", 20001)
 EXPOSURE = Exposure(ADDRESS, ADDRESS, ADDRESS, ADDRESS.host)
 ROOTS = {name: root.complete(root.create(None)) for name, root in credentials.ROOTS.items()}
-USUAL_LEAVES = set(credentials.LEAVES) - set(credentials.KONNECTIVITY_LEAVES)
+USUAL_LEAVES = set(credentials.LEAVES) - {*credentials.KONNECTIVITY_LEAVES, credentials.KWOK}
 DATASTORE_CA = Authority.create("datastore")
 
 

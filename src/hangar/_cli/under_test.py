@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import click
 
 from hangar._client import contexts, output, service_accounts
-from hangar._client.faults import plan
+from hangar._client.audit_log import check_recorded
+from hangar._client.faults import last_fault, plan
 from hangar._client.session import Session
 from hangar._client.temporary.workspace import Workspace
 from hangar._client.webhooks import USUAL_PORT
@@ -124,18 +125,22 @@ class UnderTest(ExitStack):
     def set_up(self) -> dict[str, str]:
         """Returns the variables that the command gets."""
         asked, tenant, account = self._asked, self._tenant, self._asked.service_account
+        if asked.roles_file:
+            check_recorded(self._resource)
         tenant._audit_log.since = time.time()
         env = {} if asked.webhook_port is None else tenant.webhooks(asked.webhook_port).env
         namespace = account and account.partition("/")[0]
-        tenant._apply(self._session.renewed(), asked.documents, namespace, make_namespaces=True)
+        tenant._apply(self._session.renewed(), asked.documents, namespace, is_set_up=True)
         access = tenant._access
         if account:
             access = service_accounts.access_as(tenant._client, access, account)
+            env[service_accounts.VARIABLE] = account
         if asked.chaos is not None:
             output.say(f"The seed of this chaos is {asked.chaos}.")
-        if mix := [*asked.faults, *([] if asked.chaos is None else plan.chaos(asked.chaos))]:
+        if mix := [*asked.faults, *plan.chaos(asked.chaos)]:
             self._client = self.enter_context(Client(tenant, access, mix))
             env["KUBECONFIG"] = str(self._client.kubeconfig)
+            env[last_fault.VARIABLE] = str(self._client._last_fault)
         elif account:
             config = contexts.client_config(access)
             env["KUBECONFIG"] = str(self._workspace.kubeconfig("client", config))
@@ -147,7 +152,7 @@ class UnderTest(ExitStack):
         if self._client:
             self._report_faults(self._client.injected)
         if asked.roles_file and asked.service_account:
-            review = self._tenant.rbac(asked.service_account)
+            review = self._tenant.rbac(asked.service_account, since=self._tenant._audit_log.since)
             asked.roles_file.write_text(review.yaml)
             output.say(f"{review}\nThe smallest roles for this run are in {asked.roles_file}.")
         elif asked.service_account and not status and records_requests(self._resource):

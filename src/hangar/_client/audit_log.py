@@ -5,10 +5,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from pathlib import Path
 
 from hangar._api import names
 from hangar._api.tenant import Tenant
+from hangar._client.faults import last_fault
 from hangar._client.session import Session
+from hangar._embedded import lifecycle
 from hangar._features.audit.plan import summary
 from hangar._features.audit.plan.events import LINE_START, Parser, Request
 from hangar._features.audit.resource import has_own_audit_log, records_requests
@@ -21,6 +24,7 @@ from hangar._support.errors import BadInput, TimedOut
 
 _API_SERVER = "kube-apiserver"
 _BUSIEST_WRITERS = 5
+_START_SECONDS = 10
 
 
 def check_recorded(tenant: Tenant) -> None:
@@ -42,6 +46,7 @@ class AuditLog:
     def __init__(self, session: Session, key: str) -> None:
         self.since = 0.0
         """When the present test began."""
+        self.last_faults = [Path(path) for path in [os.environ.get(last_fault.VARIABLE)] if path]
         self.session, self.key = session, key
         self._parser, self._requests = Parser(), list[Request]()
         self._offsets: dict[bytes, int] = {}
@@ -61,18 +66,32 @@ class AuditLog:
         began = last = time.monotonic()
         writes: list[Request] = []
         while True:
-            asked_at = time.monotonic()
-            if new := [request for request in self._read_more() if request.is_write]:
-                writes, last = writes + new, time.monotonic()
-            elif asked_at - last >= quiet:
+            asked_at, new = time.monotonic(), self._read_more()
+            writes += (request for request in new if request.is_write)
+            faults = list(filter(None, map(last_fault.pending, self.last_faults)))
+            if faults or any(one.is_write or one.starts_a_controller for one in new):
+                last = time.monotonic()
+            elif asked_at - last >= quiet and not self._controllers_are_starting():
                 return
             if last - began > timeout:
-                busiest = "\n  ".join(summary.writers(writes)[:_BUSIEST_WRITERS])
+                busiest = summary.writers(writes)[:_BUSIEST_WRITERS]
+                lines = "\n  ".join([*busiest, *(f"A client meets faults: {f}" for f in faults)])
                 raise TimedOut(
                     f"Tenant {names.short(self.key)} has not settled in {timeout:g} s. "
-                    f"These keep writing:\n  {busiest}"
+                    f"These keep writing:\n  {lines}"
                 )
             time.sleep(min(quiet / 10, 0.1))
+
+    def _controllers_are_starting(self) -> bool:
+        """The manager restarts them for a new CRD. Until they run, silence means nothing."""
+        if self.session.external_hub:
+            return False
+        name = names.tenant_workload(self.key)
+        state = lifecycle.summary(self.session.home, [name]).get(name, {})
+        started = state.get("startedAt", {}).get("kube-controller-manager") or 0
+        if time.time() - started > _START_SECONDS:
+            return False
+        return not any(one.starts_a_controller and one.time > started for one in self._requests)
 
     def _read_more(self) -> list[Request]:
         lines = self._from_pods() if self.session.external_hub else self._from_files()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from hangar._client.audit_log import AuditLog
 from hangar._features.audit.plan import rbac
+from hangar._kube import discovery
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.kubeconfig import Access
 from hangar._kube.models import (
@@ -18,6 +19,7 @@ from hangar._kube.models import (
 from hangar._kube.verbs import Request
 from hangar._support.errors import BadInput, NotFound
 
+VARIABLE = "HANGAR_SERVICE_ACCOUNT"
 TOKEN_SECONDS = 24 * 3600
 
 _EVERYBODY = ("system:authenticated", "system:serviceaccounts")
@@ -75,12 +77,12 @@ def _grants(admin: BlockingClient, key: str) -> Iterator[rbac.Grant]:
                 yield rbac.Grant(title, binding.namespace, rule, is_own)
 
 
-def review(admin: BlockingClient, log: AuditLog, key: str) -> rbac.Review:
-    requests = log.read()
+def review(admin: BlockingClient, log: AuditLog, key: str, since: float) -> rbac.Review:
+    requests = [request for request in log.read() if request.time >= since]
     if not any(request.user == rbac.user_of(key) for request in requests):
         _check_exists(admin, key)
         raise BadInput(
             f"No request of ServiceAccount {key} is on record. Run your program with its "
             "kubeconfig first."
         )
-    return rbac.review(key, requests, list(_grants(admin, key)))
+    return rbac.review(key, requests, list(_grants(admin, key)), discovery.cluster_scoped(admin))

@@ -13,7 +13,7 @@ from hangar._support.files import make_private_directory, write_private
 
 USUAL_PORT = 9443
 
-_ADMISSION = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+ADMISSION = ("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 _USUAL_DIRECTORY = "k8s-webhook-server/serving-certs"
 """controller-runtime looks there, under TMPDIR."""
 
@@ -59,7 +59,7 @@ def _to_host(webhook: Object, served: Webhooks) -> Object:
 def wired(document: Document, served: Webhooks) -> Document:
     """With a URL on this machine in place of each webhook's Service."""
     resource = document.resource
-    if resource["kind"] in _ADMISSION and isinstance(listed := resource.get("webhooks"), list):
+    if resource["kind"] in ADMISSION and isinstance(listed := resource.get("webhooks"), list):
         resource = resource | {"webhooks": [_to_host(webhook, served) for webhook in listed]}
     elif resource["kind"] == CRD.name and (webhook := dig(resource, "spec.conversion.webhook")):
         conversion = resource["spec"]["conversion"] | {"webhook": _to_host(webhook, served)}

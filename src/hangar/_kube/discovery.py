@@ -29,6 +29,11 @@ def _served(client: BlockingClient) -> Iterator[tuple[Kind, Object]]:
         yield from served_in(client.send(Request("GET", root, accept=AGGREGATED)))
 
 
+def cluster_scoped(client: BlockingClient) -> set[str]:
+    """As `plural.group`."""
+    return {f"{k.plural}.{k.group}".rstrip(".") for k, _ in _served(client) if not k.namespaced}
+
+
 def deletable(client: BlockingClient) -> list[Kind]:
     """Each in its preferred version."""
     kinds: dict[tuple[str, str], Kind] = {}

@@ -169,6 +169,7 @@ class TenantFeatures:
                 accounts.check_names,
                 overrides.move,
                 applied.report_hold,
+                self.simulation.report,
             ],
             afterwards=[sleep.let_wake, accounts.doubt_on_failure, self.rollouts.report],
             paused=[sleep.let_wake, tenant.report_pause, self.adoption.hand_back],

@@ -16,13 +16,15 @@ import pytest
 from hangar._api import names
 from hangar._api import tenant as api
 from hangar._binaries import catalog
-from hangar._client import contexts, output, simulation
+from hangar._client import contexts, output, service_accounts, simulation
 from hangar._client.audit_log import AuditLog
 from hangar._client.blueprint import Blueprint
+from hangar._client.faults import plan as faults
 from hangar._client.session import Session
 from hangar._client.temporary import closing, tenants
 from hangar._client.temporary.workspace import Workspace
-from hangar._features.pool.resource import Pool
+from hangar._features.audit.plan import rbac
+from hangar._features.pool.resource import TEMPORARY_LABEL, Pool
 from hangar._features.simulated_nodes.resource import SIMULATED_ANNOTATIONS
 from hangar._kube import kubeconfig
 from hangar._kube.manifest_files import Document
@@ -126,19 +128,23 @@ class Clusters(ExitStack):
             self._service_account
             and names.service_account_key(self._service_account).partition("/")[0]
         )
-        cluster._apply(
-            cluster._session.renewed(), self._documents, namespace, make_namespaces=True
-        )
+        cluster._apply(cluster._session.renewed(), self._documents, namespace, is_set_up=True)
 
     @cached_property
     def client(self) -> Client:
         shared, path = self.shared, self._existing()
         with _plainly():
-            if path and contexts.current(path) == contexts.CLIENT_CONTEXT:
-                access = kubeconfig.load(path)  # With the rights and faults of `hangar run`.
-                return self.enter_context(Client(shared, access, []))
-            made = shared.client(self._service_account, chaos=self._options.hangar_chaos)
-            return self.enter_context(made)
+            account, seed = self._service_account, self._options.hangar_chaos
+            if not (path and contexts.current(path) == contexts.CLIENT_CONTEXT):
+                return self.enter_context(shared.client(account, chaos=seed))
+            access = kubeconfig.load(path)  # With the rights and faults of `hangar run`.
+            if account and service_accounts.VARIABLE not in os.environ:
+                key = names.service_account_key(account)
+                access = access._replace(
+                    namespace=key.partition("/")[0],
+                    impersonation=(("Impersonate-User", rbac.user_of(key)),),
+                )
+            return self.enter_context(Client(shared, access, faults.chaos(seed)))
 
     def begin_test(self) -> None:
         made, self._test_began = vars(self), time.time()
@@ -270,8 +276,9 @@ class Clusters(ExitStack):
             if isinstance(cluster, Tenant):
                 cluster.delete(wait=False)
                 return
-            # On a real cluster, a finalizer may stand for something that costs money.
-            is_ours = self.shared._log is not None
+            # In a cluster that lasts, a finalizer may stand for something that costs money.
+            log = self.shared._log
+            is_ours = log is not None and TEMPORARY_LABEL in log.session.tenant(log.key).labels
             if warning := namespaces.delete(
                 self.shared._client, cluster.namespace, self._finalizer_seconds, force=is_ours
             ):

@@ -63,7 +63,9 @@ def delete(client: BlockingClient, namespace: str, patience: float, *, force: bo
     outcome = "Hangar has removed it" if force else "The namespace stays Terminating"
     for kind, key in held if force else ():
         try:
-            client.patch(kind, key, {"metadata": {"finalizers": None}})
+            present = dig(client.get(kind, key), "metadata.finalizers", [])
+            kept = [name for name in present if name.startswith(_KUBERNETES_OWN)]
+            client.patch(kind, key, {"metadata": {"finalizers": kept}})
         except ApiError as error:
             if error.code != 404:
                 outcome = f"The namespace stays Terminating, as removing it fails ({error})"

@@ -101,11 +101,14 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("With --hangar-pool, the Pool says what the clusters are like.")
     own = str(new_directory()), os.getpid()
     config.stash[_SHARED] = getattr(config, "workerinput", {}).get("hangar", own)
+    # A worker reads the options again, and would draw a seed of its own.
+    given.hangar_chaos = getattr(config, "workerinput", {}).get("hangar_chaos", given.hangar_chaos)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     node.workerinput["hangar"] = node.config.stash[_SHARED]
+    node.workerinput["hangar_chaos"] = node.config.option.hangar_chaos
 
 
 def _clusters(request: pytest.FixtureRequest) -> "Clusters":

@@ -118,13 +118,17 @@ class Cluster:
         documents: Sequence[Document],
         namespace: str | None,
         *,
-        make_namespaces: bool = False,
+        is_set_up: bool = False,
     ) -> list[dict[str, Any]]:
         applier = Applier(self._client, lambda: session.deadline, "the cluster")
         if served := self._webhooks:
             documents = [webhooks.wired(document, served) for document in documents]
-        if make_namespaces:
+        if is_set_up:
             applier.make_namespaces(documents, namespace or self._namespace)
+        # Those of an earlier run, or of a clone's source, lead to a port that nobody serves.
+        for item in applier.identify(documents) if is_set_up and served else ():
+            if item.kind.name in webhooks.ADMISSION:
+                self._client.delete(item.kind, item.key)
         return applier.apply_all(documents, namespace or self._namespace)
 
     def _kind(self, reference: Reference) -> Kind:
@@ -223,10 +227,10 @@ class Cluster:
         """A sentence for each object that one client writes again and again."""
         return summary.hot_loops(self.requests(), audit_log.changed_until(self._admin._client))
 
-    def rbac(self, service_account: str) -> Review:
+    def rbac(self, service_account: str, *, since: float = 0) -> Review:
         """As `hangar rbac`, for `namespace/name`."""
         key = names.service_account_key(service_account)
-        return service_accounts.review(self._admin._client, self._audit_log, key)
+        return service_accounts.review(self._admin._client, self._audit_log, key, since)
 
     def settle(self, quiet: float = 0.5, *, timeout: float = 10) -> None:
         """Wait until nothing was written for `quiet` seconds. TimedOut names who keeps writing."""
@@ -277,7 +281,7 @@ class Cluster:
         if service_account is not None:
             key = names.service_account_key(service_account)
             access = service_accounts.access_as(self._admin._client, self._admin._access, key)
-        return Client(self, access, [] if chaos is None else faults.chaos(chaos))
+        return Client(self, access, faults.chaos(chaos))
 
     @contextmanager
     def faults(self, **fault: Any) -> Iterator["Client"]:
@@ -317,13 +321,17 @@ class Client(Cluster):
     ) -> None:
         from hangar._client.faults.proxy import FaultProxy  # It is slow to import.
 
-        self._cluster, self._proxy = cluster, FaultProxy(access)
+        self._cluster, directory = cluster, cluster._new_directory()
+        self._last_fault = directory / "last-fault"
+        self._proxy = FaultProxy(access, self._last_fault)
+        if cluster._log:
+            cluster._log.last_faults.append(self._last_fault)
         for fault in mix:
             self._proxy.add(fault)
         self._set_up(cluster._session, self._proxy.access)
         self._log, self._kubectl_version = cluster._log, cluster._kubectl_version
         config = contexts.client_config(self._proxy.access)
-        self._kubeconfig = self._new_directory() / "kubeconfig"
+        self._kubeconfig = directory / "kubeconfig"
         write_private(self._kubeconfig, yamltext.dump(config).encode())
 
     def __enter__(self) -> Self:
@@ -335,6 +343,7 @@ class Client(Cluster):
     def close(self) -> None:
         """Its kubeconfig stops working."""
         self._proxy.close()
+        self._last_fault.unlink(missing_ok=True)
 
     @property
     def env(self) -> dict[str, str]:

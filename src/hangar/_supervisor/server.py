@@ -142,6 +142,7 @@ class Supervisor:
             summaries[name] = {
                 "rolledOut": status.rolled_out,
                 "failure": failure,
+                "startedAt": {c.name: c.started_at for r in status.replicas for c in r.components},
                 "supervisorVersion": __version__,
             }
         return summaries

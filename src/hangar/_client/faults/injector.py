@@ -5,10 +5,11 @@ import json
 import secrets
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import h11
 
-from hangar._client.faults import wire
+from hangar._client.faults import last_fault, wire
 from hangar._client.faults.plan import Fault
 from hangar._client.faults.serving import MAX_BODY_BYTES, Exchange, Http1Exchange
 from hangar._client.faults.upstream import Upstream
@@ -32,11 +33,12 @@ async def _refuse(exchange: Exchange, code: int, message: str) -> None:
 
 
 class Injector:
-    def __init__(self, upstream: Upstream, disconnect: Callable[[], None]) -> None:
+    def __init__(self, upstream: Upstream, disconnect: Callable[[], None], last: Path) -> None:
         self.token = secrets.token_urlsafe(32)
         """Other users of this machine can reach the port too."""
         self.injected: list[str] = []
         self._upstream, self._disconnect = upstream, disconnect
+        self._last = last
         self._faults: list[Fault] = []
         self._watches: set[Watch] = set()
         self._forgotten: set[Attributes] = set()
@@ -50,18 +52,22 @@ class Injector:
         self._faults.append(fault)
         for watch in self._watches:
             if fault.watch and fault.strikes(watch.asked):
-                self.injected.append(f"{watch.asked}: {fault.effect}")
+                self._note(f"{watch.asked}: {fault.effect}", fault)
                 watch.suffer(fault)
         is_unconditional = not (fault.verb or fault.resource) and fault.probability == 1
         if fault.restart is not None and is_unconditional:
             fault.injected = fault.count = 1
-            self.injected.append(fault.effect)
+            self._note(fault.effect, fault)
             self._restart(fault.restart)
 
     def remove(self, fault: Fault) -> None:
         self._faults.remove(fault)
         for watch in self._watches:
             watch.late_by = None if watch.late_by is fault else watch.late_by
+
+    def _note(self, what: str, fault: Fault) -> None:
+        self.injected.append(what)
+        last_fault.note(self._last, what, fault.delay or fault.restart or 0)
 
     def _restart(self, seconds: float) -> None:
         """A new API server has an empty watch cache, so no watch can resume."""
@@ -78,7 +84,7 @@ class Injector:
         asked = Attributes.of(exchange.method.decode(), exchange.target.decode(errors="replace"))
         if not (fault := next((one for one in self._faults if one.strikes(asked)), None)):
             return await self._forward(exchange, asked, Fault())
-        self.injected.append(f"{asked}: {fault.effect}")
+        self._note(f"{asked}: {fault.effect}", fault)
         if fault.status:
             return await _refuse(
                 exchange, fault.status, f"Hangar has injected this {fault.status}"
@@ -110,7 +116,7 @@ class Injector:
             type_ = dict(head.headers).get(b"content-type", b"")
             is_known = type_.startswith(b"application/json") or b"protobuf" in type_
             if asked.verb == "watch" and head.status_code == 200 and is_known:
-                watch = Watch(asked, exchange, b"protobuf" in type_)
+                watch = Watch(asked, exchange, b"protobuf" in type_, self._last)
                 return await self._relay_watch(watch, server, fault, exchange.target)
             while isinstance(chunk := await server.receive(), h11.Data):
                 await exchange.write(bytes(chunk.data))

@@ -127,7 +127,7 @@ def new_seed() -> int:
     return random.randrange(10**6)
 
 
-def chaos(seed: int) -> list[Fault]:
+def chaos(seed: int | None) -> list[Fault]:
     """Only what a real API server can do: a patch without a version has no conflict."""
     mix: list[dict[str, Any]] = [
         *(
@@ -143,4 +143,4 @@ def chaos(seed: int) -> list[Fault]:
         {"watch": "late", "delay": 0.5, "probability": 0.3},
         {"verb": "create", "restart": 1, "probability": 0.01},
     ]
-    return [_Chaos(seed=seed, **settings) for settings in mix]
+    return [] if seed is None else [_Chaos(seed=seed, **settings) for settings in mix]

@@ -1,10 +1,12 @@
 """The proxy's port and thread."""
 
 import asyncio
+import socket
 import ssl
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import h11
 
@@ -32,11 +34,12 @@ def _server_context(ca: Authority) -> ssl.SSLContext:
 class FaultProxy:
     """Only who has `access` can use it. The API server knows nothing of it."""
 
-    def __init__(self, real: Access) -> None:
+    def __init__(self, real: Access, last_fault: Path) -> None:
         self._upstream = Upstream(real)
-        self._injector = Injector(self._upstream, self._disconnect)
+        self._injector = Injector(self._upstream, self._disconnect, last_fault)
         self._clients: set[asyncio.StreamWriter] = set()
         self._socket, ca = ports.bind(Address(LOOPBACK, 0)), Authority.create("faults")
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.injected = self._injector.injected
         self.access = Access(
             Address(*self._socket.getsockname()).url,

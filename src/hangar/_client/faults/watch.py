@@ -3,10 +3,11 @@
 import asyncio
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import h11
 
-from hangar._client.faults import wire
+from hangar._client.faults import last_fault, wire
 from hangar._client.faults.plan import Fault
 from hangar._client.faults.serving import Exchange
 from hangar._gateway.paths.streams import Peer
@@ -17,10 +18,12 @@ _CUT, _EXPIRED, _ENDED = "cut", "expired", "ended"
 
 
 class Watch:
-    def __init__(self, asked: Attributes, exchange: Exchange, is_protobuf: bool) -> None:
+    def __init__(
+        self, asked: Attributes, exchange: Exchange, is_protobuf: bool, last: Path
+    ) -> None:
         self.asked = asked
         self.late_by: Fault | None = None
-        self._exchange, self._is_protobuf = exchange, is_protobuf
+        self._exchange, self._is_protobuf, self._last = exchange, is_protobuf, last
         self._events: asyncio.Queue[tuple[float, bytes | str]] = asyncio.Queue()
         self._room = asyncio.Semaphore(_MAX_HELD)
 
@@ -57,6 +60,8 @@ class Watch:
                 if events := wire.whole_events(received, self._is_protobuf):
                     await self._room.acquire()
                     delay = self.late_by.seconds_late if self.late_by else 0
+                    if delay:
+                        last_fault.note(self._last, f"{self.asked}: events are late", delay)
                     self._events.put_nowait((time.monotonic() + delay, events))
             ending = _ENDED
         self._events.put_nowait((0, ending))

@@ -7,7 +7,14 @@ from hangar._api import names
 from hangar._api.tenant import Tenant
 from hangar._client import waiting
 from hangar._client.session import FIELD_MANAGER, Session
-from hangar._features.pool.resource import CLAIMED, POOL_LABEL, POOL_STATE_LABEL, Pool, pool_state
+from hangar._features.pool.resource import (
+    CLAIMED,
+    POOL_LABEL,
+    POOL_STATE_LABEL,
+    WARM,
+    Pool,
+    pool_state,
+)
 from hangar._kube.blocking import parsed
 from hangar._kube.verbs import ApiError, Request, target
 from hangar._support.errors import BadInput, HangarError, TimedOut
@@ -15,6 +22,11 @@ from hangar._support.errors import BadInput, HangarError, TimedOut
 
 def _label(name: str) -> str:
     return "/metadata/labels/" + name.replace("/", "~1")
+
+
+def _is_warm(tenant: Tenant) -> bool:
+    """Unlike Ready, this speaks of its nodes too."""
+    return pool_state(tenant) == WARM
 
 
 def _take(session: Session, tenant: Tenant, labels: dict[str, str]) -> Tenant | None:
@@ -58,11 +70,11 @@ def claim(session: Session, key: str, labels: dict[str, str]) -> Tenant:
         for found in session.hub.follow_all(Tenant.KIND, namespace, labelSelector=selector):
             free = [parsed(Tenant, resource) for resource in found]
             free = [one for one in free if one.metadata.owner_references and not one.is_deleting]
-            for tenant in sorted(free, key=lambda one: (not one.is_ready, one.created_at)):
+            for tenant in sorted(
+                free, key=lambda t: (not _is_warm(t), not t.is_ready, t.created_at)
+            ):
                 if taken := _take(session, tenant, labels):
-                    return (
-                        taken
-                        if taken.is_ready
-                        else waiting.until_settled(session, Tenant, taken.key)
-                    )
+                    if _is_warm(tenant) and taken.is_ready:
+                        return taken
+                    return waiting.until_settled(session, Tenant, taken.key)
             _check_pool(session, key, time.monotonic() - began)

@@ -35,6 +35,11 @@ class RunOptions(NamedTuple):
     """Whether a tenant that exists must record requests too."""
 
 
+def _recording(item: Item) -> Item:
+    defaults = {"metadata": {"annotations": RECORDING}} if item.kind == Tenant.KIND else {}
+    return item._replace(resource=merged(defaults, item.resource))
+
+
 class Run(ExitStack):
     def __init__(self, session: Session, workspace: Workspace, asked: RunOptions) -> None:
         super().__init__()
@@ -95,7 +100,12 @@ class Run(ExitStack):
             else:
                 self.keys.append(item.key)
         items = stack.items if asked.key else [self._temporary(item) for item in stack.items]
+        items = [
+            _recording(item) if asked.needs_record or not asked.key else item for item in items
+        ]
         stack.applier.await_crds([stack.applier.apply(item) for item in items])
+        for item in own if asked.needs_record else ():
+            waiting.until_annotations_apply(session, session.tenant(item.key))
         stack.wait()
 
     def _revive(self, item: Item) -> None:
@@ -123,9 +133,7 @@ class Run(ExitStack):
             labels = self._workspace.labels_for(
                 self._session, item.kind, item.key.rpartition("/")[0]
             )
-        defaults = {"metadata": {"annotations": RECORDING}} if item.kind == Tenant.KIND else {}
-        resource = merged(defaults, item.resource)
-        return item._replace(resource=merged(resource, {"metadata": {"labels": labels}}))
+        return item._replace(resource=merged(item.resource, {"metadata": {"labels": labels}}))
 
     def _check_holds_nothing(self, item: Item) -> None:
         """It would take over what an earlier tenant has left, and erase that in the end."""

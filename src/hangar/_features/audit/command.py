@@ -15,6 +15,15 @@ from hangar._kube.blocking import BlockingClient
 from hangar._kube.objects import Object
 from hangar._support import clock, moments
 
+_since = click.option(
+    "--since",
+    metavar="TIME",
+    callback=lambda _context, _parameter, text: (
+        datetime.fromisoformat(moments.parse(text)).timestamp() if text else 0
+    ),
+    help="Only requests from this time on, or of a duration such as 10m.",
+)
+
 
 def _row(entry: Object) -> list[str]:
     statuses = " ".join(f"{status}:{count}" for status, count in entry["statuses"].items())
@@ -31,9 +40,7 @@ def _row(entry: Object) -> list[str]:
 
 @click.command()
 @options.tenant()
-@click.option(
-    "--since", metavar="TIME", help="Only from this time on, or for a duration such as 10m."
-)
+@_since
 @click.option(
     "--client", default="", metavar="TEXT", help="Only clients that have this in their name."
 )
@@ -42,14 +49,13 @@ def _row(entry: Object) -> list[str]:
 )
 @options.output
 @options.hub
-def requests(key: str, since: str | None, client: str, everybody: bool, form: str | None) -> None:
+def requests(key: str, since: float, client: str, everybody: bool, form: str | None) -> None:
     """Show what clients have asked of a tenant's API, and name hot loops."""
-    start = datetime.fromisoformat(moments.parse(since)).timestamp() if since else 0
     session = options.session()
     found = [
         one
         for one in AuditLog(session, key).read()
-        if one.time >= start and client in one.client and (everybody or not one.is_control_planes)
+        if one.time >= since and client in one.client and (everybody or not one.is_control_planes)
     ]
     if (tenant := session.tenant(key)).serves:
         with reach.access(session, tenant) as access:
@@ -79,6 +85,7 @@ def requests(key: str, since: str | None, client: str, everybody: bool, form: st
 @click.command()
 @options.tenant()
 @options.service_account("The ServiceAccount to report on.", required=True)
+@_since
 @click.option(
     "-o",
     "--output",
@@ -87,7 +94,7 @@ def requests(key: str, since: str | None, client: str, everybody: bool, form: st
     help="Print the smallest roles that allow what it has asked for.",
 )
 @options.hub
-def rbac(key: str, service_account: str, form: str | None) -> None:
+def rbac(key: str, service_account: str, since: float, form: str | None) -> None:
     """Show what a ServiceAccount was denied, and which of its rules it never used.
 
     Without -o, the exit status is 1 if anything was denied.
@@ -95,7 +102,7 @@ def rbac(key: str, service_account: str, form: str | None) -> None:
     session = options.session()
     with reach.access(session, tenants.running(session, key)) as access:
         admin = BlockingClient(access, FIELD_MANAGER)
-        review = service_accounts.review(admin, AuditLog(session, key), service_account)
+        review = service_accounts.review(admin, AuditLog(session, key), service_account, since)
     if form == "json":
         output.show_resources(review.roles, form)
     else:

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from hangar._api import names
 from hangar._api.tenant import RESTORE_ANNOTATION, Tenant
 from hangar._controller.reconciler import Result, StatusReconciler
 from hangar._controller.watches import Watch, watches
@@ -27,6 +28,8 @@ from hangar._kube.objects import Object, annotations_of, includes
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import Stalled, Waiting, invalid
 
+_AWAITS_TENANT = f"{names.HANGAR}/awaits-tenant"
+"""On a NodeSet that a kill could leave alone. Any other without a tenant may hold kept data."""
 _AFTER_CLAIM_SECONDS = 0.25
 """The claimer's first requests go before the refill's."""
 
@@ -99,9 +102,12 @@ class PoolReconciler(StatusReconciler[Pool]):
         """Deletes those of a pool that is gone. The garbage collector would too, but it takes up
         to a minute to notice a new kind."""
         members = [tenant for tenant in self.hub.list(Tenant) if _pool_of(tenant) == key]
-        for node_set in self.hub.list(NodeSet):  # A kill may have come before its tenant.
-            if _pool_of(node_set) == key and not self.hub.get(Tenant, node_set.key):
-                await self.hub.delete(node_set)
+        for node_set in self.hub.list(NodeSet):
+            if _pool_of(node_set) == key and _AWAITS_TENANT in node_set.annotations:
+                if self.hub.get(Tenant, node_set.key):
+                    await self.hub.annotate(node_set, {_AWAITS_TENANT: None})
+                else:
+                    await self.hub.delete(node_set)
         for tenant in members:
             owners = tenant.metadata.owner_references
             others = [owner.to_dict() for owner in owners if owner.kind != Pool.KIND.name]
@@ -149,6 +155,7 @@ class PoolReconciler(StatusReconciler[Pool]):
             if pool.spec.nodes:  # First, or the control plane would start twice.
                 await self.hub.client.apply(Tenant.KIND, tenant, dry_run=True)
                 metadata = ObjectMeta.of(pool.beside(name), labels={POOL_LABEL: pool.name})
+                metadata.annotations[_AWAITS_TENANT] = "true"
                 await self.hub.apply(NodeSet(metadata, NodeSetSpec(pool.spec.nodes)))
             self.hub.informer(Tenant).remember(await self.hub.client.apply(Tenant.KIND, tenant))
         except ApiError as error:

@@ -20,7 +20,7 @@ from hangar._kube.client import Client
 from hangar._kube.models import Lease, Node, Pod
 from hangar._kube.verbs import ApiError
 from hangar._support import clock
-from hangar._support.errors import BadInput, Stalled, Waiting, invalid
+from hangar._support.errors import BadInput, NotReady, Stalled, Waiting, invalid
 from hangar._support.tasks import mapped
 
 _CONFIG_MAP = "kwok-config"
@@ -36,6 +36,7 @@ _LEASE_SECONDS = 2
 class _Done:
     wanted: object
     repair_at: float
+    obstacle: NotReady | None = None
 
 
 def _asked(tenant: Tenant) -> SimulatedNodes:
@@ -80,12 +81,24 @@ class Simulation:
         wanted = _asked(tenant), config.settled_version, config.pod_ranges, config.local_nodes
         done = self._done.get(tenant.key)
         if not done or done.wanted != wanted or time.monotonic() >= done.repair_at:
-            async with connect(state.hub, state.runtime, tenant.key, connections=_AT_ONCE) as api:
-                seconds = await _converge(api, state, wanted[0])
-            done = self._done[tenant.key] = _Done(wanted, time.monotonic() + seconds)
+            done = self._done[tenant.key] = _Done(wanted, 0)
+            try:
+                async with connect(
+                    state.hub, state.runtime, tenant.key, connections=_AT_ONCE
+                ) as api:
+                    seconds = await _converge(api, state, wanted[0])
+            except NotReady as obstacle:
+                done.obstacle, seconds = obstacle, obstacle.retry_after or 0
+            done.repair_at = time.monotonic() + seconds
         state.requeue(max(done.repair_at - time.monotonic(), 0) + 0.01)
-        if not is_on and state.is_up_to_date:  # The old replicas have the files mounted.
+        # The old replicas have the files mounted.
+        if not is_on and state.is_up_to_date and not done.obstacle:
             await delete_config(state)
+
+    async def report(self, state: TenantState) -> None:
+        """Late, so that a Node that cannot be made holds up nothing else."""
+        if state.takes_requests and (done := self._done.get(state.tenant.key)) and done.obstacle:
+            raise done.obstacle.with_traceback(None)
 
 
 async def _converge(api: Client, state: TenantState, asked: SimulatedNodes) -> float:
@@ -98,7 +111,8 @@ async def _converge(api: Client, state: TenantState, asked: SimulatedNodes) -> f
     outdated = [node for node in ours if not plan.is_current(node, wanted.get(node.name))]
     await mapped(lambda node: api.delete(Node.KIND, node.name), outdated, _AT_ONCE)
     await _delete_pods(api, {node.name for node in outdated} - wanted.keys())
-    present = {node.name for node in found} - {node.name for node in outdated}
+    gone = {node.name for node in outdated if not node.metadata.finalizers}
+    present = {node.name for node in found} - gone
     if missing := [name for name in wanted if name not in present]:
         now = clock.timestamp(clock.now())
         try:

@@ -1,5 +1,6 @@
 """The lines of an audit log as requests."""
 
+import re
 from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import parse_qs
@@ -12,6 +13,9 @@ from hangar._kube.model import Model
 
 LINE_START = '{"kind":"Event","apiVersion":"audit.k8s.io/'
 
+ESCALATE = "escalate"
+
+_LACKS_CREATE = r' is forbidden: (User ".*" cannot create resource |$)'
 _METHODS = {"create": "POST", "update": "PUT", "deletecollection": "DELETE"}
 _CONTROL_PLANE_USERS = ("system:kube-", "system:node:", "system:konnectivity", "kubehangar.io:")
 _CONTROL_PLANE_PROGRAMS = ("kube-controller-manager", "kube-proxy", "coredns", "kubeadm")
@@ -90,6 +94,13 @@ class Request(NamedTuple):
         return is_known or self.program in _CONTROL_PLANE_PROGRAMS
 
     @property
+    def starts_a_controller(self) -> bool:
+        return (self.user, self.resource) == (
+            "system:kube-controller-manager",
+            "serviceaccounts/token",
+        )
+
+    @property
     def is_write(self) -> bool:
         """Whether it tries to store anything but a heartbeat."""
         is_stored = self.group not in _NOT_STORED and self.resource not in ("", "leases")
@@ -100,10 +111,11 @@ class Request(NamedTuple):
 def _denied(event: _Event, asked: Attributes) -> str:
     if event.annotations.get("authorization.k8s.io/decision") == "forbid":
         return asked.verb
-    # An apply or an update that creates is authorized again, and only the message tells.
-    status = event.response_status
-    lacks_create = status.message.endswith(" is forbidden: ") or "cannot create" in status.message
-    return "create" * (status.code == 403 and asked.verb in ("patch", "update") and lacks_create)
+    # These are decided later on, and only the message tells.
+    message = event.response_status.message * (event.response_status.code == 403)
+    if asked.verb in ("patch", "update") and re.search(_LACKS_CREATE, message):
+        return "create"
+    return ESCALATE * ("is attempting to grant RBAC permissions not currently held" in message)
 
 
 class Parser:

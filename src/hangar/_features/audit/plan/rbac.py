@@ -2,10 +2,10 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from hangar._features.audit.plan.events import Request
+from hangar._features.audit.plan.events import ESCALATE, Request
 from hangar._features.audit.plan.summary import times
 from hangar._kube import objects
 from hangar._kube.attributes import Attributes
@@ -103,10 +103,11 @@ def denials(requests: Iterable[Request]) -> list[str]:
         where += f" and {len(spaces) - 1} more" * (len(spaces) > 1 and "" not in spaces)
         what = f'apiGroups: ["{asked.group}"], resources: [{asked.resource}]'
         what = what if asked.resource else f'nonResourceURLs: ["{asked.name}"]'
-        lines.append(
-            f"Denied {times(count)}: {user} may not {asked.verb} {asked.type} {where}. "
-            f"It lacks the rule {{{what}, verbs: [{asked.verb}]}}."
-        )
+        rule = f"{{{what}, verbs: [{asked.verb}]}}"
+        cause = f"{asked.verb} {asked.type} {where}. It lacks the rule {rule}"
+        if asked.verb == ESCALATE:
+            cause = f"grant rights that it lacks, in {asked.type} {where}. Give it those rights"
+        lines.append(f"Denied {times(count)}: {user} may not {cause}.")
     return lines
 
 
@@ -152,17 +153,22 @@ def _is_among(need: Attributes, wide: set[Attributes]) -> bool:
     return any(need._replace(namespace="", name=name) in wide for name in ("", need.name))
 
 
-def _roles(account: str, needs: set[Attributes], own: Sequence[Grant]) -> list[Object]:
+def _roles(
+    account: str, needs: set[Attributes], own: Sequence[Grant], cluster_scoped: Container[str]
+) -> list[Object]:
     home, _, name = account.partition("/")
-    everywhere = {(n.group, n.resource) for n in needs if n.resource and not n.namespace}
-    # One that watches across namespaces works in any, and not just in those of its tests.
-    is_cluster_wide = any(not n.namespace and n.verb in ("list", "watch") for n in needs)
     by_namespace: defaultdict[str, list[Attributes]] = defaultdict(list)
+    # One that watches across namespaces works in any, and not just in those of its tests.
+    is_cluster_wide = any(
+        n.verb in ("list", "watch") and not (n.namespace or n.type in cluster_scoped)
+        for n in needs
+    )
     for need in needs:
         granting = [grant for grant in own if grant.allows(need)]
         is_named = not need.resource or (granting and all(g.rule.resource_names for g in granting))
-        is_anywhere = (need.group, need.resource.partition("/")[0]) in everywhere or (
-            is_cluster_wide and need.namespace != home
+        is_for_itself = need.namespace == home and (is_named or need.resource == "leases")
+        is_anywhere = need.resource.startswith("namespaces") or (
+            is_cluster_wide and not is_for_itself
         )
         is_confined = granting and all(grant.namespace for grant in granting)
         place = "" if is_anywhere and not is_confined else need.namespace
@@ -202,7 +208,13 @@ def _caveats(
     return [text for text, holds in caveats.items() if holds]
 
 
-def review(account: str, requests: Iterable[Request], grants: Sequence[Grant]) -> Review:
+def review(
+    account: str,
+    requests: Iterable[Request],
+    grants: Sequence[Grant],
+    cluster_scoped: Container[str] = (),
+) -> Review:
+    """`cluster_scoped` has types such as nodes, which no namespace holds."""
     requests = [one for one in requests if one.user == user_of(account)]
     own, shared = [g for g in grants if g.is_own], [g for g in grants if not g.is_own]
     asked = {need for one in requests for need in _needs(one)}
@@ -210,6 +222,6 @@ def review(account: str, requests: Iterable[Request], grants: Sequence[Grant]) -
     return Review(
         denials(requests),
         _unused((part for grant in own for part in grant.parts()), needs),
-        _roles(account, needs, own),
+        _roles(account, needs, own, cluster_scoped),
         _caveats(requests, needs, own),
     )
