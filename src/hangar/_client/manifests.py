@@ -26,7 +26,8 @@ def _build(session: Session, directory: Path) -> list[Document]:
             "Check its remote resources."
         ) from None
     if done.returncode:
-        cause = done.stderr.decode(errors="replace").strip().rpartition("error: ")[2]
+        cause = done.stderr.decode(errors="replace").partition("\ngoroutine ")[0]
+        cause = cause.strip().rpartition("error: ")[2]
         raise BadInput(f"The kustomization in {directory} does not build: {cause}. Correct it.")
     return list(manifest_files.parse(f"The kustomization in {directory}", done.stdout))
 
