@@ -12,10 +12,12 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 
-from hangar._kube.objects import ADMISSION_WEBHOOK, encode_data
+from hangar._kube.objects import ADMISSION_WEBHOOK, dig, encode_data, key_of
 from hangar._pki.certificates import Authority, Identity
 from hangar._support import rpc
 from hangar._support.home import Home
+
+from harness import eventually
 
 
 def manager_of(hangar):
@@ -34,7 +36,17 @@ def kill_manager(hangar):
 @contextmanager
 def killing(hangar, directory, kind, resources, step_of):
     """`step_of` names the step that a request belongs to, if any. Yields how often each came."""
-    tries = Counter()
+    tries, killers = Counter(), []
+
+    def kill_once_written(request):
+        def version():
+            found = hangar.hub.get(kind, key_of(request["object"]))
+            return dig(found, "metadata.resourceVersion")
+
+        try:
+            eventually(lambda: version() != dig(request, "oldObject.metadata.resourceVersion"))
+        finally:
+            kill_manager(hangar)
 
     class Handler(BaseHTTPRequestHandler):
         def log_message(self, *_):
@@ -44,8 +56,13 @@ def killing(hangar, directory, kind, resources, step_of):
             review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             request = review.pop("request")
             tries[step := step_of(request)] += 1
-            if step and tries[step] <= 2:
+            if step and tries[step] == 1:
                 kill_manager(hangar)
+            elif step and tries[step] == 2:
+                # A kill would close its connection, and the hub might then drop the write.
+                manager_of(hangar).suspend()
+                killers.append(threading.Thread(target=kill_once_written, args=[request]))
+                killers[-1].start()
             answer = {"uid": request["uid"], "allowed": not step or tries[step] > 1}
             self.send_response(200)
             self.end_headers()
@@ -78,5 +95,7 @@ def killing(hangar, directory, kind, resources, step_of):
         yield tries
     finally:
         hangar.hub.delete(ADMISSION_WEBHOOK, "kill")
+        for killer in killers:
+            killer.join()
         server.shutdown()
         server.server_close()
