@@ -7,12 +7,12 @@ import signal
 import ssl
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 
-from hangar._kube.objects import ADMISSION_WEBHOOK, dig, encode_data, key_of
+from hangar._kube.objects import ADMISSION_WEBHOOK, Kind, dig, encode_data, key_of
 from hangar._pki.certificates import Authority, Identity
 from hangar._support import rpc
 from hangar._support.home import Home
@@ -25,10 +25,14 @@ def manager_of(hangar):
     return psutil.Process(pid)
 
 
-def kill_manager(hangar):
+def _signal_manager(hangar, number):
     for role, (pid, *_) in hangar.processes().items():
         if role.startswith("system.manager"):
-            os.kill(pid, signal.SIGKILL)
+            os.kill(pid, number)
+
+
+def kill_manager(hangar):
+    _signal_manager(hangar, signal.SIGKILL)
     # Without this, the supervisor would soon wait half a minute before each start.
     asyncio.run(rpc.call(Home(hangar.home).supervisor_socket, "restart", name="system.manager"))
 
@@ -39,12 +43,20 @@ def killing(hangar, directory, kind, resources, step_of):
     tries, killers = Counter(), []
 
     def kill_once_written(request):
-        def version():
-            found = hangar.hub.get(kind, key_of(request["object"]))
-            return dig(found, "metadata.resourceVersion")
-
+        """A write that changes nothing, or that meets a conflict, never shows."""
+        written, before = request["object"], dig(request, "oldObject.metadata.resourceVersion")
+        own = Kind(
+            written["apiVersion"], "", request["resource"]["resource"], "namespace" in request
+        )
         try:
-            eventually(lambda: version() != dig(request, "oldObject.metadata.resourceVersion"))
+            with suppress(AssertionError):
+                eventually(
+                    lambda: (
+                        dig(hangar.hub.get(own, key_of(written)), "metadata.resourceVersion")
+                        != before
+                    ),
+                    5,
+                )
         finally:
             kill_manager(hangar)
 
@@ -60,7 +72,7 @@ def killing(hangar, directory, kind, resources, step_of):
                 kill_manager(hangar)
             elif step and tries[step] == 2:
                 # A kill would close its connection, and the hub might then drop the write.
-                manager_of(hangar).suspend()
+                _signal_manager(hangar, signal.SIGSTOP)
                 killers.append(threading.Thread(target=kill_once_written, args=[request]))
                 killers[-1].start()
             answer = {"uid": request["uid"], "allowed": not step or tries[step] > 1}
