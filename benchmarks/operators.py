@@ -107,9 +107,13 @@ def time_cluster(start: Start, nodes: int, pods: int) -> float:
         if pods:
             cluster.kubectl("create", "deployment", "web", "--image=none", f"--replicas={pods}")
             cluster.wait(
-                "deployment/web", f"jsonpath={{.status.readyReplicas}}={pods}", timeout=1800
+                "deployment/web", f"jsonpath={{.status.readyReplicas}}={pods}", timeout=600
             )
-        return time.monotonic() - began
+        print(
+            f"{nodes} nodes, {pods} pods: {(seconds := time.monotonic() - began):.2f} s",
+            flush=True,
+        )
+        return seconds
 
 
 def time_suites(hangar: Hangar) -> dict[str, list[float]]:

@@ -70,7 +70,7 @@ def test_nodes_have_their_settings_and_heartbeats(small):
     small.wait("node/own", timeout=30)
     small.remove("node/own")
     small.wait(
-        "lease/simulated-2", "jsonpath={.spec.renewTime}", namespace="kube-node-lease", timeout=60
+        "lease/simulated-2", "jsonpath={.spec.renewTime}", namespace="kube-node-lease", timeout=120
     )
 
 
@@ -106,6 +106,21 @@ def test_a_pods_finalizer_is_left_to_its_owner(small):
     small.wait("pod/held", "jsonpath={.metadata.deletionGracePeriodSeconds}=0", timeout=60)
     small.kubectl("patch", "pod", "held", "-p", json.dumps({"metadata": {"finalizers": None}}))
     small.wait("pod/held", "delete", timeout=60)
+
+
+def test_a_pod_is_unready_only_while_its_node_has_failed(small):
+    spec = pod_spec(nodeName="simulated-2")
+    small.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "stays"}, "spec": spec})
+    small.wait("pod/stays", timeout=20)
+    small.fail("node/simulated-2", evict=False)
+    small.settle()
+    small.wait("pod/stays", "condition=Ready=False", timeout=1)
+    small.recover("node/simulated-2")
+    small.wait("pod/stays", timeout=20)
+    for name, status in (("pod/stays", "False"), ("node/simulated-2", "Unknown")):
+        missed = json.dumps({"status": {"conditions": [{"type": "Ready", "status": status}]}})
+        small.kubectl("patch", name, "--subresource=status", "-p", missed)
+        small.wait(name, timeout=20)
 
 
 def test_pods_start_at_once_after_a_reset_and_after_a_restart(small):

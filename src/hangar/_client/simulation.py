@@ -22,6 +22,7 @@ _OUT_OF_SERVICE = {
 }
 _POD, _NODE, _ZONE = ("pod", "pods", "po"), ("node", "nodes", "no"), ("zone", "zones")
 _KILLED = 137
+_AT_ONCE = 8
 
 
 def prepare(session: Session, annotations: Mapping[str, str]) -> None:
@@ -94,35 +95,39 @@ def _fail_pod(client: BlockingClient, key: str) -> None:
     )
 
 
+def _set_ready(client: BlockingClient, nodes: Sequence[Node], status: Object) -> None:
+    """The pods come first, as kwok revives one that Kubernetes marks without a reason."""
+    names = {node.name for node in nodes}
+    running = client.read_all(Pod, fieldSelector="status.phase=Running")
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for group in ([pod for pod in running if pod.spec.node_name in names], nodes):
+            list(
+                pool.map(
+                    lambda one: _set_conditions(client, one.KIND, one.key, ["Ready"], status),
+                    group,
+                )
+            )
+
+
+def _mark(client: BlockingClient, nodes: Sequence[Node], *, is_out: bool) -> list[str]:
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        list(pool.map(partial(_set_out_of_service, client, is_out), nodes))
+    return [node.name for node in nodes]
+
+
 def fail(client: BlockingClient, target: Reference, *, evict: bool) -> list[str]:
     """Returns the names of what has failed."""
     if target.type.lower() in _POD:
         _fail_pod(client, target.key(Pod.KIND))
         return [target.name]
-    nodes, down = _nodes(client, target), {"status": "False", "reason": "SimulatedFailure"}
-    with ThreadPoolExecutor(8) as pool:
-        list(
-            pool.map(
-                lambda one: _set_conditions(client, Node.KIND, one.name, ["Ready"], down), nodes
-            )
-        )
-        list(pool.map(partial(_set_out_of_service, client, True), nodes if evict else []))
-    return [node.name for node in nodes]
+    _set_ready(
+        client, nodes := _nodes(client, target), {"status": "False", "reason": "SimulatedFailure"}
+    )
+    return _mark(client, nodes, is_out=evict)
 
 
 def recover(client: BlockingClient, target: Reference) -> list[str]:
     if target.type.lower() in _POD:
         raise BadInput("A failed pod never runs again. Let its controller replace it.")
-
-    def revive(node: Node) -> None:
-        up = {"status": "True", "reason": "KubeletReady"}
-        _set_conditions(client, Node.KIND, node.name, ["Ready"], up)
-        _set_out_of_service(client, False, node)
-        for pod in client.read_all(
-            Pod, fieldSelector=f"spec.nodeName={node.name},status.phase=Running"
-        ):
-            _set_conditions(client, Pod.KIND, pod.key, ["Ready"], {"status": "True"})
-
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(revive, nodes := _nodes(client, target)))
-    return [node.name for node in nodes]
+    _set_ready(client, nodes := _nodes(client, target), {"status": "True", "reason": None})
+    return _mark(client, nodes, is_out=False)

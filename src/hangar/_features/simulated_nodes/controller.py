@@ -51,7 +51,8 @@ def _asked(tenant: Tenant) -> SimulatedNodes:
 async def add_kwok(state: TenantState) -> None:
     if has_simulated_nodes(state.tenant):
         _asked(state.tenant)
-        config = await state.secrets.config_file(_CONFIG_MAP, "kwok.yaml", stages.CONFIG)
+        text = stages.config(kwok.heartbeat_seconds(state.config))
+        config = await state.secrets.config_file(_CONFIG_MAP, "kwok.yaml", text)
         state.sidecars = state.sidecars.plus(kwok.plan_sidecars(state.config, config))
 
 

@@ -13,6 +13,12 @@ NAME = "kwok"
 
 # Kubernetes' own limits are made for nodes that take seconds to start a pod.
 _UNTHROTTLED = {"kube-api-qps": "5000", "kube-api-burst": "10000"}
+# kwok renews one Lease at a time, and falls behind while thousands of pods start.
+_PATIENT = {"node-monitor-grace-period": "10m"}
+
+
+def heartbeat_seconds(tenant: TenantConfig) -> int:
+    return 20 if tenant.local_nodes else 60
 
 
 def plan_sidecars(tenant: TenantConfig, config: File) -> Sidecars:
@@ -41,7 +47,9 @@ def plan_sidecars(tenant: TenantConfig, config: File) -> Sidecars:
         containers={NAME: {"image": f"{registry}/kwok/kwok:v{KWOK.default_version}"}},
         files=(config,),
         clients=(kwok,),
-        defaults=dict.fromkeys(
-            (control_plane.CONTROLLER_MANAGER, control_plane.SCHEDULER), _UNTHROTTLED
-        ),
+        defaults={
+            control_plane.CONTROLLER_MANAGER: _UNTHROTTLED
+            | ({} if tenant.local_nodes else _PATIENT),
+            control_plane.SCHEDULER: _UNTHROTTLED,
+        },
     )

@@ -1,5 +1,7 @@
 """kwok's configuration. A Stage has a jq condition on an object, and a Go template of a patch."""
 
+from functools import cache
+
 from hangar._features.simulated_nodes.plan.nodes import CONFIGURATION
 from hangar._features.simulated_nodes.resource import SIMULATED_LABEL
 from hangar._kube.objects import LEASE, NODE, POD, Kind, Object, pruned
@@ -52,6 +54,9 @@ initContainerStatuses:
   {{ end }}
 {{ end }}
 """
+_READY_AGAIN = """
+conditions: [{type: Ready, status: "True", lastTransitionTime: {{ Quote Now }} }]
+"""
 _EXIT = """
 {{ $now := Quote Now }}
 {{ $started := or .status.startTime Now | Quote }}
@@ -86,7 +91,10 @@ _IS_JOBS = 'any(.metadata.ownerReferences[]?; .kind == "Job")'
 _IS_ACTIVE = '(.status.phase | IN("Pending", "Running"))'
 _TEARDOWN = {"durationMilliseconds": 500}
 """As with a kubelet, clients get to see that a pod has ended before it goes."""
-_NOW_AND_THEN = {"durationMilliseconds": 15000, "jitterDurationMilliseconds": 25000}
+# The node lifecycle controller does this to the pods of a node that has missed its heartbeats.
+_WAS_MARKED = (
+    'any(.status.conditions[]?; .type == "Ready" and .status == "False" and (.reason | not))'
+)
 _RUN_FOR = {
     "durationMilliseconds": 0,
     "durationFrom": {"expressionFrom": '.metadata.annotations["kubehangar.io/run-for"]'},
@@ -109,47 +117,59 @@ def _status(template: str) -> Object:
     return {"patch": patch}
 
 
-CONFIG = yamltext.dump(
-    {
-        "apiVersion": "config.kwok.x-k8s.io/v1alpha1",
-        "kind": "KwokConfiguration",
-        "options": {
-            "podPlayStageParallelism": 16,
-            "nodePlayStageParallelism": 4,
-            "enableDebuggingHandlers": False,
-            "enableProfilingHandler": False,
+@cache
+def config(heartbeat_seconds: int) -> str:
+    now_and_then = {
+        "durationMilliseconds": heartbeat_seconds * 500,
+        "jitterDurationMilliseconds": heartbeat_seconds * 1000,
+    }
+    return yamltext.dump(
+        {
+            "apiVersion": "config.kwok.x-k8s.io/v1alpha1",
+            "kind": "KwokConfiguration",
+            "options": {
+                "podPlayStageParallelism": 16,
+                "nodePlayStageParallelism": 4,
+                "enableDebuggingHandlers": False,
+                "enableProfilingHandler": False,
+            },
         },
-    },
-    # kwok's own leases have a holder, so a new kwok would have to wait until they expire.
-    _stage(
-        "lease-renew",
-        LEASE,
-        f'.metadata.labels["{SIMULATED_LABEL}"]',
-        {"patch": {"root": "spec", "template": _RENEWAL}},
-        _NOW_AND_THEN,
-    ),
-    _stage("node-ready", NODE, f'{_READY} | IN(null, "Unknown")', _status(_HEARTBEAT)),
-    _stage(
-        "node-heartbeat",
-        NODE,
-        f'{_READY} == "True" and ({_HAS_LEASE} | not)',
-        _status(_HEARTBEAT),
-        _NOW_AND_THEN,
-    ),
-    _stage("pod-start", POD, f'{_STAYS} and .status.phase == "Pending"', _status(_START)),
-    _stage(
-        "pod-complete",
-        POD,
-        f'{_STAYS} and .status.phase == "Running" and {_IS_JOBS}',
-        _status(_EXIT),
-        _RUN_FOR,
-    ),
-    _stage("pod-stop", POD, f".metadata.deletionTimestamp and {_IS_ACTIVE}", _status(_EXIT)),
-    _stage(
-        "pod-delete",
-        POD,
-        f".metadata.deletionGracePeriodSeconds > 0 and ({_IS_ACTIVE} | not)",
-        {"delete": True},
-        _TEARDOWN,
-    ),
-)
+        # kwok's own leases have a holder, so a new kwok would have to wait until they expire.
+        _stage(
+            "lease-renew",
+            LEASE,
+            f'.metadata.labels["{SIMULATED_LABEL}"]',
+            {"patch": {"root": "spec", "template": _RENEWAL}},
+            now_and_then,
+        ),
+        _stage("node-ready", NODE, f'{_READY} | IN(null, "Unknown")', _status(_HEARTBEAT)),
+        _stage(
+            "node-heartbeat",
+            NODE,
+            f'{_READY} == "True" and ({_HAS_LEASE} | not)',
+            _status(_HEARTBEAT),
+            now_and_then,
+        ),
+        _stage("pod-start", POD, f'{_STAYS} and .status.phase == "Pending"', _status(_START)),
+        _stage(
+            "pod-ready",
+            POD,
+            f'{_STAYS} and .status.phase == "Running" and ({_IS_JOBS} | not) and {_WAS_MARKED}',
+            _status(_READY_AGAIN),
+        ),
+        _stage(
+            "pod-complete",
+            POD,
+            f'{_STAYS} and .status.phase == "Running" and {_IS_JOBS}',
+            _status(_EXIT),
+            _RUN_FOR,
+        ),
+        _stage("pod-stop", POD, f".metadata.deletionTimestamp and {_IS_ACTIVE}", _status(_EXIT)),
+        _stage(
+            "pod-delete",
+            POD,
+            f".metadata.deletionGracePeriodSeconds > 0 and ({_IS_ACTIVE} | not)",
+            {"delete": True},
+            _TEARDOWN,
+        ),
+    )
