@@ -103,7 +103,7 @@ def test_a_pods_finalizer_is_left_to_its_owner(small):
     states = small.wait("pod/held", timeout=60)["status"]["initContainerStatuses"]
     assert [list(one["state"]) for one in states] == [["running"], ["terminated"]]
     small.remove("pod/held")
-    small.wait("pod/held", "jsonpath={.metadata.deletionGracePeriodSeconds}=0", timeout=60)
+    eventually(lambda: small.get("pod/held")["metadata"]["deletionGracePeriodSeconds"] == 0)
     small.kubectl("patch", "pod", "held", "-p", json.dumps({"metadata": {"finalizers": None}}))
     small.wait("pod/held", "delete", timeout=60)
 
