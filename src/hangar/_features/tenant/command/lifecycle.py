@@ -89,7 +89,7 @@ def scale(key: str, replicas: int | None, **given: Any) -> None:
     """
     if replicas is None and all(value is None for value in given.values()):
         raise click.UsageError(
-            "Give something to change, such as --replicas, --nodes or --simulated-nodes."
+            "Give --replicas, --nodes, --simulated-nodes or another setting to change."
         )
     session = options.session()
     tenants.check_replicas(session, replicas or 0)
