@@ -114,7 +114,7 @@ def test_what_conda_lacks_comes_from_the_release_downloads(box):
     assert version_of(box, "--version=1.40") == "v1.40.1"
     entry, *buildable = json.loads(box("tools", "list", "-o", "json").stdout)
     assert {tool["tool"].partition("-")[0] for tool in buildable} == {
-        *("etcd", "etcdctl", "etcdutl", "kine", "konnectivity")
+        *("etcd", "etcdctl", "etcdutl", "kine", "konnectivity", "kwok")
     }
     assert entry["cached"] == ["1.40.1"]
     assert entry["available"] == ["1.33.2", "1.33.10", "1.34.3", "1.40.1"]
