@@ -1,0 +1,5 @@
+module pinned
+
+go 1.26.2
+
+require github.com/coredns/coredns v1.11.1
