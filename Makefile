@@ -1,9 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL) env PYTHONDONTWRITEBYTECODE=1
+AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL,HANGAR_KUBERNETES_VERSION,CONFORMANCE_FOCUS,CONFORMANCE_REPORTS) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted test-faults lint bench docs dist constraints protobuf-fields
+.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted test-faults test-newest conformance lint bench docs dist constraints protobuf-fields
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -33,12 +33,28 @@ test-nodes test-hosted test-faults: test-%: $(INSTALLED)
 	tests/e2e/install-packages
 	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=900 tests/$* $(ARGS)
 
+# The suites that depend most on the version, on the newest. They first build it, and those between.
+test-newest: export HANGAR_KUBERNETES_VERSION := 1.37.3
+test-newest: $(INSTALLED)
+	tests/e2e/install-packages
+	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=0 tests/newest $(ARGS)
+	$(BIN)/pytest -o timeout=1200 $(addprefix tests/system/test_,addons.py cluster.py kubeadm.py) $(ARGS)
+	$(BIN)/pytest -o timeout=1200 $(addprefix tests/keys/test_,ca.py rotation.py) $(ARGS)
+	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=900 $(addprefix tests/nodes/test_,batteries.py cluster.py) $(ARGS)
+
+# ARGS="-k sample" takes minutes, and the whole of it hours.
+conformance: $(INSTALLED)
+	tests/e2e/install-packages
+	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=0 tests/conformance $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
+# The figures in the manual are all of one version.
+bench: export HANGAR_KUBERNETES_VERSION := 1.34.3
 bench: $(INSTALLED)
 	tests/e2e/install-packages
 	$(BIN)/python -m compileall -q src
@@ -52,6 +68,7 @@ bench: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python benchmarks/keys.py $(ARGS)
 	PYTHONPATH=tests $(BIN)/python benchmarks/scale.py $(ARGS)
 	$(AS_ROOT) $(BIN)/python benchmarks/run.py --nodes $(ARGS)
+	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/services.py $(ARGS)
 	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/history.py --nodes $(ARGS)
 	$(AS_ROOT) PYTHONPATH=tests $(BIN)/python benchmarks/hosted.py $(ARGS)
 

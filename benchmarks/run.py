@@ -37,7 +37,7 @@ TENANT_STEPS = [
 ]
 NODE_STEPS = [
     Step("up"),
-    Step("create one --nodes 1", "create, one node", 3.5),
+    Step("create one --nodes 1", "create, one node", 2.6),
     Step("stop one", "stop, one node"),
     Step("start one", "start, one node", 3),
     Step("delete one", "delete, one node"),

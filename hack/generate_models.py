@@ -3,6 +3,7 @@
 python hack/generate_models.py KUBECONFIG > src/hangar/_kube/models.py
 """
 
+import keyword
 import re
 import subprocess
 import sys
@@ -15,12 +16,15 @@ from hangar._kube.verbs import Request
 # The fields that Hangar reads, by type. Leaving out the rest keeps the caches small. A field with
 # a question mark is None when it is absent. A type that is not listed stays a dictionary.
 FIELDS = {
-    "CertificateSigningRequest": "status",
-    "CertificateSigningRequestStatus": "certificate",
+    "CertificateSigningRequest": "spec status",
+    "CertificateSigningRequestCondition": "type",
+    "CertificateSigningRequestSpec": "request signerName username",
+    "CertificateSigningRequestStatus": "certificate conditions",
     "ClusterRole": "rules?",
     "ClusterRoleBinding": "roleRef subjects",
     "ConfigMap": "data",
-    "Container": "name image args",
+    "Container": "name image args ports",
+    "ContainerPort": "name containerPort protocol",
     "ContainerState": "running? terminated? waiting?",
     "ContainerStateRunning": "startedAt?",
     "ContainerStateTerminated": "exitCode reason message startedAt? finishedAt?",
@@ -36,16 +40,24 @@ FIELDS = {
     "Deployment": "spec status",
     "DeploymentCondition": "type status reason message lastTransitionTime lastUpdateTime",
     "DeploymentSpec": "replicas template",
-    "DeploymentStatus": "conditions observedGeneration",
-    "Endpoint": "targetRef",
+    "DeploymentStatus": "availableReplicas conditions observedGeneration updatedReplicas",
+    "Endpoint": "conditions nodeName targetRef",
+    "EndpointConditions": "ready?",
     "EndpointPort": "port",
     "EndpointSlice": "endpoints? ports?",
     "Event": "reason message",
+    "IPBlock": "cidr except",
     "Lease": "spec",
     "LeaseSpec": "holderIdentity acquireTime renewTime leaseDurationSeconds leaseTransitions?",
     "LoadBalancerIngress": "ip hostname",
     "LoadBalancerStatus": "ingress",
     "Namespace": "",
+    "NetworkPolicy": "spec",
+    "NetworkPolicyEgressRule": "ports to",
+    "NetworkPolicyIngressRule": "from ports",
+    "NetworkPolicyPeer": "ipBlock? namespaceSelector? podSelector?",
+    "NetworkPolicyPort": "endPort port protocol",
+    "NetworkPolicySpec": "egress ingress podSelector policyTypes",
     "Node": "spec status",
     "NodeCondition": "type status",
     "NodeSelector": "nodeSelectorTerms",
@@ -67,7 +79,7 @@ FIELDS = {
     "PodDisruptionBudget": "spec",
     "PodDisruptionBudgetSpec": "selector?",
     "PodIP": "ip",
-    "PodSpec": "containers nodeName serviceAccountName",
+    "PodSpec": "containers hostNetwork initContainers nodeName serviceAccountName",
     "PodStatus": "phase message conditions containerStatuses initContainerStatuses podIP podIPs",
     "PodTemplateSpec": "metadata spec",
     "PolicyRule": "verbs apiGroups resources resourceNames nonResourceURLs",
@@ -78,7 +90,8 @@ FIELDS = {
     "Service": "spec status",
     "ServiceAccount": "",
     "ServicePort": "name port targetPort",
-    "ServiceSpec": "type clusterIP clusterIPs externalIPs ports selector",
+    "ServiceSpec": "type clusterIP clusterIPs externalIPs externalTrafficPolicy ipFamilies "
+    "loadBalancerClass loadBalancerIP ports selector",
     "ServiceStatus": "loadBalancer",
     "StorageClass": "reclaimPolicy",
     "Subject": "kind name namespace",
@@ -122,11 +135,12 @@ def generate(definitions):
 
     def declaration(name, schema, optional):
         snake = re.sub("([a-z])([A-Z])", r"\1_\2", name).lower()
+        snake += "_" * keyword.iskeyword(snake)
         annotation, zero = type_of(schema)
         if optional:
             annotation, zero = f"{annotation} | None", "None"
         options = [f"default_factory={zero}" if zero == annotation else f"default={zero}"]
-        if re.search("[A-Z]{2}", name):
+        if re.search("[A-Z]{2}", name) or keyword.iskeyword(name):
             options.append(f'name="{name}"')
         plain = zero != annotation and len(options) == 1
         return f"    {snake}: {annotation} = " + (

@@ -37,6 +37,7 @@ rules:
       - checkpoints
       - resets
       - historyqueries
+      - upgrades
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [kubehangar.io]
     resources:
@@ -50,6 +51,7 @@ rules:
       - checkpoints/status
       - resets/status
       - historyqueries/status
+      - upgrades/status
     verbs: [patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -64,6 +66,7 @@ rules:
       - checkpoints.kubehangar.io
       - resets.kubehangar.io
       - historyqueries.kubehangar.io
+      - upgrades.kubehangar.io
     verbs: [get{{ if .Values.installCRDs }}, create, patch{{ end }}]
   - apiGroups: [""]
     resources: [configmaps]

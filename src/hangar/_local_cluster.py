@@ -13,6 +13,17 @@ JOIN_CONFIG = "/run/hangar/join.yaml"
 VOLUMES = "/var/lib/hangar-volumes"
 """In a node."""
 PAUSE_VERSION = "1"
+LOAD_BALANCER_NUMBERS = range(127, 254)
+"""In a Subnet. They are the upper half of its addresses."""
+IMAGE_CACHE_PORT = 10239
+"""On each node's loopback."""
+METRICS_HOST = "metrics.hangar.internal"
+"""The API server gets the Metrics API by asking the egress socket for this name."""
+METRICS_FILE = "/etc/hangar-metrics.json"
+"""In a node. It has metrics-server's `address`, if any, and a `message` for while that is away."""
+SANDBOXES = "/run/hangar/sandboxes"
+ISOLATED_NAMESPACES = "/etc/cni/isolated-namespaces"
+"""In a node, while the cluster has a NetworkPolicy. `_features/nodes/ipam.sh` uses these two."""
 
 
 def image_name(program: str, version: str) -> str:
@@ -71,6 +82,8 @@ class Boot(_Value, frozen=True):
     mounts: tuple[Mount, ...] = ()
     env: dict[str, str] = {}
     dns_search: tuple[str, ...] | None = None
+    image_cache: str = ""
+    """A directory of this machine."""
 
 
 class PortMapping(_Value, frozen=True):
@@ -99,6 +112,7 @@ class Node(_Value, frozen=True):
     """What the other nodes route to it."""
     ports: tuple[PortMapping, ...] = ()
     may_restart: bool = False
+    requests_serving_certificate: bool = False
     join_config: str | None = None
     renewal: Renewal | None = None
 
@@ -123,6 +137,46 @@ class Cluster(_Value, frozen=True):
         return sorted({4, *map(family_of, self.pod_ranges + self.service_ranges)})
 
 
+class Allowed(_Value, frozen=True):
+    """Connections between these pods' addresses and these ranges."""
+
+    pods: tuple[str, ...]
+    peers: tuple[str, ...]
+    protocol: str = ""
+    """Without one, it is all of them."""
+    ports: tuple[int, int] = (0, 65535)
+
+
+class Isolation(_Value, frozen=True):
+    """In one direction, these addresses have only the connections that are allowed."""
+
+    pods: tuple[str, ...] = ()
+    allowed: tuple[Allowed, ...] = ()
+
+
+class NodePolicy(_Value, frozen=True):
+    ingress: Isolation = Isolation()
+    egress: Isolation = Isolation()
+
+
+class Policies(_Value, frozen=True):
+    """What a cluster's NetworkPolicies come to."""
+
+    namespaces: tuple[str, ...] = ()
+    """Those that have one."""
+    nodes: dict[str, NodePolicy] = {}
+    sandboxes: tuple[str, ...] = ()
+    """The IDs of those that are provided for, and so may start."""
+
+
+class Sandbox(_Value, frozen=True):
+    """A pod's network. Its addresses are known here a second before the pod's status has them."""
+
+    id: str
+    pod_uid: str
+    addresses: tuple[str, ...]
+
+
 class NodeStatus(_Value, frozen=True):
     boot_id: str = ""
     """Empty while it is down."""
@@ -132,6 +186,12 @@ class NodeStatus(_Value, frozen=True):
     """Of its certificate."""
     images: tuple[str, ...] = ()
     resolves: bool = False
+    serves: bool = False
+    """Whether its kubelet has a serving certificate from the cluster's CA."""
+    sandboxes: tuple[Sandbox, ...] = ()
+    """Those that were made while the cluster had a NetworkPolicy."""
+    wants_metrics: bool = False
+    """Whether somebody has asked the Metrics API for an object."""
     failure: str | None = None
     failed_image: str | None = None
     """The archive that the failure is about, if it is about one."""

@@ -5,6 +5,11 @@ import time
 
 import pytest
 
+# Tests ask no release site of the world, and their version does not depend on what is reachable.
+for project in ("KUBERNETES", "ETCD", "KINE", "COREDNS"):
+    os.environ[f"HANGAR_{project}_RELEASES"] = "off"
+KUBERNETES = os.environ.setdefault("HANGAR_KUBERNETES_VERSION", "1.34.3")
+
 
 def eventually(check, seconds=60):
     """The first true result of `check`."""
@@ -36,7 +41,7 @@ def tenant_manifest(name, replicas=0, *, annotations=None, deployment=None, **sp
                 "deployment": {"replicas": replicas, **(deployment or {})},
                 "service": {"serviceType": "ClusterIP"},
             },
-            "kubernetes": {"version": "v1.34.3", "kubelet": {}},
+            "kubernetes": {"version": f"v{KUBERNETES}", "kubelet": {}},
             **spec,
         },
     }

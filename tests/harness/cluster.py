@@ -10,7 +10,7 @@ import psutil
 
 from hangar._binaries import images
 from hangar._binaries.cache import Cache
-from hangar._kube.objects import NODE, POD, dig, is_deleting
+from hangar._kube.objects import NETWORK_POLICY, NODE, POD, SERVICE, dig, is_deleting
 
 from harness import eventually
 from harness.names import NODE_SET
@@ -76,10 +76,15 @@ def serving(text):
     return f"echo {text} > /index.html; echo started; exec httpd -f -p 80 -h /"
 
 
-def fetch(port, host="127.0.0.1"):
+def policy(name, app=None, **spec):
+    selector = {"matchLabels": {"app": app}} if app else {}
+    return NETWORK_POLICY.new(f"default/{name}", spec={"podSelector": selector, **spec})
+
+
+def fetch(port, host="127.0.0.1", **headers):
     connection = http.client.HTTPConnection(host, port, timeout=2)
     try:
-        connection.request("GET", "/")
+        connection.request("GET", "/", headers=headers)
         return connection.getresponse().read().decode().strip()
     except (OSError, http.client.HTTPException):
         return None
@@ -140,6 +145,13 @@ class Cluster:
         name = self.running(app)[0]["metadata"]["name"]
         done = self.attempt("exec", name, "--", "sh", "-c", script)
         return done.stdout.strip() if done.returncode == 0 else None
+
+    def load_balancer(self, key):
+        """Its address, once it has one."""
+        ingress = eventually(
+            lambda: dig(self.client.get(SERVICE, key), "status.loadBalancer.ingress")
+        )
+        return ingress[0]["ip"]
 
     def nodes(self):
         return {node["metadata"]["name"]: node for node in self.client.list(NODE)["items"]}

@@ -39,8 +39,6 @@ class Hangar:
             "HANGAR_HOME": str(self.home),
             "HANGAR_HUB": "",
             "HANGAR_HUB_CONTEXT": "",
-            "HANGAR_ETCD_RELEASES": "off",
-            "HANGAR_KINE_RELEASES": "off",
             "KUBECACHEDIR": str(directory / "kubectl-cache"),
             "KUBECONFIG": str(self.kubeconfig),
             **settings,

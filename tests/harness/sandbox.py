@@ -10,7 +10,7 @@ from pathlib import Path
 from hangar._helper import linux, needs
 from hangar._support.errors import Stalled
 
-from harness import eventually, require
+from harness import KUBERNETES, eventually, require
 from harness.home import Hangar
 
 UPLINK = "10.250.0.1"
@@ -30,7 +30,23 @@ def run(*command, **options):
     return done.stdout
 
 
-def prepare(directory):
+def fetch(directory, *more_tools):
+    """Each of `more_tools` is a name, or a name and a version."""
+    fetcher = Hangar(directory)
+    fetcher("tools", "fetch", "coredns", "etcd", "helm", "konnectivity-server")
+    for version in {*VERSIONS, KUBERNETES}:
+        fetcher("tools", "fetch", "--version", version, "kube-apiserver", "kubelet", "kubectl")
+    for tool, _, version in (text.partition(" ") for text in more_tools):
+        fetcher("tools", "fetch", tool, f"--version={version}")
+
+
+def tools_of(session):
+    """Those that the chosen tests name in their marks. Most take minutes to build."""
+    marks = [mark for item in session.items for mark in item.iter_markers("tools")]
+    return dict.fromkeys(tool for mark in marks for tool in mark.args)
+
+
+def prepare(directory, *more_tools):
     """Fetches every tool, and then leaves the network."""
     require(os.geteuid() == 0, "root")
     for program in _PROGRAMS.split():
@@ -39,10 +55,7 @@ def prepare(directory):
         needs.check()
     except Stalled as lack:
         require(False, lack)
-    fetcher = Hangar(directory, HANGAR_KUBERNETES_RELEASES="http://127.0.0.1:9")
-    fetcher("tools", "fetch", "coredns", "etcd", "helm", "konnectivity-server")
-    for version in VERSIONS:
-        fetcher("tools", "fetch", "--version", version, "kube-apiserver", "kubelet", "kubectl")
+    fetch(directory, *more_tools)
     _enter(directory)
 
 
@@ -106,6 +119,7 @@ def services(directory):
         start("far-registry", *there, *_registry(directory, f"{OUTSIDE}:5000"))
         start("near-registry", *_registry(directory, "127.0.0.1:5001"))
         answers = [f"--address=/{OUTSIDE_NAME}/{OUTSIDE}", "--local=/#/", "--no-resolv"]
+        answers.append(f"--address=/docker.io/{UPLINK}")  # See registry.py.
         listening = [f"--listen-address={LOCAL_RESOLVER}", "--bind-interfaces", "--pid-file="]
         start("resolver", "dnsmasq", "--no-daemon", "--conf-file=/dev/null", *answers, *listening)
         (proxy := directory / "proxy.conf").write_text(

@@ -13,14 +13,14 @@ from harness.names import TENANT
 
 
 @pytest.fixture(scope="session")
-def cluster(tmp_path_factory):
+def cluster(request, tmp_path_factory):
     """With Hangar installed by Helm, and the DataStore `default`."""
     directory = tmp_path_factory.mktemp("hosted")
     fetch_etcd(fetcher := Hangar(directory))
     fetcher("tools", "fetch", "kine")
     minio.install(directory / "minio")
     kms.install_vault(directory / "vault")
-    sandbox.prepare(directory)
+    sandbox.prepare(directory, *sandbox.tools_of(request.session))
     with sandbox.services(directory), temporary_home(directory) as home:
         host = Host(home)
         host.install()

@@ -1,4 +1,4 @@
-"""The ways to a tenant. The tests stand in for the cloud that would assign a load balancer."""
+"""The ways to a tenant. A load balancer with only a name is the tests' own doing."""
 
 import shutil
 
@@ -42,7 +42,8 @@ def test_a_node_port(host):
 
 def test_a_load_balancer_with_only_a_name(host):
     hangar, service = host.hangar, {"serviceType": "LoadBalancer"}
-    hangar.put(manifest("t", 1, {"service": service}), "NoAddress")
+    profile = {"loadBalancerClass": "cloud.test/names"}
+    hangar.put(manifest("t", 1, {"service": service}, networkProfile=profile), "NoAddress")
     assigned = {"loadBalancer": {"ingress": [{"hostname": sandbox.OUTSIDE_NAME}]}}
     hangar.hub.patch(SERVICE, "default/t", {"status": assigned}, part="/status")
     hangar.until("t", "Ready")
@@ -60,12 +61,9 @@ def test_a_load_balancer_with_an_address(host):
         host.hangar,
         {"serviceType": "LoadBalancer", "allocateLoadBalancerNodePorts": False},
     )
-    hangar.put(manifest("t", 0, {"service": service}), "NoAddress")
-    assigned = {"loadBalancer": {"ingress": [{"ip": "10.99.0.1"}]}}
-    hangar.hub.patch(SERVICE, "default/t", {"status": assigned}, part="/status")
-    sandbox.run("ip", "route", "add", "10.99.0.1", "via", host.subnet.address(1))
-    hangar("start", "t")
-    assert hangar.access("t").server == "https://10.99.0.1:6443" and answers(hangar, "t")
+    hangar.apply(manifest("t", 1, {"service": service}))
+    address = host.cluster.load_balancer("default/t")
+    assert hangar.access("t").server == f"https://{address}:6443" and answers(hangar, "t")
 
 
 def test_an_external_ip_takes_the_administrators_leave(host):
@@ -158,3 +156,32 @@ def test_tls_routes_once_their_kind_is_installed(host, route_kind):
     assert point["urls"] == ["https://api.test:6443"]
     hangar.hub.patch(TENANT, "default/t", {"spec": {"controlPlane": {"gateway": None}}})
     eventually(lambda: not hangar.hub.list(ROUTES)["items"])
+
+
+@pytest.mark.tools("traefik", "gateway-api")
+def test_a_real_ingress_and_a_real_gateway_lead_to_tenants(host):
+    hangar, home = host.hangar, host.home
+    hangar.hub.delete(objects.CRD, "tlsroutes.gateway.networking.k8s.io")
+    eventually(lambda: not hangar.hub.get(objects.CRD, "tlsroutes.gateway.networking.k8s.io"))
+    home("scale", "host", "--addon=ingress")
+    address = host.cluster.load_balancer("kube-system/hangar-ingress")
+    listener = {"name": "tls", "protocol": "TLS", "port": 443, "tls": {"mode": "Passthrough"}}
+    gateways = objects.Kind("gateway.networking.k8s.io/v1", "Gateway", "gateways")
+    spec = {"gatewayClassName": "traefik", "listeners": [listener]}
+    hangar.hub.apply(gateways, gateways.new("default/edge", spec=spec))
+    passing = {"annotations": {"nginx.ingress.kubernetes.io/ssl-passthrough": "true"}}
+    ways = {
+        "ingress": {"ingressClassName": "nginx", "additionalMetadata": passing},
+        "gateway": {"parentRefs": [{"name": "edge"}]},
+    }
+    for way, settings in ways.items():
+        name = f"{way}.{sandbox.OUTSIDE_NAME}"
+        hangar.apply(manifest(way, 1, {way: settings | {"hostname": f"{name}:443"}}))
+        flags = f"--server=https://{address}:443", f"--tls-server-name={name}"
+        assert answers(hangar, way, *flags)
+        assert "kubernetes-admin" in Cluster(hangar, way).kubectl("auth", "whoami", *flags)
+    (point,) = eventually(
+        lambda: dig(hangar.tenant("gateway"), "status.kubernetesResources.gateway.accessPoints")
+    )
+    assert point["urls"] == [f"https://gateway.{sandbox.OUTSIDE_NAME}:443"]
+    home("scale", "host", "--addon=none")

@@ -1,9 +1,10 @@
-"""What the NetworkPolicy of a control plane allows, read as Kubernetes defines it."""
+"""What the NetworkPolicy of a control plane allows, as it reads and as the nodes enforce it."""
 
 from ipaddress import ip_address, ip_network
 
-from hangar._kube.objects import NETWORK_POLICY, POD, SERVICE, labels_of
+from hangar._kube.objects import ADMISSION_WEBHOOK, NETWORK_POLICY, POD, SERVICE, Kind, labels_of
 from hangar._kube.selectors import selects
+from hangar._kube.verbs import ApiError
 
 from harness import eventually, tenant_manifest
 from harness.hosting import SYSTEM
@@ -54,3 +55,32 @@ def test_a_control_plane_may_reach_its_datastore_dns_and_nodes_and_no_neighbour(
     eventually(lambda: hub.get(NETWORK_POLICY, "default/t-egress"))
     hangar("delete", "t")
     assert not hub.get(NETWORK_POLICY, "default/t-egress")
+
+
+def test_a_tenants_webhook_gets_no_connection_to_a_neighbour_until_the_policy_allows_it(host):
+    hangar = host.hangar
+    hangar.apply(tenant_manifest("t", 1), tenant_manifest("neighbour", 1))
+    (neighbour,), client = host.pods("neighbour"), hangar.client("t")
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    webhook = {
+        "name": "probe.test.example",
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "timeoutSeconds": 2,
+        "clientConfig": {"url": f"https://{neighbour['status']['podIP']}:6443/"},
+        "rules": [rule | {"resources": ["limitranges"]}],
+    }
+    client.create(ADMISSION_WEBHOOK, ADMISSION_WEBHOOK.new("probe", webhooks=[webhook]))
+    limits = Kind("v1", "LimitRange", "limitranges")
+
+    def refusal():
+        try:
+            client.put(limits, limits.new("default/probe"), dry_run=True)
+        except ApiError as error:
+            return str(error)
+
+    assert "deadline exceeded" in eventually(refusal)
+    spec = {"podSelector": {}, "policyTypes": ["Egress"], "egress": [{}]}
+    hangar.hub.apply(NETWORK_POLICY, NETWORK_POLICY.new("default/open", spec=spec))
+    eventually(lambda: "x509" in refusal())
+    hangar.hub.delete(NETWORK_POLICY, "default/open")

@@ -12,9 +12,9 @@ def sandbox_directory(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def outside(sandbox_directory):
+def outside(request, sandbox_directory):
     """The words that run a command on the outside host."""
-    sandbox.prepare(sandbox_directory)
+    sandbox.prepare(sandbox_directory, *sandbox.tools_of(request.session))
     with sandbox.services(sandbox_directory) as there:
         yield there
 

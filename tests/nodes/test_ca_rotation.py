@@ -11,8 +11,9 @@ ASK = """d=/var/run/secrets/kubernetes.io/serviceaccount
 curl -sf --cacert {ca} -H "Authorization: Bearer $(cat $d/token)" https://kubernetes.default/api"""
 
 
+@pytest.mark.tools("metrics-server")
 def test_nodes_and_pods_work_on_through_a_ca_rotation(hangar):
-    old = Cluster.create(hangar, "turning", "--nodes=1")
+    old = Cluster.create(hangar, "turning", "--nodes=1", "--addon=metrics-server")
     old.apply(deployment("early"))
     kept = "cat /var/run/secrets/kubernetes.io/serviceaccount/ca.crt > /old.crt"
     assert old.shell("early", kept) == ""
@@ -40,4 +41,5 @@ def test_nodes_and_pods_work_on_through_a_ca_rotation(hangar):
     )
 
     hangar("scale", "turning", "--nodes=2")
+    eventually(lambda: cluster.attempt("top", "nodes").stdout.count("Mi") == 2, 180)
     hangar("delete", "turning")

@@ -71,7 +71,8 @@ def test_commands_show_the_nodes(dev, hangar):
 
 def test_nodes_joined_with_a_token_that_is_gone(dev):
     requests = json.loads(dev.kubectl("get", "csr", "-o", "json"))["items"]
-    assert [r["spec"]["username"].rpartition(":")[0] for r in requests] == ["system:bootstrap"] * 2
+    users = sorted(request["spec"]["username"].rpartition(":")[0] for request in requests)
+    assert users == ["system:bootstrap"] * 2 + ["system:node"] * 2, "to join, and to serve"
     assert dev.client.list(SECRET, "kube-system")["items"] == []
 
 

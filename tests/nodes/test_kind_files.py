@@ -2,11 +2,22 @@
 
 import json
 
-from hangar._kube.objects import NODE
+import pytest
+
+from hangar._kube.objects import NODE, SERVICE
 from hangar._kube.verbs import Request
 
 from harness import eventually, sandbox
-from harness.cluster import Cluster, deployment, fetch, image_archive, pod, service, serving
+from harness.cluster import (
+    Cluster,
+    deployment,
+    fetch,
+    image_archive,
+    pod,
+    policy,
+    service,
+    serving,
+)
 from harness.objects import is_true
 
 EVERYTHING = """
@@ -70,6 +81,7 @@ def push(name):
     sandbox.run("skopeo", "copy", "--dest-tls-verify=false", source, f"docker://{name}")
 
 
+@pytest.mark.tools("coredns 1.12.0")
 def test_a_file_with_everything(hangar, outside):
     full = create(hangar, "full", EVERYTHING)
     (warning,) = [line for line in full.created.stderr.splitlines() if "Warning" in line]
@@ -117,6 +129,14 @@ def test_a_file_with_everything(hangar, outside):
         assert (
             eventually(lambda f=family: full.shell("front", f"curl -sf -m 2 -{f} back")) == "back"
         )
+    both = {"type": "LoadBalancer", "ipFamilyPolicy": "RequireDualStack"}
+    full.apply(service("back", {"port": 80, "nodePort": 150}, **both))
+    full.load_balancer("default/back")
+    balanced = full.client.get(SERVICE, "default/back")["status"]["loadBalancer"]["ingress"]
+    assert [eventually(lambda one=one: fetch(80, one["ip"])) for one in balanced] == ["back"] * 2
+    full.apply(policy("deny", "back"))
+    for family in "46":
+        eventually(lambda f=family: not full.shell("front", f"curl -sf -m 1 -{f} back"))
     assert "corp.test" in full.shell("front", "cat /etc/resolv.conf")
 
     assert full.shell("front", "echo out > /shared/file; echo > /etc/kind.yaml") is None

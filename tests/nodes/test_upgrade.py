@@ -8,6 +8,8 @@ from harness import eventually
 from harness.cluster import Cluster, claim, deployment, fetch, mounting, pod, service, serving
 from harness.names import NODE_SET, TENANT
 
+pytestmark = pytest.mark.tools("coredns 1.12.0")
+
 
 @pytest.fixture(scope="module")
 def old(hangar):
@@ -72,6 +74,8 @@ def test_nodes_follow_the_control_plane_one_at_a_time(old, hangar):
         for p in old.pods("kube-proxy", "kube-system", "k8s-app")
     }
     assert images == {"hangar.invalid/kube-proxy:v1.34.3"}
+    eventually(lambda: "coredns:v1.12.1" in old.kubectl("get", "deployments", "-A", "-o", "wide"))
+    old.kubectl("-n", "kube-system", "rollout", "status", "deployment/coredns")
 
 
 def test_a_flag_that_ends_the_kubelet_stops_the_roll_and_can_be_taken_back(old, hangar):

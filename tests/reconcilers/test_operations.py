@@ -38,6 +38,8 @@ from hangar._features.migration.overrides import MoveOverrides
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.retention.resource import RetainedTenant
 from hangar._features.retention.undelete import Undelete
+from hangar._features.upgrade.controller import RunUpgrade
+from hangar._features.upgrade.resource import Upgrade
 from hangar._kms import values
 from hangar._kube.models import Secret
 from hangar._kube.objects import CONFIG_MAP
@@ -250,6 +252,16 @@ def undeleting(world, _):
     assert (api.read_secrets(), world.get(Secret, "a-ca").data) == (before, ca)
 
 
+def upgrading(world, _):
+    api, before = filled(world)
+    ran = []
+    world.runtime.on_start = lambda one: ran.append(one.template.components[0].tool.version)
+    yield
+    world.create(Upgrade, "u", tenant="a", version="v1.37.3")
+    world.reaches(Upgrade, "u")
+    assert (ran, api.read_secrets()) == (["1.35.12", "1.36.8", "1.37.3"], before)
+
+
 def etcd_cluster(world):
     world.create(EtcdCluster, "c", version="3.6.17", replicas=3, storage={"size": "1Gi"})
     return world.reaches(EtcdCluster, "c").status
@@ -294,6 +306,7 @@ STORIES = {
     RotateKey: [rotating_a_key],
     RotateCa: [rotating_a_ca],
     Undelete: [undeleting],
+    RunUpgrade: [upgrading],
     TakeSnapshot: [taking_a_snapshot],
     Defragment: [defragmenting],
     Recover: [recovering],

@@ -19,7 +19,7 @@ from hangar._kube.objects import CONFIG_MAP, LEASE, NAMESPACE, SECRET, dig
 from hangar._kube.verbs import ApiError, Request
 from hangar._pki.certificates import Authority, Identity
 
-from harness import eventually, tenant_manifest
+from harness import KUBERNETES, eventually, tenant_manifest
 from harness.home import manager
 from harness.names import TENANT
 from harness.writer import Writer
@@ -87,7 +87,7 @@ def test_status_has_what_cluster_api_reads(hangar):
             "observedGeneration": tenant["metadata"]["generation"],
             "controlPlaneEndpoint": hangar.access("demo").server.removeprefix("https://"),
             "kubernetesResources": {
-                "version": {"version": "v1.34.3", "status": "Ready"},
+                "version": {"version": f"v{KUBERNETES}", "status": "Ready"},
                 "deployment": dict.fromkeys(
                     ("replicas", "readyReplicas", "availableReplicas", "updatedReplicas"), 1
                 )
@@ -101,7 +101,12 @@ def test_status_has_what_cluster_api_reads(hangar):
 
 
 def test_list_describe_and_logs(hangar):
-    assert hangar("list").stdout.splitlines()[1].split()[:4] == ["demo", "v1.34.3", "Ready", "1/1"]
+    assert hangar("list").stdout.splitlines()[1].split()[:4] == [
+        "demo",
+        f"v{KUBERNETES}",
+        "Ready",
+        "1/1",
+    ]
     listed = json.loads(hangar("list", "-o", "json").stdout)
     assert listed == yaml.safe_load(hangar("list", "-o", "yaml").stdout)
     assert [item["kind"] for item in listed["items"]] == ["TenantControlPlane"]
@@ -133,7 +138,7 @@ def test_stop_keeps_the_data_and_create_resumes(hangar):
     assert not [role for role in hangar.processes() if role.startswith("tenant.")]
     assert "hangar start demo" in hangar("kubectl", "demo", "--", "version", status=1).stderr
 
-    resumed = hangar("create", "demo", "--replicas=3", "--kubernetes-version=1.34")
+    resumed = hangar("create", "demo", "--replicas=3", f"--kubernetes-version={KUBERNETES[:4]}")
     assert "--replicas is 1, not 3" in resumed.stderr
     assert "--kubernetes-version" not in resumed.stderr
     assert hangar.access("demo") == access

@@ -3,11 +3,15 @@
 import hashlib
 import io
 import json
+import os
 import platform
+import socket
 import subprocess
 import tarfile
 
 import pytest
+
+from hangar._binaries import catalog
 
 from harness.home import Hangar
 from harness.web import serving
@@ -47,8 +51,9 @@ def publish_channel(root, versions):
 def publish_release(root, version):
     directory = root / f"v{version}/bin/linux/{ARCHITECTURE}"
     directory.mkdir(parents=True)
-    (directory / "kubectl").write_bytes(script(version))
-    (directory / "kubectl.sha256").write_text(hashlib.sha256(script(version)).hexdigest())
+    for tool in ("kubectl", "kube-apiserver"):
+        (directory / tool).write_bytes(script(version))
+        (directory / f"{tool}.sha256").write_text(hashlib.sha256(script(version)).hexdigest())
     (root / f"stable-{version.rpartition('.')[0]}.txt").write_text(f"v{version}\n")
 
 
@@ -84,6 +89,8 @@ def box(site, tmp_path):
         HANGAR_CONDA_CHANNEL=f"{site.url}/channel",
         HANGAR_KUBERNETES_RELEASES=f"{site.url}/release",
         HANGAR_ETCD_RELEASES=f"{site.url}/etcd",
+        HANGAR_COREDNS_RELEASES=f"{site.url}/coredns",
+        HANGAR_KUBERNETES_VERSION="",
     )
 
 
@@ -112,12 +119,57 @@ def test_parallel_first_runs_download_once(box, site):
 
 def test_what_conda_lacks_comes_from_the_release_downloads(box):
     assert version_of(box, "--version=1.40") == "v1.40.1"
-    entry, *buildable = json.loads(box("tools", "list", "-o", "json").stdout)
-    assert {tool["tool"].partition("-")[0] for tool in buildable} == {
-        *("etcd", "etcdctl", "etcdutl", "kine", "konnectivity", "kwok")
-    }
-    assert entry["cached"] == ["1.40.1"]
-    assert entry["available"] == ["1.33.2", "1.33.10", "1.34.3", "1.40.1"]
+    listed = {e["tool"]: e for e in json.loads(box("tools", "list", "-o", "json").stdout)}
+    assert listed.keys() == catalog.TOOLS.keys() - {"helm", "traefik"}, "the rest can be built"
+    assert listed["kubectl"]["cached"] == ["1.40.1"]
+    assert listed["kubectl"]["available"] == [
+        *("1.33.2", "1.33.10", "1.34.3"),
+        *(catalog.RELEASES[minor].version for minor in (35, 36, 37)),
+        "1.40.1",
+    ]
+
+
+def test_the_default_is_the_newest_minor_that_can_be_downloaded(box, site, tmp_path):
+    def a_day_later():
+        os.utime(tmp_path / "cache/v1/default-kubernetes", (0, 0))
+
+    older, newest = catalog.RELEASES[36].version, catalog.NEWEST.version
+    assert version_of(box) == "v1.34.3"
+    publish_release(tmp_path / "site/release", older)
+    asked = len(site.requests)
+    assert (version_of(box, "--version="), len(site.requests)) == ("v1.34.3", asked)
+    a_day_later()
+    assert older in box("tools", "path", "kubectl").stdout
+    assert f"Kubernetes {older}," in box("version").stdout
+    a_day_later()
+    box.env["HANGAR_KUBERNETES_RELEASES"] = "off"
+    assert older in box("tools", "path", "kubectl").stdout, "it does not go back while offline"
+    a_day_later()
+    box.env["HANGAR_KUBERNETES_RELEASES"] = f"{site.url}/release"
+    publish_release(tmp_path / "site/release", newest)
+    assert newest in box("tools", "path", "kubectl").stdout
+    box.env["HANGAR_KUBERNETES_VERSION"] = "v1.34"
+    assert "1.34.3" in box("tools", "path", "kubectl").stdout
+    box.env["HANGAR_KUBERNETES_VERSION"] = "latest"
+    assert "HANGAR_KUBERNETES_VERSION: 'latest' is no version" in box("version", status=2).stderr
+
+
+def test_a_site_that_never_answers_does_not_keep_the_default_from_being_chosen(box):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        box.env["HANGAR_KUBERNETES_RELEASES"] = f"http://127.0.0.1:{silent.getsockname()[1]}"
+        assert version_of(box) == "v1.34.3"
+
+
+def test_coredns_is_the_one_that_kubeadm_names(box, tmp_path):
+    (directory := tmp_path / "site/coredns/v1.12.1").mkdir(parents=True)
+    with tarfile.open(
+        path := directory / f"coredns_1.12.1_linux_{ARCHITECTURE}.tgz", "w:gz"
+    ) as tar:
+        (member := tarfile.TarInfo("coredns")).size = len(script("1.12.1"))
+        tar.addfile(member, io.BytesIO(script("1.12.1")))
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    path.with_name(f"{path.name}.sha256").write_text(f"{digest}  {path.name}\n")
+    assert "v1.12.1" in subprocess.check_output([box.tool("coredns")], text=True)
 
 
 def test_a_current_etcd_comes_from_its_release_in_one_download(box, site, tmp_path):

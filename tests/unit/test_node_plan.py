@@ -21,7 +21,7 @@ from hangar._support.errors import HangarError, Stalled
 from harness import tenant_manifest
 
 SUBNET = "10.213.0.0/24"
-NODES = LocalNodes("id", Subnet(SUBNET), 1, "iptables")
+NODES = LocalNodes("id", Subnet(SUBNET), 1, "iptables", "1.12.1")
 CRI = f'[plugins."{containerd.CRI}"'
 
 

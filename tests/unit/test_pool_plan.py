@@ -41,7 +41,9 @@ def test_stopping_the_source_replaces_no_clone_but_recreating_it_does():
     def revision(uid, replicas, **annotations):
         source = tenant_manifest("s", replicas, annotations=annotations)
         source["metadata"]["uid"] = uid
-        return pool.template(POOL, Tenant.parse(source))["metadata"]["annotations"][pool.REVISION]
+        return pool.template(POOL, Tenant.parse(source), "1.34.3")["metadata"]["annotations"][
+            pool.REVISION
+        ]
 
     stopped = revision("1", 0, **{names.RESUME_REPLICAS_ANNOTATION: "2"})
     assert revision("1", 2) == stopped != revision("2", 2)

@@ -16,6 +16,10 @@ RUNS_ONCE = Schema(("self == oldSelf", "it runs once; create another"))
 Keep = Annotated[
     Int32, Schema(minimum=1, maximum=1000, description="How many complete ones are kept.")
 ]
+Ttl = Annotated[
+    Int32 | None,
+    Schema(minimum=0, description="If set, Hangar deletes it so many seconds after it finishes."),
+]
 
 
 class Job(CustomResource):

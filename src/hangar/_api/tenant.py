@@ -79,8 +79,8 @@ class Tenant(CustomResource):
         ),
         (
             f"{_NO_UPGRADE} || {_MINOR_STEP} <= 1",
-            "spec.kubernetes.version cannot skip a minor version: upgrade one at a time, "
-            "and let each run",
+            "spec.kubernetes.version cannot skip a minor version: upgrade one at a time "
+            "and let each run, as `hangar upgrade` and the Upgrade resource do",
         ),
         (
             f"{_NO_UPGRADE} || {_MINOR_STEP} >= 0",

@@ -72,18 +72,21 @@ class Kubelet(Model):
     )
 
 
-class Kubernetes(Model):
-    version: Annotated[
-        str,
-        Schema(
-            (
-                r"self.matches('^v?1[.][0-9]{1,4}[.][0-9]{1,4}(-[0-9A-Za-z.-]{1,40})?$')",
-                "write a full Kubernetes version, such as v1.34.3; `hangar tools list` has more",
-            ),
-            maxLength=64,
-            description="A full version, such as v1.34.3.",
+KubernetesVersion = Annotated[
+    str,
+    Schema(
+        (
+            r"self.matches('^v?1[.][0-9]{1,4}[.][0-9]{1,4}(-[0-9A-Za-z.-]{1,40})?$')",
+            "write a full Kubernetes version, such as v1.34.3; `hangar tools list` has more",
         ),
-    ]
+        maxLength=64,
+        description="A full version, such as v1.34.3.",
+    ),
+]
+
+
+class Kubernetes(Model):
+    version: KubernetesVersion
     kubelet: Kubelet
     admission_controllers: Annotated[
         list[Literal[_DefaultAdmission, OptionalAdmission]],

@@ -12,42 +12,84 @@ class Project(NamedTuple):
     oldest: tuple[int, int]
 
 
+class Release(NamedTuple):
+    """A minor version of Kubernetes."""
+
+    version: str
+    """The patch that Hangar takes unless it is told another."""
+    coredns: str
+    """The version that its kubeadm installs."""
+
+
+RELEASES = {
+    29: Release("1.29.4", "1.11.1"),
+    30: Release("1.30.3", "1.11.3"),
+    31: Release("1.31.4", "1.11.3"),
+    32: Release("1.32.3", "1.11.3"),
+    33: Release("1.33.4", "1.12.0"),
+    34: Release("1.34.3", "1.12.1"),
+    35: Release("1.35.12", "1.13.1"),
+    36: Release("1.36.8", "1.14.2"),
+    37: Release("1.37.3", "1.14.6"),
+}
+NEWEST = RELEASES[max(RELEASES)]
+
 KUBERNETES = Project("Kubernetes", "1.34.3", oldest=(1, 29))
+"""This version is on conda-forge. `defaults.py` chooses a newer one where it can."""
 CURRENT_ETCD = "3.6.17"
 CONDA_ETCD = "3.4.16"
 """The newest on conda-forge, for where no other can be had. It cannot keep tenants apart."""
 ETCD = Project("etcd", CURRENT_ETCD, oldest=(3, 4))
-COREDNS = Project("CoreDNS", "1.8.4", oldest=(1, 8))
+COREDNS = Project("CoreDNS", "1.12.1", oldest=(1, 8))
+CONDA_COREDNS = "1.8.4"
 HELM = Project("Helm", "4.1.3", oldest=(3, 14))
 KINE = Project("kine", "0.16.5", oldest=(0, 14))
 KONNECTIVITY = Project("Konnectivity", "0.36.0", oldest=(0, 29))
 KWOK = Project("kwok", "0.8.0", oldest=(0, 8))
+METRICS_SERVER = Project("metrics-server", "0.8.1", oldest=(0, 8))
+GATEWAY_API = Project("Gateway API", "1.5.1", oldest=(1, 5))
+TRAEFIK = Project("Traefik", "3.7.1", oldest=(3, 7))
 
 
 class Source(NamedTuple):
     project: Project
     package: str
-    """On conda-forge and, for a Go command, among the modules that Hangar ships."""
+    """On conda-forge. Tools of one package are downloaded together."""
     go_command: str | None = None
     on_conda: bool = True
 
+    @property
+    def module(self) -> str:
+        """The directory in `go` that pins it. Tools of one module are built together."""
+        return self.project.name.lower().replace(" ", "-")
 
+
+def _kubernetes(package: str, *tools: str) -> dict[str, Source]:
+    return {tool: Source(KUBERNETES, package, f"k8s.io/kubernetes/cmd/{tool}") for tool in tools}
+
+
+CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+NODE = ("kubeadm", "kubelet", "kube-proxy")
 _NETWORK_PROXY = "sigs.k8s.io/apiserver-network-proxy/cmd"
 
 TOOLS = {
-    "kube-apiserver": Source(KUBERNETES, "kubernetes-server"),
-    "kube-controller-manager": Source(KUBERNETES, "kubernetes-server"),
-    "kube-scheduler": Source(KUBERNETES, "kubernetes-server"),
-    "kubectl": Source(KUBERNETES, "kubernetes-client"),
-    "kubeadm": Source(KUBERNETES, "kubernetes-node"),
-    "kubelet": Source(KUBERNETES, "kubernetes-node"),
-    "kube-proxy": Source(KUBERNETES, "kubernetes-node"),
+    **_kubernetes("kubernetes-server", *CONTROL_PLANE),
+    **_kubernetes("kubernetes-client", "kubectl"),
+    **_kubernetes("kubernetes-node", *NODE),
     "etcd": Source(ETCD, "etcd", "go.etcd.io/etcd/server/v3"),
     "etcdctl": Source(ETCD, "etcd", "go.etcd.io/etcd/etcdctl/v3"),
     "etcdutl": Source(ETCD, "etcd", "go.etcd.io/etcd/etcdutl/v3", on_conda=False),
     "kine": Source(KINE, "kine", "github.com/k3s-io/kine", on_conda=False),
     "kwok": Source(KWOK, "kwok", "sigs.k8s.io/kwok/cmd/kwok", on_conda=False),
-    "coredns": Source(COREDNS, "coredns"),
+    "coredns": Source(COREDNS, "coredns", "github.com/coredns/coredns"),
+    "metrics-server": Source(
+        METRICS_SERVER,
+        "metrics-server",
+        "sigs.k8s.io/metrics-server/cmd/metrics-server",
+        on_conda=False,
+    ),
+    "traefik": Source(TRAEFIK, "traefik"),
+    "gateway-api": Source(GATEWAY_API, "gateway-api", on_conda=False),  # A list of its CRDs.
     "helm": Source(HELM, "kubernetes-helm"),
     "konnectivity-server": Source(
         KONNECTIVITY, "konnectivity", f"{_NETWORK_PROXY}/server", on_conda=False
@@ -56,9 +98,6 @@ TOOLS = {
         KONNECTIVITY, "konnectivity", f"{_NETWORK_PROXY}/agent", on_conda=False
     ),
 }
-
-CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
-NODE = ("kubelet", "kubeadm", "kube-proxy")
 
 FULL_VERSION = r"\d{1,4}\.\d{1,4}\.\d{1,4}(?:-[0-9A-Za-z.-]{1,40})?"
 
@@ -87,3 +126,12 @@ def order(version: str) -> tuple[int, ...]:
 
 def is_supported(version: str, project: Project) -> bool:
     return order(version)[:2] >= project.oldest
+
+
+def minor_of(version: str) -> int:
+    return int(version.split(".")[1])
+
+
+def release_of(version: str) -> Release:
+    """For a version that Hangar does not know, the nearest."""
+    return RELEASES[min(max(minor_of(version), min(RELEASES)), max(RELEASES))]

@@ -44,10 +44,11 @@ def _unreachable(error: Exception) -> SourceUnreachable:
     )
 
 
-def index(cache: Cache, *, refresh: bool = False) -> Index:
+def index(cache: Cache, *, refresh: bool = False, any_age: bool = False) -> Index:
     """What the channel offers of our packages. A day-old answer is good enough."""
     path = cache.directory / "conda-index.json"
-    if not refresh and path.exists() and time.time() - path.stat().st_mtime < _INDEX_SECONDS:
+    age = time.time() - path.stat().st_mtime if path.exists() else None
+    if not refresh and age is not None and (any_age or age < _INDEX_SECONDS):
         channel, stored = json.loads(path.read_bytes())
         if channel == _channel() and stored.keys() >= _packages():
             return {

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from hangar._binaries import catalog, conda, golang, releases
@@ -13,8 +13,6 @@ from hangar._binaries.cache import Cache
 from hangar._binaries.download import Progress, SourceUnreachable
 from hangar._support.errors import BadInput, HangarError
 from hangar._support.files import locked, make_private_directory
-
-_RELEASED = {catalog.ETCD: releases.fetch_etcd, catalog.KINE: releases.fetch_kine}
 
 
 def offered(cache: Cache, tool: str, *, refresh: bool = False) -> dict[str, conda.Archive]:
@@ -57,10 +55,6 @@ def _check_supported(cache: Cache, tool: str, version: str) -> None:
 @contextmanager
 def _from_releases(cache: Cache, tool: str, version: str) -> Iterator[None]:
     """Around the use of the release downloads, which follows a miss on conda-forge."""
-    if golang.versions(tool):
-        raise _unknown(cache, tool, version, "Hangar has no recipe for it")
-    if catalog.TOOLS[tool].project != catalog.KUBERNETES:
-        raise _unknown(cache, tool, version, "conda-forge lacks it")
     try:
         yield
     except SourceUnreachable as error:
@@ -77,6 +71,8 @@ def resolve(cache: Cache, tool: str, version: str) -> str:
     ]:
         return patches[-1]
     offered(cache, tool)  # If the channel is down, say that, and not that it lacks the version.
+    if catalog.TOOLS[tool].project != catalog.KUBERNETES:
+        raise _unknown(cache, tool, version, "Hangar knows no patch of it")
     with _from_releases(cache, tool, version):
         return releases.newest_patch(version)
 
@@ -99,41 +95,52 @@ def _fetch_package(
     cache: Cache, package: str, version: str, tools: list[str], progress: Progress
 ) -> None:
     with locked(cache.directory / "locks" / f"{package}-{version}"):
-        missing = [tool for tool in tools if not cache.has(tool, version)]
-        if not missing:
+        if not (missing := [tool for tool in tools if not cache.has(tool, version)]):
             return
         _check_supported(cache, missing[0], version)
-        with _scratch(cache.directory / "partial" / f"{package}-{version}") as scratch:
-            if binaries := _obtain(cache, missing[0], version, scratch, progress):
-                for tool, source in catalog.TOOLS.items():
-                    offered_here = source.package == package and (binaries / tool).exists()
-                    if offered_here and not cache.has(tool, version):
-                        cache.install(tool, version, binaries / tool)
-                return
-            for tool in missing:
-                with _from_releases(cache, tool, version):
-                    cache.install(tool, version, releases.fetch(tool, version, scratch, progress))
-
-
-def _obtain(
-    cache: Cache, tool: str, version: str, scratch: Path, progress: Progress
-) -> Path | None:
-    """A directory with the binaries of the tool's whole package."""
-    source, buildable = catalog.TOOLS[tool], version in golang.versions(tool)
-    if not buildable and (
-        archive := offered(cache, tool).get(version)
-        or offered(cache, tool, refresh=True).get(version)
-    ):
-        return conda.fetch(archive, f"{source.package} {version}", scratch, progress)
-    if download := _RELEASED.get(source.project):
         try:
-            return download(version, scratch, progress)
-        except SourceUnreachable as error:
-            if not buildable:
-                raise _unknown(
-                    cache, tool, version, f"conda-forge lacks it, and {error}"
-                ) from error
-    return golang.build(cache, source.package, version, scratch, progress) if buildable else None
+            with _scratch(cache.directory / "partial" / f"{package}-{version}") as scratch:
+                _install(cache, version, _download(cache, missing, version, scratch, progress))
+        except SourceUnreachable:
+            if version not in golang.versions(missing[0]):
+                raise
+            _build(cache, missing, version, progress)
+
+
+def _install(cache: Cache, version: str, binaries: Path) -> None:
+    for tool in catalog.TOOLS:
+        if (binaries / tool).exists() and not cache.has(tool, version):
+            cache.install(tool, version, binaries / tool)
+
+
+def _download(
+    cache: Cache, tools: list[str], version: str, scratch: Path, progress: Progress
+) -> Path:
+    """A directory with these tools of one package, and maybe with its others."""
+    source, buildable = catalog.TOOLS[tools[0]], version in golang.versions(tools[0])
+    archive = None
+    if not buildable:
+        archive = offered(cache, tools[0]).get(version)
+        archive = archive or offered(cache, tools[0], refresh=True).get(version)
+    elif source.project == catalog.KUBERNETES:
+        with suppress(SourceUnreachable):
+            archive = offered(cache, tools[0]).get(version)
+    if archive:
+        return conda.fetch(archive, f"{source.package} {version}", scratch, progress)
+    with nullcontext() if buildable else _from_releases(cache, tools[0], version):
+        return releases.fetch(source.project, tools, version, scratch, progress)
+
+
+def _build(cache: Cache, tools: list[str], version: str, progress: Progress) -> None:
+    module = catalog.TOOLS[tools[0]].module
+    with locked(cache.directory / "locks" / (name := f"go-{module}-{version}")):
+        if not all(cache.has(tool, version) for tool in tools):
+            with _scratch(cache.directory / "partial" / name) as scratch:
+                if module == "gateway-api":
+                    made = golang.gateway_api(cache, version, scratch, progress)
+                else:
+                    made = golang.build(cache, module, version, scratch, progress)
+                _install(cache, version, made)
 
 
 @contextmanager
@@ -152,6 +159,7 @@ _VERSION_ARGUMENTS = {
     "etcdutl": ["version"],
     "coredns": ["-version"],
     "helm": ["version", "--short"],
+    "traefik": ["version"],
 }
 
 

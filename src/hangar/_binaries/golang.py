@@ -1,11 +1,14 @@
 """Tools built from pinned Go modules."""
 
+import json
 import os
 import re
 import subprocess
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+
+import yaml
 
 from hangar._binaries import catalog, conda
 from hangar._binaries.cache import Cache
@@ -14,32 +17,65 @@ from hangar._support.errors import HangarError
 
 _MODULES = Path(__file__).with_name("go")
 COMPILER = "go-nocgo >=1.26.2,<1.27"
-_CPU_SECONDS = 200
-"""What a build takes, roughly."""
+_CPU_MINUTES = {"kubernetes": 20}
+"""What a build takes, roughly, if that is not about 4."""
+_VERSION_PACKAGES = {
+    "kubernetes": ("k8s.io/component-base/version", "k8s.io/client-go/pkg/version"),
+    "metrics-server": ("k8s.io/client-go/pkg/version",),
+}
+"""Those that upstream's own build tells the version."""
+_TAGS = {"kubernetes": "selinux,notest,grpcnotrace"}
 
 
 def versions(tool: str) -> list[str]:
-    return [path.name for path in _MODULES.glob(f"{catalog.TOOLS[tool].package}/*")]
+    return [path.name for path in _MODULES.glob(f"{catalog.TOOLS[tool].module}/*")]
 
 
-def build(cache: Cache, package: str, version: str, scratch: Path, progress: Progress) -> Path:
+def minutes_for(module: str) -> int:
+    return max(round(_CPU_MINUTES.get(module, 4) / len(os.sched_getaffinity(0))), 1)
+
+
+def build_flags(module: str, version: str) -> list[str]:
+    major, minor, _ = version.split(".")
+    variables = {"gitVersion": f"v{version}", "gitMajor": major, "gitMinor": minor}
+    linking = [
+        f"-X={package}.{name}={value}"
+        for package in _VERSION_PACKAGES.get(module, ())
+        for name, value in (variables | {"gitCommit": "", "gitTreeState": "archive"}).items()
+    ]
+    return [f"-tags={_TAGS.get(module, '')}", f"-ldflags={' '.join(['-s', *linking])}"]
+
+
+def gateway_api(cache: Cache, version: str, scratch: Path, progress: Progress) -> Path:
+    """Like `build`, for the CRDs of its standard channel as a list in JSON."""
+    progress(Step("Fetching", label := f"Gateway API {version}"), 0, None)
+    conda.install(cache, COMPILER, scratch / "go")
+    module = "sigs.k8s.io/gateway-api"
+    list(_go(scratch, _MODULES / "gateway-api" / version, label, "mod", "download", module))
+    files = sorted((scratch / f"modules/{module}@v{version}/config/crd/standard").glob("*.yaml"))
+    documents = [one for file in files for one in yaml.safe_load_all(file.read_bytes())]
+    crds = [one for one in documents if one["kind"] == "CustomResourceDefinition"]
+    (scratch / "bin").mkdir()
+    (scratch / "bin/gateway-api").write_text(json.dumps(crds))
+    return scratch / "bin"
+
+
+def build(cache: Cache, module: str, version: str, scratch: Path, progress: Progress) -> Path:
     """Returns the directory of binaries. Go checks each module against the shipped go.sum."""
-    label = f"{package} {version}"
+    label, flags = f"{module} {version}", build_flags(module, version)
     commands = {
         tool: source.go_command
         for tool, source in catalog.TOOLS.items()
-        if source.package == package and source.go_command
+        if source.module == module and source.go_command
     }
-    minutes = max(round(_CPU_SECONDS / len(os.sched_getaffinity(0)) / 60), 1)
-    progress(Step("Fetching", f"Go, to build {label} in about {minutes} min"), 0, None)
+    progress(Step("Fetching", f"Go, to build {label} in about {minutes_for(module)} min"), 0, None)
     conda.install(cache, COMPILER, scratch / "go")
-    go = partial(_go, scratch, _MODULES / package / version, label)
-    waiting = set(
-        go("list", "-deps", "-f={{if .GoFiles}}{{.ImportPath}}{{end}}", *commands.values())
-    )
+    go = partial(_go, scratch, _MODULES / module / version, label)
+    compiled_only = "-f={{if .GoFiles}}{{.ImportPath}}{{end}}"
+    waiting = set(go("list", *flags, "-deps", compiled_only, *commands.values()))
     total = len(waiting)
     for tool, command in commands.items():
-        for compiled in go("build", "-v", "-ldflags=-s", f"-o={scratch}/bin/{tool}", command):
+        for compiled in go("build", "-v", *flags, f"-o={scratch}/bin/{tool}", command):
             waiting.discard(compiled)
             progress(Step("Building", label), total - len(waiting), total)
     progress(Step("Building", label), total, total)

@@ -1,4 +1,4 @@
-"""Binaries from the release downloads of Kubernetes, etcd and kine."""
+"""Binaries from the release downloads of Kubernetes, etcd, kine and CoreDNS."""
 
 import http.client
 import os
@@ -20,6 +20,10 @@ _SITES = {
     catalog.KUBERNETES: ("HANGAR_KUBERNETES_RELEASES", "https://dl.k8s.io/release"),
     catalog.ETCD: ("HANGAR_ETCD_RELEASES", "https://github.com/etcd-io/etcd/releases/download"),
     catalog.KINE: ("HANGAR_KINE_RELEASES", "https://github.com/k3s-io/kine/releases/download"),
+    catalog.COREDNS: (
+        "HANGAR_COREDNS_RELEASES",
+        "https://github.com/coredns/coredns/releases/download",
+    ),
 }
 
 
@@ -45,8 +49,8 @@ def _open(
         ) from error
 
 
-def _first_word(path: str) -> str:
-    with _open(path) as response:
+def _first_word(path: str, project: catalog.Project = catalog.KUBERNETES) -> str:
+    with _open(path, project) as response:
         return re.split(r"\s", response.read(256).decode(errors="replace").strip())[0]
 
 
@@ -70,12 +74,23 @@ def _download(
         return receiver.verify(sha256)
 
 
-def fetch(tool: str, version: str, scratch: Path, progress: Progress) -> Path:
-    path = f"v{version}/bin/linux/{architecture()}/{tool}"
-    sha256 = _first_word(path + ".sha256")
-    return _download(
-        catalog.KUBERNETES, path, sha256, f"{tool} {version}", scratch / tool, progress
-    )
+def _kubernetes_path(tool: str, version: str) -> str:
+    return f"v{version}/bin/linux/{architecture()}/{tool}"
+
+
+def has_kubernetes(version: str) -> bool:
+    try:
+        return bool(_first_word(_kubernetes_path("kube-apiserver", version) + ".sha256"))
+    except NotReleased:
+        return False
+
+
+def _fetch_summed(
+    project: catalog.Project, path: str, label: str, target: Path, progress: Progress
+) -> Path:
+    """A file that has its checksum beside it."""
+    sha256 = _first_word(f"{path}.sha256", project)
+    return _download(project, path, sha256, label, target, progress)
 
 
 def _fetch_listed(
@@ -92,21 +107,34 @@ def _fetch_listed(
     return _download(project, f"v{version}/{name}", listed[1], label, target, progress)
 
 
-def fetch_kine(version: str, scratch: Path, progress: Progress) -> Path:
-    """Returns the directory of binaries."""
-    sums, name = f"sha256sum-{architecture()}.txt", f"kine-{architecture()}"
-    return _fetch_listed(catalog.KINE, version, sums, name, scratch / "kine", progress).parent
-
-
-def fetch_etcd(version: str, scratch: Path, progress: Progress) -> Path:
-    """Likewise."""
-    stem, target = f"etcd-v{version}-linux-{architecture()}", scratch / "etcd.tar.gz"
-    download = _fetch_listed(
-        catalog.ETCD, version, "SHA256SUMS", f"{stem}.tar.gz", target, progress
-    )
+def _unpack(download: Path, prefix: str = "") -> None:
     with tarfile.open(download) as archive:
         for entry in archive:
-            if entry.isfile() and (tool := entry.name.removeprefix(f"{stem}/")) in catalog.TOOLS:
+            if entry.isfile() and (tool := entry.name.removeprefix(prefix)) in catalog.TOOLS:
                 entry.name = tool
-                archive.extract(entry, scratch, set_attrs=False)
+                archive.extract(entry, download.parent, set_attrs=False)
+
+
+def fetch(
+    project: catalog.Project, tools: list[str], version: str, scratch: Path, progress: Progress
+) -> Path:
+    """Returns the directory of binaries."""
+    machine, packed = architecture(), scratch / "download.tar.gz"
+    match project:
+        case catalog.KUBERNETES:
+            for tool in tools:
+                path = _kubernetes_path(tool, version)
+                _fetch_summed(project, path, f"{tool} {version}", scratch / tool, progress)
+        case catalog.KINE:
+            sums = f"sha256sum-{machine}.txt"
+            _fetch_listed(project, version, sums, f"kine-{machine}", scratch / "kine", progress)
+        case catalog.ETCD:
+            stem = f"etcd-v{version}-linux-{machine}"
+            _fetch_listed(project, version, "SHA256SUMS", f"{stem}.tar.gz", packed, progress)
+            _unpack(packed, f"{stem}/")
+        case catalog.COREDNS:
+            path = f"v{version}/coredns_{version}_linux_{machine}.tgz"
+            _unpack(_fetch_summed(project, path, f"CoreDNS {version}", packed, progress))
+        case _:
+            raise NotReleased("Hangar has no recipe for it")
     return scratch

@@ -100,7 +100,7 @@ def up(etcd_version: str | None, gateway_address: str | None) -> None:
     existed = bool(manifest.read(session.home))
     if etcd_version and not existed:
         session.fetch([("etcd", version := session.resolve("etcd", etcd_version))])
-        lifecycle.create(session.home, version)
+        lifecycle.create(session.home, session.resolve("kube-apiserver", None), version)
     session.prepare(force=True)
     if address and (stored := manifest.read(session.home)):
         moved = stored._replace(

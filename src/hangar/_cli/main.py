@@ -11,7 +11,8 @@ import click
 from click.shell_completion import get_completion_class
 
 from hangar import __version__
-from hangar._binaries import catalog
+from hangar._binaries import catalog, defaults
+from hangar._binaries.cache import Cache
 from hangar._client import output
 from hangar._command import options
 from hangar._command.groups import LazyGroup
@@ -25,10 +26,8 @@ _SECTIONS = {
         "create": f"{_TENANT}.create:create",
         "list": "_cli.inspect:list_tenants",
         "describe": "_cli.inspect:describe",
-        **{
-            name: f"{_TENANT}.lifecycle:{name}"
-            for name in ("start", "stop", "restart", "scale", "upgrade")
-        },
+        **{name: f"{_TENANT}.lifecycle:{name}" for name in ("start", "stop", "restart", "scale")},
+        "upgrade": "_features.upgrade.command:upgrade",
         "delete": f"{_TENANT}.delete:delete",
         "undelete": "_features.retention.command:undelete",
     },
@@ -122,7 +121,8 @@ def completion(shell: str) -> None:
 def version() -> None:
     """Print Hangar's version, and those that it runs by default."""
     output.show(f"hangar {__version__}")
-    output.show(f"Kubernetes {catalog.KUBERNETES.default_version}, etcd {catalog.CURRENT_ETCD}")
+    kubernetes = defaults.kubernetes(Cache.from_environment())
+    output.show(f"Kubernetes {kubernetes}, etcd {catalog.CURRENT_ETCD}")
 
 
 def _run(command: click.Group) -> None:

@@ -28,14 +28,14 @@ def tools() -> None:
 @_version
 @options.output
 def list_tools(version: str | None, form: str | None) -> None:
-    """List the versions that are cached or on conda-forge."""
+    """List the versions that are cached, on conda-forge, or pinned for building."""
 
-    cache = options.session().cache
+    cache = (session := options.session()).cache
     start = catalog.parse_version(version, catalog.KUBERNETES) + "." if version else ""
     entries = [
         {
             "tool": tool,
-            "default": catalog.TOOLS[tool].project.default_version,
+            "default": session.resolve(tool, None),
             "cached": [v for v in versions if cache.has(tool, v)],
             "available": versions,
         }

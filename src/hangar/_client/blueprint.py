@@ -35,7 +35,7 @@ FLAG_OPTIONS = {
 _OPTIONS = (
     *("kubernetes_version", "replicas", "datastore", "datastore_selector", "key_algorithm"),
     *("nodes", "ports", "registries", "labels", "sleep_after", "storage_limit", *FLAG_OPTIONS),
-    *("record_requests", *SIMULATED_ANNOTATIONS),
+    *("addons", "record_requests", *SIMULATED_ANNOTATIONS),
 )
 _ANNOTATIONS = SIMULATED_ANNOTATIONS | {
     "key_algorithm": KEY_ALGORITHM_ANNOTATION,

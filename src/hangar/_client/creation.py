@@ -6,7 +6,7 @@ from typing import Any
 from hangar._api import names
 from hangar._api.datastore import DataStore
 from hangar._api.tenant import KEY_ALGORITHM_ANNOTATION, SLEEP_ANNOTATION, Tenant
-from hangar._binaries import catalog
+from hangar._binaries import catalog, defaults
 from hangar._client import nodes, simulation, tenants, waiting
 from hangar._client.blueprint import EXTRA_ARGS, FLAG_OPTIONS, Blueprint, annotations_for
 from hangar._client.session import Session, refusals
@@ -135,12 +135,16 @@ def _replace(
         )
     # Before anything is deleted or made, know that the rest will work.
     session.prepare(version)
+    is_default = not (blueprint.given["kubernetes_version"] or session.external_hub)
+    if is_default and (reason := defaults.why_older(version)):
+        session.say(reason)
     simulation.prepare(session, annotations_of(tenant))
     if existing or node_spec:
         _dry_run(session, Tenant.KIND, tenant["spec"], namespace if existing else "default")
     if node_spec:
         session.prepare_nodes(version)
         _dry_run(session, NodeSet.KIND, node_spec)
+        nodes.fetch_addons(session, node_spec)
     if existing or old_nodes:
         tenants.remove(session, existing, old_nodes, keep_context=True)
         if node_spec:

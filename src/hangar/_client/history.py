@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from hangar._api import names
-from hangar._api.job import FAILED, J
-from hangar._client import waiting
-from hangar._client.session import Session, refusals
+from hangar._client import jobs, waiting
+from hangar._client.session import Session
 from hangar._features.history.resource import (
     CHECKPOINT_FINALIZER,
     Checkpoint,
@@ -22,9 +21,8 @@ from hangar._features.history.resource import (
     Selector,
 )
 from hangar._kube.model import ObjectMeta
-from hangar._kube.verbs import ApiError
 from hangar._support import clock, moments
-from hangar._support.errors import BadInput, HangarError, NotFound
+from hangar._support.errors import BadInput, NotFound
 
 _RESET_KEPT_SECONDS = 60
 
@@ -49,28 +47,6 @@ def selector(text: str, namespace: str | None, *, needs_name: bool = True) -> Se
     return Selector(found[1], found[2] or "", namespace or "")
 
 
-def _submit(session: Session, job: J) -> J:
-    try:
-        with refusals(f"The {job.KIND.name}", "Correct that."):
-            return session.hub.write(job)
-    except ApiError as error:
-        if error.code != 404:
-            raise
-        advice = "Upgrade its chart." if session.external_hub else "Run `hangar up`."
-        raise HangarError(
-            f"The hub does not have the kind {job.KIND.name} yet. {advice}"
-        ) from error
-
-
-def _finished(session: Session, job: J) -> J:
-    """One that has failed has changed nothing, and is removed."""
-    job = waiting.until(session, type(job), job.key, lambda one: one.is_finished, heed_stalls=True)
-    if job.phase == FAILED:
-        session.hub.remove(job)
-        raise BadInput(job.message)
-    return job
-
-
 def checkpoints(session: Session, key: str) -> list[Checkpoint]:
     """The oldest comes first."""
     namespace, _, name = key.partition("/")
@@ -93,8 +69,8 @@ def take_checkpoint(session: Session, key: str, label: str | None) -> Checkpoint
     if label is not None and session.hub.read(Checkpoint, f"{key}.{name}"):
         raise taken
     metadata = ObjectMeta.of(f"{key}.{name}", finalizers=[CHECKPOINT_FINALIZER])
-    made = _submit(session, Checkpoint(metadata, CheckpointSpec(key.partition("/")[2])))
-    if session.waits and (made := _finished(session, made)).status.existed:
+    made = jobs.submit(session, Checkpoint(metadata, CheckpointSpec(key.partition("/")[2])))
+    if session.waits and (made := jobs.finished(session, made)).status.existed:
         raise taken
     return made
 
@@ -119,17 +95,17 @@ def reset(
     checkpoint = "" if label is None else checked_label(label)
     spec = ResetSpec(key.partition("/")[2], checkpoint, at, list(only), _RESET_KEPT_SECONDS)
     metadata = ObjectMeta.of(f"{key}-{secrets.token_hex(4)}", generate_name=f"{spec.tenant}-")
-    made = _submit(session, Reset(metadata, spec))
-    return _finished(session, made) if session.waits else made
+    made = jobs.submit(session, Reset(metadata, spec))
+    return jobs.finished(session, made) if session.waits else made
 
 
 def pages(session: Session, key: str, spec: HistoryQuerySpec) -> Iterator[HistoryQueryStatus]:
     while True:
-        query = _submit(
+        query = jobs.submit(
             session, HistoryQuery(ObjectMeta.of(f"{key}-{secrets.token_hex(4)}"), spec)
         )
         try:
-            status = _finished(session, query).status
+            status = jobs.finished(session, query).status
         finally:
             session.hub.remove(query)
         yield status

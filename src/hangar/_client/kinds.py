@@ -13,6 +13,7 @@ from hangar._features.history.resource import Checkpoint, Reset
 from hangar._features.kubeconfig_generator.resource import KubeconfigGenerator
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.pool.resource import Pool
+from hangar._features.upgrade.resource import Upgrade
 from hangar._kube.blocking import parsed
 from hangar._kube.model import CustomResource
 from hangar._kube.objects import Object
@@ -20,6 +21,7 @@ from hangar._kube.objects import Object
 APPLIED: tuple[type[CustomResource], ...] = (
     *(EtcdCluster, DataStore, NodeSet, Tenant, Encryption, KubeconfigGenerator, EtcdSnapshot),
     *(EtcdDefrag, Backup, BackupSchedule, Restore, Pool, CatalogEntry, Checkpoint, Reset),
+    Upgrade,
 )
 """Those that users write. What others refer to comes first."""
 MODELS = {model.KIND: model for model in APPLIED}

@@ -4,7 +4,6 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from hangar._binaries import catalog
 from hangar._client.session import Session
 from hangar._kube import manifest_files
 from hangar._kube.manifest_files import Document
@@ -14,7 +13,7 @@ _KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 
 
 def _build(session: Session, directory: Path) -> list[Document]:
-    session.fetch([kubectl := ("kubectl", catalog.KUBERNETES.default_version)])
+    session.fetch([kubectl := ("kubectl", session.resolve("kubectl", None))])
     command = [str(session.cache.path(*kubectl)), "kustomize", str(directory.absolute())]
     try:
         done = subprocess.run(

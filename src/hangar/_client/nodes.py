@@ -4,7 +4,7 @@ import os
 
 from hangar._api.tenant import Tenant
 from hangar._client.session import Session
-from hangar._features.nodes.resource import ADDONS, NodeSet
+from hangar._features.nodes.resource import ADDONS, NodeAddons, NodeSet
 from hangar._kube.model import ObjectMeta
 from hangar._kube.models import Secret
 from hangar._kube.objects import Object
@@ -21,9 +21,25 @@ def changes(spec: Object, given: Object) -> Object:
         changed["nodes"] = [first | {"ports": given["ports"]}, *others]
     if given["registries"] is not None:
         changed["registryPorts"] = given["registries"]
-    if (given["ports"] or given["registries"]) and not (spec | changed).get("replicas"):
-        raise BadInput("--port and --registry are for nodes, and there are none. Add --nodes 1.")
+    if given["addons"] is not None:
+        changed["addons"] = given["addons"]
+    if changed.keys() - {"replicas"} and not (spec | changed).get("replicas"):
+        for option, name in (
+            ("--port", "ports"),
+            ("--registry", "registries"),
+            ("--addon", "addons"),
+        ):
+            if given[name]:
+                raise BadInput(f"{option} is for nodes, and there are none. Add --nodes 1.")
     return changed
+
+
+def fetch_addons(session: Session, spec: Object) -> None:
+    """The manager would too, but without showing its progress."""
+    asked = NodeAddons.parse(spec.get("addons") or {})
+    tools = ["traefik", "gateway-api"] * asked.ingress
+    tools += ["metrics-server"] * (asked.metrics_server == "Always")
+    session.fetch([(tool, session.resolve(tool, None)) for tool in tools])
 
 
 def create(session: Session, key: str, spec: Object) -> None:
@@ -46,6 +62,7 @@ def update(session: Session, tenant: Tenant, given: Object) -> None:
     changed = changes(node_set.spec.to_dict() if node_set else {}, given)
     if node_set and node_set.is_deleting:
         raise BadInput(f"The nodes of {tenant.short_name} are being deleted. Wait for that.")
+    fetch_addons(session, changed)
     if node_set and changed:
         session.prepare_nodes(tenant.version)
         session.hub.change(node_set, {"spec": changed})

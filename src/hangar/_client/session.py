@@ -12,7 +12,7 @@ from typing import Self
 
 from hangar._api import names
 from hangar._api.tenant import Tenant
-from hangar._binaries import catalog
+from hangar._binaries import catalog, defaults
 from hangar._binaries.cache import Cache
 from hangar._client import contexts, output
 from hangar._embedded import lifecycle, manifest
@@ -171,6 +171,7 @@ class Session:
     ) -> list[tuple[str, str]]:
         """What the embedded hub runs, and `also`. Returns all of them."""
         if not manifest.read(self.home):
+            defaults.choose_kubernetes(self.cache)
             try:
                 self.fetch([*also, ("etcd", catalog.CURRENT_ETCD)], quiet=quiet)
             except HangarError as error:
@@ -187,6 +188,10 @@ class Session:
     def resolve(self, tool: str, version: str | None) -> str:
         """The full version that the user means."""
         project = catalog.TOOLS[tool].project
+        if not version and project == catalog.KUBERNETES:
+            return defaults.choose_kubernetes(self.cache)
+        if not version and project == catalog.COREDNS:
+            return catalog.release_of(defaults.choose_kubernetes(self.cache)).coredns
         version = catalog.parse_version(version or project.default_version, project)
         if not catalog.is_minor(version):
             return version
@@ -201,7 +206,7 @@ class Session:
             return
         tools = [(tool, version) for version in versions for tool in catalog.CONTROL_PLANE]
         # The default's kubectl comes along, so that what `create` suggests works offline.
-        tools += [("kubectl", v) for v in versions if v == catalog.KUBERNETES.default_version]
+        tools += [("kubectl", v) for v in versions if v == defaults.kubernetes(self.cache)]
         if not force and lifecycle.is_up(self.home):
             self.fetch(tools)
             return
@@ -220,11 +225,20 @@ class Session:
         if version:
             needs.check()
             version = catalog.parse_version(version, catalog.KUBERNETES)
-            dns = ("coredns", catalog.COREDNS.default_version)
-            self.fetch([*((tool, version) for tool in catalog.NODE), dns])
+            self.fetch([(tool, version) for tool in catalog.NODE])
+            self._fetch_coredns(version)
         began = time.monotonic()
         launch.ensure(self.home, may_ask=True)
         self.deadline += time.monotonic() - began
+
+    def _fetch_coredns(self, kubernetes_version: str) -> None:
+        wanted = defaults.coredns(self.cache, kubernetes_version)
+        try:
+            self.fetch([("coredns", wanted)])
+        except HangarError as error:
+            defaults.note_missing_coredns(self.cache, wanted)
+            self.fetch([("coredns", other := defaults.coredns(self.cache, kubernetes_version))])
+            self.say(f"Warning: {error} Until Hangar gets it, nodes run CoreDNS {other}.")
 
     def node_set(self, key: str) -> NodeSet | None:
         return None if self.external_hub else self.hub.read(NodeSet, key)

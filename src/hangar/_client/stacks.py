@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from hangar._api.tenant import Tenant
-from hangar._binaries import catalog
-from hangar._client import simulation, waiting
+from hangar._binaries import catalog, defaults
+from hangar._client import nodes, simulation, waiting
 from hangar._client.applying import Applier, Item
 from hangar._client.kinds import MODELS
 from hangar._client.session import Session
@@ -37,7 +37,7 @@ class Stack:
         session, tenants = self._session, self.of_kind(Tenant.KIND.name)
         if session.external_hub:
             return
-        default = catalog.KUBERNETES.default_version
+        default = defaults.kubernetes(session.cache)
         pools = [p for p in self.of_kind(Pool.KIND.name) if not dig(p, "spec.source")]
         versions = {dig(t, "spec.kubernetes.version") for t in tenants} - {None}
         versions |= {str(dig(p, "spec.template.spec.kubernetes.version", default)) for p in pools}
@@ -56,6 +56,7 @@ class Stack:
         applied = {key_of(tenant): dig(tenant, "spec.kubernetes.version") for tenant in tenants}
         for node_set in self.of_kind(NodeSet.KIND.name):
             session.prepare_nodes(applied.get(key_of(node_set)) or "")
+            nodes.fetch_addons(session, node_set.get("spec", {}))
 
     def wait(self) -> None:
         failures: list[HangarError] = []

@@ -41,6 +41,15 @@ def _parse_registry(text: str) -> int:
     return int(match[1])
 
 
+def _parse_addons(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> Object | None:
+    named = {name.strip().lower() for text in given for name in text.split(",")}
+    if unknown := sorted(named - {"ingress", "metrics-server", *_NONE}):
+        raise click.BadParameter(f"{unknown[0]!r} is not ingress, metrics-server or none.")
+    unnamed = "Never" if "none" in named else "OnDemand"
+    metrics = "Always" if "metrics-server" in named else unnamed
+    return {"ingress": "ingress" in named, "metricsServer": metrics} if named else None
+
+
 def _each(parse: Callable[[str], object]) -> Any:
     """Nothing if the option is not given, and an empty list for `none`."""
     return lambda _context, _parameter, given: (
@@ -50,6 +59,15 @@ def _each(parse: Callable[[str], object]) -> Any:
 
 def node_options(command: Command) -> Command:
     for option in (
+        click.option(
+            "--addon",
+            "addons",
+            multiple=True,
+            metavar="NAME",
+            callback=_parse_addons,
+            help="Install ingress, or start metrics-server now and not on first use. Repeat it "
+            "for both, or write none to have neither.",
+        ),
         click.option(
             "--registry",
             "registries",

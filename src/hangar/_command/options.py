@@ -8,7 +8,6 @@ import click
 
 from hangar._api import names
 from hangar._api.tenant import Tenant
-from hangar._binaries import catalog
 from hangar._client.blueprint import controllers_flag
 from hangar._client.session import Session
 from hangar._features.storage_limit.resource import MIN_LIMIT, NO_LIMIT
@@ -151,8 +150,8 @@ def kubernetes_version(command: Command) -> Command:
     return click.option(
         "--kubernetes-version",
         metavar="V",
-        help=f"A version such as 1.33 or 1.33.4. "
-        f"The default is {catalog.KUBERNETES.default_version}.",
+        help="A version such as 1.37 or 1.34.3. The default is the newest minor version that can "
+        "be downloaded, unless HANGAR_KUBERNETES_VERSION names another.",
     )(command)
 
 

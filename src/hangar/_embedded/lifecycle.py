@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from hangar import __version__
-from hangar._binaries import catalog
+from hangar._binaries import catalog, defaults
 from hangar._binaries.cache import Cache
 from hangar._embedded import manifest as manifests
 from hangar._helper import launch as helper
@@ -44,7 +44,7 @@ def is_up(home: Home) -> bool:
 def _manifest(home: Home, cache: Cache) -> manifests.Manifest:
     """The home's own, or what a new one gets."""
     etcd = catalog.CURRENT_ETCD if cache.has("etcd", catalog.CURRENT_ETCD) else catalog.CONDA_ETCD
-    return manifests.read(home) or manifests.Manifest(catalog.KUBERNETES.default_version, etcd, {})
+    return manifests.read(home) or manifests.Manifest(defaults.kubernetes(cache), etcd, {})
 
 
 def required_tools(home: Home, cache: Cache) -> list[tuple[str, str]]:
@@ -61,10 +61,10 @@ def _one_command_at_a_time(home: Home) -> AbstractContextManager[None]:
     return locked(home.run / "command.lock")
 
 
-def create(home: Home, etcd_version: str) -> None:
+def create(home: Home, kubernetes_version: str, etcd_version: str) -> None:
     with _one_command_at_a_time(home):
         if not manifests.read(home):
-            manifests.create(home, catalog.KUBERNETES.default_version, etcd_version)
+            manifests.create(home, kubernetes_version, etcd_version)
 
 
 def start(

@@ -176,6 +176,8 @@ class _Planner:
             "HANGAR_KUBERNETES_RELEASES",
             "HANGAR_ETCD_RELEASES",
             "HANGAR_KINE_RELEASES",
+            "HANGAR_COREDNS_RELEASES",
+            "HANGAR_KUBERNETES_VERSION",
             "GOPROXY",
         )
         gateway = str(self._manifest.address("gateway"))  # So that another restarts it.

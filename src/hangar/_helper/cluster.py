@@ -16,7 +16,15 @@ from hangar._helper.account import Account
 from hangar._helper.copies import Copies
 from hangar._helper.network import Network
 from hangar._helper.node import NodeRunner
-from hangar._local_cluster import RUN, Cluster, ClusterStatus, Subnet, egress_socket
+from hangar._local_cluster import (
+    RUN,
+    Cluster,
+    ClusterStatus,
+    NodePolicy,
+    Policies,
+    Subnet,
+    egress_socket,
+)
 from hangar._support.errors import HangarError
 from hangar._support.files import write_private
 from hangar._support.tasks import together
@@ -46,6 +54,8 @@ class ClusterRunner:
         self._failure: str | None = None
         self._refusal: str | None = None
         self._wanted: Cluster | None = None
+        self._policies: Policies | None = None
+        self._load_balancers: dict[str, int] | None = None
         self.nodes: dict[str, NodeRunner] = {}
         self.copies = Copies(directory, self.nodes)
         for record in directory.glob("nodes/*/node.json"):
@@ -88,6 +98,23 @@ class ClusterRunner:
             (self._run / "wanted.json").unlink(missing_ok=True)
         self._wanted = cluster
         self._changed.set()
+
+    def enforce(self, policies: Policies) -> None:
+        self._policies = policies
+        try:
+            for node in self.nodes.values():
+                node.enforcer.enforce(policies, policies.nodes.get(node.name, NodePolicy()))
+        except (HangarError, OSError) as error:
+            if not self._turn.locked():
+                self._changed.set()  # If it fails there too, the status says so.
+            raise HangarError(f"NetworkPolicies cannot be enforced: {error}") from error
+        for node in self.nodes.values():
+            node.enforcer.release(policies.sandboxes)
+
+    def route_load_balancers(self, numbers: dict[str, int]) -> None:
+        self._load_balancers = numbers
+        if self._applied:
+            self._network.route_load_balancers(numbers, self._applied)
 
     async def stop(self) -> None:
         self.want(None)
@@ -154,6 +181,10 @@ class ClusterRunner:
                 NodeRunner.make_disk(disk := self._directory / "nodes" / node.name, node.number)
                 self._add(disk)
         await together(self.nodes[node.name].converge(cluster, node) for node in cluster.nodes)
+        if self._policies:
+            self.enforce(self._policies)
+        if self._load_balancers or (self._load_balancers is not None and not self._applied):
+            self._network.route_load_balancers(self._load_balancers or {}, cluster)
         self._applied = cluster
 
     async def _stop(self) -> None:

@@ -12,6 +12,7 @@ from hangar._local_cluster import Renewal
 
 _KUBECONFIG = "etc/kubernetes/kubelet.conf"
 _CA = "etc/kubernetes/pki/ca.crt"
+_SERVING = "var/lib/kubelet/pki/kubelet-server-current.pem"
 _RENEWED = "kubelet-client-hangar-{}.pem"
 
 
@@ -45,8 +46,13 @@ def has_joined(root: Path) -> bool:
     return (root / _KUBECONFIG).exists() and held.expiry > time.time()
 
 
+def has_serving_certificate(root: Path) -> bool:
+    return (root / _SERVING).is_symlink()
+
+
 def forget(root: Path) -> None:
-    for path in (_KUBECONFIG, init.CERTIFICATE, _CA, "var/lib/kubelet/kubeadm-flags.env"):
+    flags = "var/lib/kubelet/kubeadm-flags.env"
+    for path in (_KUBECONFIG, init.CERTIFICATE, _SERVING, _CA, flags):
         rootfs.within(root, path).unlink(missing_ok=True)
 
 
@@ -66,3 +72,4 @@ def prepare(root: Path, renewal: Renewal) -> None:
     rootfs.write(root, str(path), renewal.identity, 0o600)
     link.unlink(missing_ok=True)
     link.symlink_to(path)
+    rootfs.within(root, _SERVING).unlink(missing_ok=True)  # So that it asks the new CA for one.

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import msgspec
 
-from hangar._helper import cgroups, egress, linux, needs, rootfs
+from hangar._helper import cgroups, egress, linux, metrics_api, needs, rootfs
+from hangar._helper.image_cache import mirror
 from hangar._local_cluster import Boot
 from hangar._support.errors import HangarError
 
@@ -41,6 +42,8 @@ class Launch(msgspec.Struct):
     boot_id: str
     cgroups: dict[str, str]
     egress_socket: str
+    metrics_identity: bytes
+    """A certificate and its key. The API server does not check it, as only it has the socket."""
     user: tuple[int, int]
     logs: dict[str, int]
 
@@ -78,7 +81,20 @@ class _Child:
         return _STABLE_SECONDS if self.pid else 0.03
 
 
-def _children(launch: Launch, egress_directory: int) -> list[_Child]:
+def _children(launch: Launch, directories: dict[str, int]) -> list[_Child]:
+    def as_the_user(name: str, body: Callable[[], object]) -> _Child:
+        def run() -> None:
+            os.dup2(launch.logs["containerd"], 2)
+            os.fchdir(directories[name])
+            os.environ.clear()
+            os.environ.update(launch.boot.env)
+            os.setgroups([])
+            os.setgid(launch.user[1])
+            os.setuid(launch.user[0])
+            body()
+
+        return _Child(name, run)
+
     def program(name: str, *arguments: str) -> Callable[[], None]:
         def execute() -> None:
             for stream in (1, 2):
@@ -93,11 +109,15 @@ def _children(launch: Launch, egress_directory: int) -> list[_Child]:
         needed = ("/var/lib/kubelet/kubeadm-flags.env", "/run/containerd/containerd.sock")
         return all(Path(path).exists() for path in needed)
 
-    socket_name = Path(launch.egress_socket).name
+    socket_name, tls = (
+        Path(launch.egress_socket).name,
+        metrics_api.tls_with(launch.metrics_identity),
+    )
     return [
         _Child("kubelet", program("kubelet", *launch.boot.kubelet_args), kubeadm_has_prepared),
         _Child("containerd", program("containerd")),
-        _Child("egress", lambda: egress.serve(egress_directory, socket_name, *launch.user)),
+        as_the_user("egress", lambda: egress.serve(socket_name, tls)),
+        *[as_the_user("image-cache", mirror.serve)] * bool(launch.boot.image_cache),
     ]
 
 
@@ -175,7 +195,11 @@ def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
     for log in launch.logs.values():
         os.set_inheritable(log, False)
-    egress_directory = os.open(Path(launch.egress_socket).parent, os.O_RDONLY)
+    lent = {
+        "egress": str(Path(launch.egress_socket).parent),
+        "image-cache": launch.boot.image_cache,
+    }
+    directories = {name: os.open(path, os.O_RDONLY) for name, path in lent.items() if path}
     try:
         _isolate(launch)
     except (HangarError, OSError) as error:
@@ -186,7 +210,7 @@ def main() -> None:
     if sys.stdin.readline():
         Path("/", FAILING).mkdir()
         rootfs.write(Path("/"), STARTED, f"{launch.boot_id} {launch.boot.revision}")
-        _supervise(_children(launch, egress_directory))
+        _supervise(_children(launch, directories))
 
 
 if __name__ == "__main__":

@@ -10,13 +10,14 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
 from hangar._helper import cgroups, init
 from hangar._helper.account import Account
-from hangar._local_cluster import RUN, Boot, egress_socket
+from hangar._local_cluster import METRICS_HOST, RUN, Boot, egress_socket
 from hangar._supervisor.process import Process
 from hangar._support.errors import HangarError
 from hangar._support.files import write_private
@@ -30,6 +31,14 @@ def _is_first_in_its_namespace(pid: int) -> bool:
         lines = Path(f"/proc/{pid}/status").read_text(errors="replace").splitlines()
         return any(line.startswith("NSpid:") and line.endswith("\t1") for line in lines)
     return False
+
+
+@cache
+def _self_signed() -> bytes:
+    from hangar._pki.certificates import Authority
+
+    pair = Authority.create(METRICS_HOST).pair
+    return pair.certificate + pair.key
 
 
 class Machine:
@@ -78,6 +87,7 @@ class Machine:
                 boot_id=str(uuid.uuid4()),
                 cgroups=places,
                 egress_socket=str(egress_socket(self._cluster_id)),
+                metrics_identity=_self_signed(),
                 user=account,
                 logs=descriptors,
             )

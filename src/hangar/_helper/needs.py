@@ -1,5 +1,6 @@
 """What nodes need on this machine."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -28,9 +29,19 @@ def cni_plugins() -> Path | None:
     return next((place for place in places if (place / "ptp").exists()), None)
 
 
-def check() -> None:
+def has_ipvs() -> bool:
+    """The kernel loads the module when kube-proxy asks."""
+    modules = Path("/lib/modules", os.uname().release, "kernel/net/netfilter/ipvs")
+    return Path("/proc/net/ip_vs").exists() or any(modules.glob("ip_vs.ko*"))
+
+
+def check(*, ipvs: bool = False) -> None:
+    if ipvs and not has_ipvs():
+        message = "This machine's kernel has no IPVS. Set spec.network.kubeProxyMode to iptables."
+        raise Stalled("NoIPVS", message)
     missing = [name for name, programs in _PACKAGES.items() if not all(map(program, programs))]
     missing += [] if cni_plugins() else ["containernetworking-plugins"]
+    missing += ["ipset"] * (ipvs and not program("ipset"))
     if missing:
         raise Stalled(
             "PackagesMissing",

@@ -13,7 +13,7 @@ from hangar._support.errors import HangarError
 
 _SOCKET_KINDS = {"TCP": socket.SOCK_STREAM, "UDP": socket.SOCK_DGRAM}
 _ROUTE_PROTOCOL = "104"
-"""Tells our routes in a node from those of another CNI."""
+"""Tells our routes from those of others, such as another CNI."""
 
 
 def resolver_setting(name: str) -> list[str]:
@@ -29,6 +29,18 @@ def _exists(interface: str) -> bool:
 def _set(settings: dict[str, str]) -> None:
     for name, value in settings.items():
         Path("/proc/sys/net", name).write_text(value)
+
+
+def _set_routes(
+    wanted: dict[str, str], interface: str, families: list[int], pid: int | None = None
+) -> None:
+    ours = f"dev {interface} proto {_ROUTE_PROTOCOL}"
+    lines = [f"route replace {to} via {via} {ours}" for to, via in wanted.items()]
+    for family in families:
+        listing = ("ip", "-json", f"-{family}", "route", "show", *ours.split())
+        present = json.loads(commands.run(*listing, network_of=pid) or "[]")
+        lines += [f"route delete {r['dst']} {ours}" for r in present if r["dst"] not in wanted]
+    commands.ip(lines, pid)
 
 
 def _occupy(port: PortMapping) -> socket.socket:
@@ -100,15 +112,16 @@ class Network:
             for pods in node.pod_ranges
             if node.number != number
         }
-        lines = [
-            f"route replace {to} via {via} proto {_ROUTE_PROTOCOL}" for to, via in wanted.items()
-        ]
-        for family in cluster.families:
-            listing = ("ip", "-json", f"-{family}", "route", "show", "proto", _ROUTE_PROTOCOL)
-            present = json.loads(commands.run(*listing, network_of=pid) or "[]")
-            lines += [f"route delete {r['dst']}" for r in present if r["dst"] not in wanted]
-        commands.ip(lines, pid)
-        commands.run("nft", "-f", "-", text=rules.for_node(cluster), network_of=pid)
+        _set_routes(wanted, "eth0", cluster.families, pid)
+        commands.run("nft", "-f", "-", text=rules.for_node(self.subnet, cluster), network_of=pid)
+
+    def route_load_balancers(self, numbers: dict[str, int], cluster: Cluster) -> None:
+        """Each address leads to the node of that number, whose kube-proxy takes it from there."""
+        wanted = {
+            str(ipaddress.ip_address(to)): self.subnet.address(number, family_of(to))
+            for to, number in numbers.items()
+        }
+        _set_routes(wanted, self._bridge, cluster.families)
 
     def _link(self, number: int) -> str:
         return f"hg{self._short_id}-{number}"

@@ -13,14 +13,24 @@ from pathlib import Path
 
 import msgspec
 
-from hangar._helper import commands, identity, init, linux, rootfs
+from hangar._helper import commands, identity, init, linux, metrics_api, rootfs
 from hangar._helper.account import Account
 from hangar._helper.machine import Machine
 from hangar._helper.network import Network, resolver_setting
-from hangar._local_cluster import JOIN_CONFIG, VOLUMES, Boot, Cluster, Node, NodeStatus, family_of
+from hangar._helper.policy import Enforcer
+from hangar._local_cluster import (
+    JOIN_CONFIG,
+    VOLUMES,
+    Boot,
+    Cluster,
+    Node,
+    NodeStatus,
+    egress_socket,
+    family_of,
+)
 from hangar._supervisor import logs
 from hangar._support.errors import HangarError
-from hangar._support.files import write_private
+from hangar._support.files import make_private_directory, write_private
 
 _RETRY_SECONDS = 3
 _CTR = ("ctr", "--namespace=k8s.io")
@@ -47,6 +57,8 @@ class NodeRunner:
         self._disk = disk
         self.root = disk / "root"
         self.machine = Machine(cluster_id, self.name, self.root)
+        self.enforcer = Enforcer(self.machine, self.root, on_change)
+        self._cluster_id = cluster_id
         self._network = network
         self._account = account
         self._on_change = on_change
@@ -70,6 +82,9 @@ class NodeRunner:
             issuer=self._issuer,
             images=tuple(self._record.images),
             resolves=self._resolves,
+            serves=identity.has_serving_certificate(self.root),
+            sandboxes=self.enforcer.sandboxes,
+            wants_metrics=egress_socket(self._cluster_id).with_name(metrics_api.WANTED).exists(),
             failure=self.start_failure or next(iter(self._failures.values()), None),
             failed_image=None if self.start_failure else self._failed_image,
         )
@@ -123,6 +138,7 @@ class NodeRunner:
         self._resolves = False
         self._failures.clear()
         self._failed_image = None
+        self.enforcer.close()
         await self.machine.stop()
         self._network.disconnect(self._record.number)
 
@@ -164,7 +180,7 @@ class NodeRunner:
         for path in set(self._record.files) - files.keys():
             rootfs.within(self.root, path).unlink(missing_ok=True)
         for path, content in files.items():
-            rootfs.write(self.root, path, content)
+            rootfs.write(self.root, path, content, 0o755 if content.startswith("#!") else 0o644)
         if self._record.files != list(files):
             self._record.files = list(files)
             self._save()
@@ -193,6 +209,9 @@ class NodeRunner:
         self._write_files(node.files)
         for mount in boot.mounts:
             self._account.make_directories(Path(mount.host_path))
+        if boot.image_cache:
+            with self._account.acting():
+                make_private_directory(Path(boot.image_cache))
         logging.info("starting %s", self.name)
         await self.machine.start(
             boot,
@@ -282,6 +301,7 @@ class NodeRunner:
             if seen != (seen := self.status()):
                 self._on_change()
             settled = seen.joined and (seen.resolves or not cluster.dns_check)
+            settled &= seen.serves or not self._wanted[1].requests_serving_certificate
             await asyncio.sleep(1 if settled else 0.05)
 
     async def _ask_dns(self, server: str, name: str) -> bool:

@@ -3,18 +3,30 @@
 from collections.abc import Container, Iterable, Iterator
 from ipaddress import ip_address, ip_network
 
-from hangar._local_cluster import Cluster, PortMapping, Subnet, family_of
+from hangar._local_cluster import (
+    LOAD_BALANCER_NUMBERS,
+    Cluster,
+    Isolation,
+    NodePolicy,
+    PortMapping,
+    Subnet,
+    family_of,
+)
 
 BRIDGE_PREFIX = "hangar-"
 _LOOPBACK = "127.0.0.0/8"
+_POLICY_TABLE = "hangar-policy"
+_FAMILIES = {4: "ip", 6: "ip6"}
+_PROTOCOLS = {"TCP": "tcp", "UDP": "udp", "SCTP": "sctp"}
 
 
 def table(family: str, name: str, chains: dict[str, Iterable[str]]) -> str:
-    """Replaces the table in one step. The keys of `chains` are type, hook and priority."""
+    """Replaces the table in one step. A chain's key has its type, hook, priority and purpose."""
     lines = [deletion(family, name), f"table {family} {name} {{"]
     for hook, rules in chains.items():
-        kind, place, priority = hook.split()
-        lines.append(f"chain {kind}-{place} {{ type {kind} hook {place} priority {priority};")
+        kind, place, priority, *purpose = hook.split()
+        chain = "-".join([kind, place, *purpose])
+        lines.append(f"chain {chain} {{ type {kind} hook {place} priority {priority};")
         lines += [*rules, "}"]
     return "\n".join([*lines, "}", ""])
 
@@ -34,7 +46,7 @@ def _port_mappings(
         for port in (port for port in node.ports if port not in refused):
             address = ip_address(port.host_address)
             local = "fib daddr type local" if address.is_unspecified else f"ip daddr {address}"
-            protocol = {"TCP": "tcp", "UDP": "udp", "SCTP": "sctp"}[port.protocol]
+            protocol = _PROTOCOLS[port.protocol]
             target = f"{subnet.address(node.number)}:{port.node_port}"
             yield f"{local} {protocol} dport {port.host_port} dnat to {target}"
 
@@ -82,11 +94,11 @@ def for_host(
     return table("ip", bridge, chains)
 
 
-def for_node(cluster: Cluster) -> str:
+def for_node(subnet: Subnet, cluster: Cluster) -> str:
     def each(ranges: Iterable[str], rule: str) -> list[str]:
         return [
             rule.format(ip=protocol, range=network)
-            for family, protocol in ((4, "ip"), (6, "ip6"))
+            for family, protocol in _FAMILIES.items()
             for network in _ranges(ranges, family)
             if cluster.default_cni
         ]
@@ -94,9 +106,48 @@ def for_node(cluster: Cluster) -> str:
     # Before kube-proxy has started, a connection to a Service would hang, and go on hanging.
     untranslated = each(cluster.service_ranges, "{ip} daddr {range} reject")
     leaving = each(cluster.pod_ranges, "{ip} saddr {range} {ip} daddr != {range} masquerade")
+    first, last = LOAD_BALANCER_NUMBERS[0], LOAD_BALANCER_NUMBERS[-1]
+    unbalanced = [
+        f'iifname "eth0" {ip} daddr {subnet.address(first, family)}-{subnet.address(last, family)}'
+        " reject"
+        for family, ip in _FAMILIES.items()
+    ]
     chains: dict[str, Iterable[str]] = {
-        "filter forward 10": untranslated,
+        "filter forward 10": untranslated + unbalanced,
         "filter output 10": untranslated,
         "nat postrouting 110": leaving,  # After kube-proxy and hostPorts.
     }
     return table("inet", "hangar", chains)
+
+
+def _set(ranges: Iterable[str], family: int) -> str:
+    return f"{{ {', '.join(found)} }}" if (found := _ranges(ranges, family)) else ""
+
+
+def _isolating(isolation: Isolation, own: str, other: str) -> Iterator[str]:
+    for family, ip in _FAMILIES.items():
+        for allowed in isolation.allowed:
+            pods, peers = _set(allowed.pods, family), _set(allowed.peers, family)
+            low, high = allowed.ports
+            protocol = allowed.protocol and _PROTOCOLS[allowed.protocol]
+            ports = protocol and f"{protocol} dport {low}{f'-{high}' * (high != low)}"
+            if pods and peers:
+                yield f"{ip} {own} {pods} {ip} {other} {peers} {ports} accept"
+        if isolated := _ranges(isolation.pods, family):
+            # Through a Service, a pod's connection to itself leaves the pod.
+            pairs = ", ".join(f"{one} . {one}" for one in (r.partition("/")[0] for r in isolated))
+            yield f"{ip} saddr . {ip} daddr {{ {pairs} }} accept"
+            yield f"{ip} {own} {_set(isolated, family)} drop"
+
+
+def for_policy(policy: NodePolicy) -> str:
+    if policy == NodePolicy():
+        return deletion("inet", _POLICY_TABLE)
+    # The kubelet's probes come from the node, which a policy cannot keep out.
+    exempt = ["ct state established,related accept", "fib saddr type local accept"]
+    # After Services are resolved and before sources are masqueraded. IPVS skips the forward hook.
+    chains: dict[str, Iterable[str]] = {
+        "filter postrouting 80 egress": [*exempt, *_isolating(policy.egress, "saddr", "daddr")],
+        "filter postrouting 90 ingress": [*exempt, *_isolating(policy.ingress, "daddr", "saddr")],
+    }
+    return table("inet", _POLICY_TABLE, chains)

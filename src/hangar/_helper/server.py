@@ -18,7 +18,7 @@ from hangar import __version__
 from hangar._helper import cluster, forwarding, places, subnets
 from hangar._helper.account import Account
 from hangar._helper.cluster import ClusterRunner
-from hangar._local_cluster import Cluster, family_of
+from hangar._local_cluster import Cluster, Policies, family_of
 from hangar._support import daemon, rpc
 from hangar._support.errors import HangarError, Stalled
 from hangar._support.files import write_private
@@ -27,6 +27,7 @@ from hangar._support.home import Home
 _IDLE_SECONDS = 600
 _METHODS = (
     *("hello", "watch", "statuses", "reserve", "apply", "stop", "erase", "erase_node"),
+    *("enforce", "route_load_balancers"),
     *("make_volume", "erase_volume", "leave", "shutdown", "purge"),
     *("save_disks", "restore_disks", "erase_saved_disks"),
     *("read_volumes", "stage_volumes", "restore_volumes"),
@@ -121,6 +122,14 @@ class Helper:
 
     async def apply(self, id: str, wanted: Any) -> Any:
         self._cluster(id).want(msgspec.convert(wanted, Cluster))
+        return await self.statuses()
+
+    async def enforce(self, id: str, policies: Any) -> Any:
+        self._cluster(id).enforce(msgspec.convert(policies, Policies))
+        return await self.statuses()
+
+    async def route_load_balancers(self, id: str, numbers: dict[str, int]) -> Any:
+        self._cluster(id).route_load_balancers(numbers)
         return await self.statuses()
 
     async def stop(self, id: str) -> Any:

@@ -9,14 +9,23 @@ from hangar._kube import objects
 from hangar._kube.model import Model, ObjectMeta, Resource
 
 
+class ContainerPort(Model):
+    name: str = ""
+    container_port: int = 0
+    protocol: str = ""
+
+
 class Container(Model):
     name: str = ""
     image: str = ""
     args: list[str] = []
+    ports: list[ContainerPort] = []
 
 
 class PodSpec(Model):
     containers: list[Container] = []
+    host_network: bool = False
+    init_containers: list[Container] = []
     node_name: str = ""
     service_account_name: str = ""
 
@@ -41,8 +50,10 @@ class DeploymentCondition(Model):
 
 
 class DeploymentStatus(Model):
+    available_replicas: int = 0
     conditions: list[DeploymentCondition] = []
     observed_generation: int = 0
+    updated_replicas: int = 0
 
 
 class Deployment(Resource):
@@ -67,12 +78,24 @@ class CronJob(Resource):
     status: CronJobStatus = field(default_factory=CronJobStatus)
 
 
+class CertificateSigningRequestSpec(Model):
+    request: bytes = b""
+    signer_name: str = ""
+    username: str = ""
+
+
+class CertificateSigningRequestCondition(Model):
+    type: str = ""
+
+
 class CertificateSigningRequestStatus(Model):
     certificate: bytes = b""
+    conditions: list[CertificateSigningRequestCondition] = []
 
 
 class CertificateSigningRequest(Resource):
     KIND = objects.CERTIFICATE_SIGNING_REQUEST
+    spec: CertificateSigningRequestSpec = field(default_factory=CertificateSigningRequestSpec)
     status: CertificateSigningRequestStatus = field(
         default_factory=CertificateSigningRequestStatus
     )
@@ -272,6 +295,10 @@ class ServiceSpec(Model):
     cluster_ip: str = field(default="", name="clusterIP")
     cluster_ips: list[str] = field(default=[], name="clusterIPs")
     external_ips: list[str] = field(default=[], name="externalIPs")
+    external_traffic_policy: str = ""
+    ip_families: list[str] = []
+    load_balancer_class: str = ""
+    load_balancer_ip: str = field(default="", name="loadBalancerIP")
     ports: list[ServicePort] = []
     selector: dict[str, str] = {}
 
@@ -299,7 +326,13 @@ class ServiceAccount(Resource):
     KIND = objects.SERVICE_ACCOUNT
 
 
+class EndpointConditions(Model):
+    ready: bool | None = None
+
+
 class Endpoint(Model):
+    conditions: EndpointConditions = field(default_factory=EndpointConditions)
+    node_name: str = ""
     target_ref: ObjectReference = field(default_factory=ObjectReference)
 
 
@@ -311,6 +344,45 @@ class EndpointSlice(Resource):
     KIND = objects.ENDPOINT_SLICE
     endpoints: list[Endpoint] | None = None
     ports: list[EndpointPort] | None = None
+
+
+class NetworkPolicyPort(Model):
+    end_port: int = 0
+    port: int | str = 0
+    protocol: str = ""
+
+
+class IPBlock(Model):
+    cidr: str = ""
+    except_: list[str] = field(default=[], name="except")
+
+
+class NetworkPolicyPeer(Model):
+    ip_block: IPBlock | None = None
+    namespace_selector: objects.Object | None = None
+    pod_selector: objects.Object | None = None
+
+
+class NetworkPolicyEgressRule(Model):
+    ports: list[NetworkPolicyPort] = []
+    to: list[NetworkPolicyPeer] = []
+
+
+class NetworkPolicyIngressRule(Model):
+    from_: list[NetworkPolicyPeer] = field(default=[], name="from")
+    ports: list[NetworkPolicyPort] = []
+
+
+class NetworkPolicySpec(Model):
+    egress: list[NetworkPolicyEgressRule] = []
+    ingress: list[NetworkPolicyIngressRule] = []
+    pod_selector: objects.Object = {}
+    policy_types: list[str] = []
+
+
+class NetworkPolicy(Resource):
+    KIND = objects.NETWORK_POLICY
+    spec: NetworkPolicySpec = field(default_factory=NetworkPolicySpec)
 
 
 class PodDisruptionBudgetSpec(Model):

@@ -56,9 +56,12 @@ from hangar._features.history.reset import ResetReconciler
 from hangar._features.history.resource import Checkpoint, HistoryQuery, Reset
 from hangar._features.kubeconfig_generator.controller import KubeconfigGeneratorReconciler
 from hangar._features.kubeconfig_generator.resource import KubeconfigGenerator
+from hangar._features.load_balancer.controller import LoadBalancerReconciler
 from hangar._features.migration.controller import Migrations
 from hangar._features.migration.overrides import Overrides
+from hangar._features.network_policy.controller import NetworkPolicyReconciler
 from hangar._features.nodes import steps as nodes
+from hangar._features.nodes.cache import TenantCaches
 from hangar._features.nodes.controller import NodeSetReconciler
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.pool import controller as pool
@@ -82,13 +85,15 @@ from hangar._features.tenant.controller import TenantReconciler
 from hangar._features.tenant.plan import kine
 from hangar._features.tenant.rollouts import Rollouts
 from hangar._features.tenant.state import Steps
+from hangar._features.upgrade import controller as upgrade
+from hangar._features.upgrade.resource import Upgrade
 from hangar._kube.model import CustomResource
 from hangar._kube.models import Namespace
 from hangar._runtime.base import NodeHost, Runtime, StatefulRuntime
 
 TENANT_KINDS: tuple[type[CustomResource], ...] = (
     *(Tenant, DataStore, KubeconfigGenerator, Backup, BackupSchedule, Restore, Encryption),
-    *(Pool, CatalogEntry, RetainedTenant, Checkpoint, Reset, HistoryQuery),
+    *(Pool, CatalogEntry, RetainedTenant, Checkpoint, Reset, HistoryQuery, Upgrade),
 )
 ETCD_KINDS: tuple[type[CustomResource], ...] = (EtcdCluster, EtcdMember, EtcdSnapshot, EtcdDefrag)
 
@@ -150,6 +155,7 @@ class TenantFeatures:
                 pool.yield_while_starting,
                 tenant.plan_workload,
                 self.catalog.add_providers,
+                upgrade.keep_awake,
                 sleep.decide,
                 self.routing.publish_route,
                 self.rollouts.admit,
@@ -163,6 +169,7 @@ class TenantFeatures:
                 audit.delete_unused_policy,
                 accounts.check_health,
                 self.simulation.ensure_nodes,
+                nodes.add_metrics_api,
                 bootstrap.ensure,
                 sleep.look_for_work,
                 ca_rotation.advance,
@@ -189,7 +196,7 @@ class TenantFeatures:
                 self.simulation.forget,
                 self.feeds.forget,
             ],
-            watches=[nodes.NODE_SET_CHANGED, pool.STARTING_CHANGED],
+            watches=[nodes.NODE_SET_CHANGED, pool.STARTING_CHANGED, upgrade.UPGRADE_CHANGED],
         )
 
     async def _repair(self, key: str) -> None:
@@ -215,6 +222,7 @@ class TenantFeatures:
             CheckpointReconciler(hub, runtime, journals, disks),
             ResetReconciler(hub, runtime, journals, disks, self._repair),
             HistoryQueryReconciler(hub, journals),
+            upgrade.UpgradeReconciler(hub, runtime),
             self.storage_limit,
             collection := GarbageCollectionReconciler(hub, runtime, self.feeds),
             EncryptionReconciler(hub, runtime, datastores, keyrings, writer, journals.reseal),
@@ -229,8 +237,12 @@ class TenantFeatures:
             manager.add(TenantExpiryReconciler(hub), PoolExpiryReconciler(hub))
         if host:
             manager.cache(NodeSet)
-            manager.add(node_sets := NodeSetReconciler(hub, host, datastores))
-            manager.push_async_callback(node_sets.close)
+            manager.add(
+                NodeSetReconciler(hub, host, caches := TenantCaches(), datastores),
+                NetworkPolicyReconciler(hub, host, caches),
+                LoadBalancerReconciler(hub, host, caches),
+            )
+            manager.push_async_callback(caches.close_all)
         manager.expose(
             partial(tenant_metrics.collect, hub, self.rollouts),
             partial(datastore_controller.collect, hub),

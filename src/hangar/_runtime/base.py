@@ -3,7 +3,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, Protocol
 
 from hangar._kube.objects import Object
-from hangar._local_cluster import Cluster, ClusterStatus
+from hangar._local_cluster import Cluster, ClusterStatus, Policies
 from hangar._support.address import Address
 from hangar._workload import (
     Cause,
@@ -148,7 +148,10 @@ class NodeHost(Protocol):
     """Called with the owner of a cluster whose status has changed."""
     clusters: dict[str, ClusterStatus]
 
-    def check(self) -> None:
+    image_cache: str
+    """The directory that all clusters share."""
+
+    def check(self, *, ipvs: bool) -> None:
         """Whether nodes can run. Stopping and erasing them takes less."""
         ...
 
@@ -159,6 +162,10 @@ class NodeHost(Protocol):
     def log_directory(self, owner: str) -> str: ...
 
     def programs(self, owner: str, tools: Sequence[Tool]) -> dict[str, str]: ...
+
+    def coredns(self, owner: str, kubernetes_version: str, current: str) -> Tool:
+        """The one that kubeadm names, once it is at hand. It may be that it never is."""
+        ...
 
     async def images(self, owner: str, tools: Sequence[Tool]) -> list[str]:
         """The archives of the pause image and of one image for each tool."""
@@ -177,6 +184,12 @@ class NodeHost(Protocol):
 
     async def apply(self, cluster_id: str, cluster: Cluster) -> None:
         """A node that is left out runs on, and keeps its disk until it is erased."""
+        ...
+
+    async def enforce(self, cluster_id: str, policies: Policies) -> None: ...
+
+    async def route_load_balancers(self, cluster_id: str, numbers: dict[str, int]) -> None:
+        """Lead each of these addresses, and no other, to the node of that number."""
         ...
 
     async def stop(self, cluster_id: str) -> bool: ...

@@ -11,11 +11,14 @@ from hangar._supervisor.launch import PYTHON_MODULE
 from hangar._support.errors import BadInput, NotReady, Stalled, Waiting
 from hangar._workload import Tool
 
+_MAX_PATIENCE_SECONDS = 1800
+
 
 class _Fetch:
     """In a process of its own, which keeps the downloader out of the manager's memory."""
 
     def __init__(self, version: str, names: Sequence[str], on_done: Callable[[], None]) -> None:
+        self.failures = 0
         self.outcome: NotReady = Waiting("Fetching", f"Fetching {', '.join(names)} {version}.")
         self.expires = float("inf")
         self._task = asyncio.create_task(self._run(version, names))
@@ -35,7 +38,9 @@ class _Fetch:
         if process.returncode:
             message = complaint.decode(errors="replace").strip().removeprefix("Error: ")
             unknown = process.returncode == BadInput.exit_status
-            patience = 60 if unknown else 10
+            # A build downloads its compiler at each attempt.
+            patience = min((60 if unknown else 10) * 2**self.failures, _MAX_PATIENCE_SECONDS)
+            self.failures += 1
             reason = "UnknownVersion" if unknown else "FetchFailed"
             self.outcome = Stalled(reason, message or "The fetch was killed.", retry_after=2)
         self.expires = time.monotonic() + patience
@@ -64,4 +69,5 @@ class Binaries:
             fetch = self._fetches[version] = _Fetch(version, names, on_done)
             if previous and isinstance(previous.outcome, Stalled):
                 fetch.outcome = previous.outcome  # It stands until the new attempt says more.
+                fetch.failures = previous.failures
         raise fetch.outcome.with_traceback(None)

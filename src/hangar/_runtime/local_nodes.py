@@ -4,6 +4,7 @@ import asyncio
 import base64
 import shutil
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -12,14 +13,14 @@ from typing import Any
 import msgspec
 
 from hangar._api import names
-from hangar._binaries import images
+from hangar._binaries import defaults, images
 from hangar._binaries.cache import Cache
 from hangar._helper import launch, needs
-from hangar._local_cluster import Cluster, ClusterStatus
+from hangar._local_cluster import Cluster, ClusterStatus, Policies
 from hangar._runtime import node_images
 from hangar._runtime.binaries import Binaries
 from hangar._support import rpc
-from hangar._support.errors import HangarError, Stalled, Waiting
+from hangar._support.errors import HangarError, NotReady, Stalled, Waiting
 from hangar._support.home import Home
 from hangar._workload import Tool
 
@@ -32,6 +33,7 @@ class LocalNodeHost:
     def __init__(self, home: Home, cache: Cache) -> None:
         self.listeners: list[Callable[[str], None]] = []
         self.clusters: dict[str, ClusterStatus] = {}
+        self.image_cache = str(home.image_cache)
         self._home = home
         self._cache = cache
         self._binaries = Binaries(cache)
@@ -39,10 +41,11 @@ class LocalNodeHost:
         self._following: asyncio.Task[None] | None = None
         self._refusal: tuple[float, Stalled] | None = None
         self._heard_at = 0
-        self._sent: dict[str, Cluster] = {}
+        self._sent: defaultdict[str, dict[str, object]] = defaultdict(dict)
+        """By cluster and method, what this helper has been told."""
 
-    def check(self) -> None:
-        needs.check()
+    def check(self, *, ipvs: bool) -> None:
+        needs.check(ipvs=ipvs)
 
     async def connect(self, *, start: bool = True) -> bool:
         async with self._turn:
@@ -58,6 +61,20 @@ class LocalNodeHost:
     def programs(self, owner: str, tools: Sequence[Tool]) -> dict[str, str]:
         self._binaries.require(tools, lambda: self._announce(owner))
         return {tool.name: self._binaries.path(tool) for tool in tools}
+
+    def coredns(self, owner: str, kubernetes_version: str, current: str) -> Tool:
+        wanted = Tool("coredns", defaults.coredns(self._cache, kubernetes_version))
+        try:
+            self.programs(owner, [wanted])
+        except NotReady as obstacle:
+            if isinstance(obstacle, Stalled):
+                defaults.note_missing_coredns(self._cache, wanted.version)
+            if current and self._cache.has(wanted.name, current):
+                return Tool(wanted.name, current)
+            if defaults.coredns(self._cache, kubernetes_version) == wanted.version:
+                raise
+            return self.coredns(owner, kubernetes_version, current)
+        return wanted
 
     async def images(self, owner: str, tools: Sequence[Tool]) -> list[str]:
         def build() -> list[str]:
@@ -88,9 +105,13 @@ class LocalNodeHost:
         return self.clusters[cluster_id].subnet
 
     async def apply(self, cluster_id: str, cluster: Cluster) -> None:
-        if self._sent.get(cluster_id) != cluster:
-            await self._call("apply", id=cluster_id, wanted=msgspec.to_builtins(cluster))
-            self._sent[cluster_id] = cluster
+        await self._tell("apply", cluster_id, wanted=cluster)
+
+    async def enforce(self, cluster_id: str, policies: Policies) -> None:
+        await self._tell("enforce", cluster_id, policies=policies)
+
+    async def route_load_balancers(self, cluster_id: str, numbers: dict[str, int]) -> None:
+        await self._tell("route_load_balancers", cluster_id, numbers=numbers)
 
     async def stop(self, cluster_id: str) -> bool:
         if cluster_id in self.clusters and not self.clusters[cluster_id].stopped:
@@ -171,6 +192,12 @@ class LocalNodeHost:
 
         self._following = asyncio.create_task(follow())
         return True
+
+    async def _tell(self, method: str, cluster_id: str, **state: object) -> None:
+        if (sent := self._sent[cluster_id]).get(method) != state:
+            sent.pop(method, None)
+            await self._call(method, id=cluster_id, **msgspec.to_builtins(state))
+            sent[method] = state
 
     async def _call(self, method: str, **arguments: object) -> None:
         async with aclosing(self._stream(method, **arguments)) as replies:

@@ -9,6 +9,7 @@ from hangar._local_cluster import PAUSE_VERSION, image_name
 from hangar._workload import Tool
 
 _IPTABLES = [f"ip{six}tables{job}" for six in ("", "6") for job in ("", "-save", "-restore")]
+_PROXY_TOOLS = ("nft", "conntrack", "ipset")
 
 
 def _present(names: dict[str, str]) -> dict[str, Path]:
@@ -29,10 +30,7 @@ def of(tool: Tool, cache: Cache) -> Recipe:
     )
     if tool.name != "kube-proxy":
         return Recipe(name, programs, (tool.name,))
-    helpers = dict.fromkeys(_IPTABLES, "xtables-nft-multi") | {
-        "nft": "nft",
-        "conntrack": "conntrack",
-    }
+    helpers = dict.fromkeys(_IPTABLES, "xtables-nft-multi") | {name: name for name in _PROXY_TOOLS}
     places = ("lib/*-linux-gnu*/xtables", "lib64/xtables", "lib/xtables")
     extensions = sorted(path for place in places for path in Path("/usr").glob(f"{place}/*.so"))
     return Recipe(name, programs | _present(helpers), (tool.name,), tuple(extensions))

@@ -11,7 +11,7 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 from hangar._api import names
-from hangar._binaries import catalog
+from hangar._binaries import defaults
 from hangar._client import audit_log, contexts, goals, service_accounts, simulation, webhooks
 from hangar._client.applying import Applier
 from hangar._client.audit_log import AuditLog
@@ -81,7 +81,7 @@ class Cluster:
         self._namespace = access.namespace
         self._client = BlockingClient(access, FIELD_MANAGER)
         self._kinds: dict[str, Kind] = {}
-        self._kubectl_version = catalog.KUBERNETES.default_version
+        self._kubectl_version = defaults.kubernetes(session.cache)
         self._more_env: dict[str, str] = {}
 
     def __repr__(self) -> str:

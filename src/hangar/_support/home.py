@@ -84,6 +84,10 @@ class Home(NamedTuple):
     def images(self) -> Path:
         return self.root / "images"
 
+    @property
+    def image_cache(self) -> Path:
+        return self.root / "image-cache"
+
     def log(self, workload: str, component: str, replica: int) -> Path:
         return self.logs / workload / f"{component}.{replica}.log"
 

@@ -75,6 +75,9 @@ class Api:
     def get(self, kind, key):
         return _copy(self.objects.get(kind.path(), {}).get(key))
 
+    def is_watched(self, kind):
+        return bool(self._watchers.get(kind.path()))
+
     def create(self, kind, resource):
         return self._store(kind.path(), None, _copy(resource))
 
@@ -129,6 +132,8 @@ class Api:
         if url.path == "/api/v1":
             served = [{"name": n, "kind": k, "namespaced": True} for n, k in _CORE_KINDS.items()]
             return {"resources": served}
+        if url.path == "/apis":
+            return {}
         group, namespace, plural, name, part = _PATH.fullmatch(unquote(url.path)).groups("")
         collection, query = f"{group}/{plural}", dict(parse_qsl(url.query))
         stored = self.objects.get(collection, {})
@@ -157,8 +162,11 @@ class Api:
             after = _applied(current, current and self._last_applied.get(place), body)
         else:
             after = _patched(current, body)
-        # Only the subresource writes the status, and it writes nothing else.
+        # Only the subresource writes the status, and beyond that only a core kind's annotations.
         same = {f: after["metadata"][f] for f in ("uid", "resourceVersion") if part}
+        same |= (
+            {"annotations": dig(after, "metadata.annotations")} if "/api/" in collection else {}
+        )
         main, status = (current, after) if part else (after, current or {})
         after = _patched(main | {"status": status.get("status")}, {"metadata": same, "status": {}})
         written = self._store(collection, current, after)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
+from hangar._binaries.catalog import release_of
 from hangar._local_cluster import ClusterStatus
 from hangar._runtime.base import ClaimStatus
 from hangar._support.address import Address
@@ -16,6 +17,7 @@ from hangar._workload import (
     Exposure,
     Outcome,
     ReplicaStatus,
+    Tool,
     WorkloadStatus,
 )
 
@@ -187,9 +189,19 @@ class FakeStatefulRuntime(FakeRuntime):
 class FakeNodeHost:
     def __init__(self):
         self.listeners, self.clusters, self.planned, self.restored = [], {}, {}, []
+        self.image_cache, self.policies, self.load_balancers = "/image-cache", None, None
 
-    def check(self):
+    def check(self, *, ipvs):
         pass
+
+    def coredns(self, owner, kubernetes_version, current):
+        return Tool("coredns", release_of(kubernetes_version).coredns)
+
+    async def enforce(self, cluster_id, policies):
+        self.policies = policies
+
+    async def route_load_balancers(self, cluster_id, numbers):
+        self.load_balancers = numbers
 
     async def connect(self, *, start=True):
         return True

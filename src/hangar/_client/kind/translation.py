@@ -10,11 +10,13 @@ from typing import Any, get_args
 import msgspec
 
 from hangar._api.tenant_spec import DEFAULT_ADMISSION, OptionalAdmission
-from hangar._binaries import catalog
+from hangar._binaries import catalog, defaults
+from hangar._binaries.cache import Cache
 from hangar._client.kind import patches, paths, schema
 from hangar._client.kind.patches import CLUSTER, COMPONENTS, INIT, JOIN, KUBELET, Patches
 from hangar._client.kind.schema import Node, PortMapping, Volume, text_of
 from hangar._features.nodes.resource import MAX_NODES
+from hangar._helper import needs
 from hangar._kube.objects import Object, dig, pruned
 from hangar._support import flags, ports
 from hangar._support.errors import BadInput
@@ -73,7 +75,7 @@ class Translation:
         }
         """As if given to `create`."""
         version = kubernetes_version or self.options["kubernetes_version"]
-        self._read_patches(version or catalog.KUBERNETES.default_version)
+        self._read_patches(version or defaults.choose_kubernetes(Cache.from_environment()))
         self._configuration = self._patched(CLUSTER, self._first, self._cluster_configuration())
         self.tenant = self._tenant()
         groups = [[worker] for worker in workers] or [[]]
@@ -280,13 +282,15 @@ class Translation:
 
     def _node_set(self, nodes: list[Object]) -> Object:
         cluster, networking = self._cluster, self._cluster.networking
-        if networking.kube_proxy_mode == "ipvs":
-            self.unhonoured.append("networking.kubeProxyMode ipvs; iptables is used")
+        mode = networking.kube_proxy_mode
+        if mode == "ipvs" and not needs.has_ipvs():
+            self.unhonoured.append(
+                "networking.kubeProxyMode ipvs, which this kernel lacks; iptables is used"
+            )
+            mode = "iptables"
         network: Object = {
             "defaultCNI": not networking.disable_default_cni,
-            "kubeProxyMode": "nftables"
-            if networking.kube_proxy_mode == "nftables"
-            else "iptables",
+            "kubeProxyMode": mode if mode in ("ipvs", "nftables") else "iptables",
         }
         if networking.dns_search is not None:
             network["dnsSearch"] = networking.dns_search

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from hangar._api.tenant import LOWER_REVISION_ANNOTATION, Tenant, TenantSecret
+from hangar._binaries.catalog import minor_of
 from hangar._controller.hub import HubClient
 from hangar._controller.operation import Operation
 from hangar._features.backup import tenants
@@ -25,7 +26,6 @@ from hangar._features.history import past
 from hangar._features.history.journals import Journals
 from hangar._features.tenant import credentials
 from hangar._features.tenant.client import data_of
-from hangar._features.tenant.config import minor_of
 from hangar._features.tenant.credentials import Data
 from hangar._features.tenant.secrets import replace_root
 from hangar._pki import lineage

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from hangar._api.tenant import Tenant, TenantSecret, tenant_labelled_on
 from hangar._api.tenant_status import ARRIVING, LEAVING, Projection
+from hangar._binaries.catalog import minor_of
 from hangar._controller.hub import HubClient
 from hangar._controller.reconciler import Reconciler, Result
 from hangar._controller.watches import Watch, spec_changed, watches
@@ -18,7 +19,6 @@ from hangar._features.catalog.plan import Entry
 from hangar._features.catalog.projection import Projector, Versions
 from hangar._features.catalog.resource import CatalogEntry
 from hangar._features.tenant.client import connect
-from hangar._features.tenant.config import minor_of
 from hangar._features.tenant.state import TenantState
 from hangar._kube.client import Client
 from hangar._kube.model import READY

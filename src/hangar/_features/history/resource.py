@@ -6,11 +6,10 @@ from msgspec import field
 
 from hangar._api import names
 from hangar._api.common import ObjectName
-from hangar._api.job import RUNS_ONCE, Job
+from hangar._api.job import RUNS_ONCE, Job, Ttl
 from hangar._api.schema import (
     PHASE_COLUMN,
     TENANT_COLUMN,
-    Int32,
     Int64,
     Schema,
     TenantName,
@@ -24,10 +23,6 @@ CHECKPOINT_FINALIZER = f"{names.HANGAR}/checkpoint"
 RECORDING = "Recording"
 """A tenant has this condition only while its journal is interrupted."""
 
-_Ttl = Annotated[
-    Int32 | None,
-    Schema(minimum=0, description="If set, Hangar deletes it so many seconds after it finishes."),
-]
 _CheckpointName = Annotated[
     ObjectName, Schema(description="A Checkpoint's name. It may leave out the tenant's in front.")
 ]
@@ -85,7 +80,7 @@ class ResetSpec(Model):
     checkpoint: _CheckpointName = ""
     at: Annotated[Time, Schema(description="Without this or a checkpoint, it is the latest.")] = ""
     only: Annotated[list[Selector], Schema(maxItems=100)] = []
-    ttl_seconds_after_finished: _Ttl = None
+    ttl_seconds_after_finished: Ttl = None
 
 
 class ResetStatus(Status):

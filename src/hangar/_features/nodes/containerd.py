@@ -9,11 +9,12 @@ import tomli_w
 from hangar._features.nodes.resource import NodeSetSpec
 from hangar._kube.merge import merged
 from hangar._kube.objects import Object
-from hangar._local_cluster import PAUSE_VERSION, image_name
+from hangar._local_cluster import IMAGE_CACHE_PORT, PAUSE_VERSION, image_name
 from hangar._support.errors import invalid
 
 CRI = "io.containerd.grpc.v1.cri"
 _HOSTS = "/etc/containerd/certs.d"
+_CACHE = f"http://127.0.0.1:{IMAGE_CACHE_PORT}"
 
 
 def _defaults() -> Object:
@@ -67,10 +68,11 @@ def files(spec: NodeSetSpec, host_address: str) -> tuple[str, dict[str, str]]:
             registry["mirrors"], hosts = registry.get("mirrors", {}) | mirrors, {}
         else:
             directory = registry.setdefault("config_path", _HOSTS).partition(":")[0]
-            hosts = {
-                f"{directory}/{name}/hosts.toml": tomli_w.dumps({"server": url, "host": {url: {}}})
-                for name, url in local.items()
-            }
+            # Without a `server`, the registry itself comes after its mirror.
+            cached = {"host": {_CACHE: {"capabilities": ["pull", "resolve"]}}}
+            settings: dict[str, Object] = dict.fromkeys(spec.registries_to_cache, cached)
+            settings |= {name: {"server": url, "host": {url: {}}} for name, url in local.items()}
+            hosts = {f"{directory}/{n}/hosts.toml": tomli_w.dumps(s) for n, s in settings.items()}
         return tomli_w.dumps(config), hosts
     except (AttributeError, KeyError, TypeError) as error:
         raise invalid(

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from urllib.parse import urlsplit
 
 from hangar._api import names
 from hangar._api.tenant import STOPPED, UNDELETING_ANNOTATION, Tenant, is_paused
+from hangar._binaries import catalog
 from hangar._controller.reconciler import Result, StatusReconciler
 from hangar._controller.watches import Watch, source, watches
 from hangar._features.datastore.connections import DataStores
-from hangar._features.nodes import drain, status, volumes
-from hangar._features.nodes.cache import TenantCache
+from hangar._features.nodes import drain, serving, status, volumes
+from hangar._features.nodes.cache import TenantCache, TenantCaches
 from hangar._features.nodes.convergence import Convergence
 from hangar._features.nodes.plan import NodePlanner
 from hangar._features.nodes.resource import NodeSet
@@ -42,10 +42,10 @@ class NodeSetReconciler(StatusReconciler[NodeSet]):
     finalizer = f"{names.HANGAR}/nodes"
 
     host: NodeHost
+    caches: TenantCaches
     datastores: DataStores
 
     def __post_init__(self) -> None:
-        self._caches: dict[str, TenantCache] = {}
         self._tokens: defaultdict[str, JoinToken] = defaultdict(JoinToken)
 
     def watches(self) -> Iterable[Watch]:
@@ -53,13 +53,10 @@ class NodeSetReconciler(StatusReconciler[NodeSet]):
             Tenant, lambda tenant: [tenant.key] if self.hub.get(NodeSet, tenant.key) else []
         )
         yield source(self.host.listeners)
+        yield source(self.caches.listeners)
 
     def manages(self, node_set: NodeSet) -> bool:
         return not ((tenant := self.hub.get(Tenant, node_set.key)) and is_paused(tenant))
-
-    async def close(self) -> None:
-        for key in list(self._caches):
-            await self._close_cache(key)
 
     async def forget(self, key: str) -> None:
         await self._stop_others(key, "")
@@ -97,7 +94,7 @@ class NodeSetReconciler(StatusReconciler[NodeSet]):
             await self.host.connect(start=bool(node_set.status.subnet))
             await self.host.erase(node_set.disks)
         self.host.erase_images(key)
-        if (cache := self._caches.get(key)) and tenant and not tenant.is_deleting:
+        if (cache := self.caches.get(key)) and tenant and not tenant.is_deleting:
             with suppress(ApiError, Unreachable):
                 for name in list(cache.nodes.objects):
                     await drain.forget(cache, name)
@@ -112,12 +109,14 @@ class NodeSetReconciler(StatusReconciler[NodeSet]):
     async def _run(self, node_set: NodeSet, tenant: Tenant) -> None:
         key, disks, own = node_set.key, node_set.disks, node_set.status
         config = TenantConfig.of(tenant, local_nodes(node_set))
-        self.host.check()
+        self.host.check(ipvs=node_set.spec.network.kube_proxy_mode == "ipvs")
         await self.host.connect()
         ranges = [str(network) for network in (*config.pod_networks, *config.service_networks)]
         own.subnet = await self.host.reserve(
             disks, key, node_set.spec.network.subnet, own.subnet or None, ranges
         )
+        if not own.nodes:  # Now, so that the tenant's first CoreDNS is the right one.
+            own.core_dns_version = catalog.release_of(config.version).coredns
         admin = data_of(self.hub, key, credentials.ADMIN)
         if not (config.local_nodes and tenant.has_certificates and "super-admin.svc" in admin):
             raise Waiting("Starting", "Waiting for the tenant's certificates.", retry_after=0.2)
@@ -127,6 +126,7 @@ class NodeSetReconciler(StatusReconciler[NodeSet]):
         try:
             await convergence.boot()
             if cache:
+                await serving.approve(cache, planner)
                 await volumes.provision(cache, self.host, disks)
             if not (cache and tenant.is_ready):
                 raise status.for_tenant(tenant)
@@ -159,24 +159,29 @@ class NodeSetReconciler(StatusReconciler[NodeSet]):
             }
         ca, subnet = ca_of(self.hub, tenant.key), Subnet(node_set.status.subnet)
         planner = NodePlanner(
-            tenant, node_set.spec, subnet, endpoint, public_key_hash(ca["ca.crt"]), proxies, ca
+            tenant,
+            node_set.spec,
+            subnet,
+            endpoint,
+            public_key_hash(ca["ca.crt"]),
+            proxies,
+            ca,
+            self.host.image_cache,
         )
         planner.check()
         return planner
 
     async def _cache(self, tenant: Tenant, admin: bytes) -> TenantCache | None:
         key, access = tenant.key, kubeconfig.parse(admin, credentials.ADMIN)
-        if key in self._caches and self._caches[key].access != access:
+        if self.caches.access(key) not in (None, access):
             await self._close_cache(key)
-        if key not in self._caches and tenant.serves:
-            self._caches[key] = TenantCache(access, partial(self.requeue, key))
-        cache = self._caches.get(key)
-        return cache if cache and cache.is_synced else None
+        if not self.caches.access(key) and tenant.serves:
+            self.caches.open(key, access)
+        return self.caches.get(key)
 
     async def _close_cache(self, key: str) -> None:
         self._tokens.pop(key, None)
-        if cache := self._caches.pop(key, None):
-            await cache.close()
+        await self.caches.close(key)
 
     async def _stop_others(self, key: str, disks: str) -> None:
         """Somebody has removed a finalizer by hand. The disks stay until the home is purged."""

@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
-from hangar._binaries.catalog import COREDNS, KONNECTIVITY
+from hangar._binaries.catalog import CONDA_COREDNS, KONNECTIVITY
 from hangar._features.nodes import drain, renewal, status, volumes
+from hangar._features.nodes.addons.installer import Installer
 from hangar._features.nodes.cache import TenantCache
 from hangar._features.nodes.plan import (
     REGISTRY_NOTICE,
@@ -33,6 +34,9 @@ class Convergence:
     ) -> None:
         self._key = resource.key
         self._id = resource.disks
+        self._status = resource.status
+        self._addons = Installer(resource, host, cache)
+        self._coredns = ""
         self._planner = planner
         self._host = host
         self._cache = cache
@@ -65,9 +69,11 @@ class Convergence:
         tenant, asked = self._planner.tenant, self._planner.tenant.spec.addons
         tools = [Tool(name, tenant.settled_version) for name in ("kubelet", "kubeadm")]
         self._programs = self._host.programs(self._key, tools)
-        tools = [Tool("coredns", COREDNS.default_version)] * addons.is_built_here(
-            tenant, asked.core_dns
-        )
+        tools = self._addons.tools
+        if addons.is_built_here(tenant, asked.core_dns):
+            current = self._status.core_dns_version or CONDA_COREDNS
+            tools.append(dns := self._host.coredns(self._key, tenant.settled_version, current))
+            self._coredns = dns.version
         if addons.is_built_here(tenant, asked.kube_proxy):
             # The next version's too, so that it is there when the DaemonSet changes.
             versions = dict.fromkeys((tenant.settled_version, tenant.version))
@@ -75,7 +81,11 @@ class Convergence:
         if konnectivity.is_built_here(tenant):
             tools.append(Tool(konnectivity.AGENT, KONNECTIVITY.default_version))
         self._images = await self._host.images(self._key, tools)
-        return await self._apply()
+        cluster = await self._apply()
+        booted = [node.host for node in self.observed if node.host and node.host.joined]
+        if self._coredns and all(set(self._images) <= set(host.images) for host in booted):
+            self._status.core_dns_version = self._coredns
+        return cluster
 
     async def _register(self, cache: TenantCache) -> None:
         planner = self._planner
@@ -116,8 +126,15 @@ class Convergence:
                 await drain.drain(cache, node.name, for_good=False)
             await self._apply(restart=node.name)
             raise Waiting("Restarting", f"Restarting {node.name} with its new settings.")
+        await self._install_addons(cache, cluster)
         if refusal := self._host.clusters[self._id].refusal:
             raise Stalled("PortTaken", f"{refusal}.")
+
+    async def _install_addons(self, cache: TenantCache, cluster: Cluster) -> None:
+        await self._addons.install(cache, cluster.trusted)
+        await self._apply()  # With metrics-server's address.
+        if self._planner.spec.network.default_cni:
+            await self._addons.await_start(cache)
 
     def _plan(self, node: Observed) -> Node:
         return self._planner.node(node.number, self._programs, node.pod_ranges)
@@ -131,7 +148,8 @@ class Convergence:
                 renewed = self._cache and renewal.renewal_for(node, self._planner.ca, self._cache)
                 nodes.append(
                     replace(
-                        self._plan(node),
+                        planned := self._plan(node),
+                        files=planned.files | self._addons.files,
                         join_config=config,
                         may_restart=node.name == restart,
                         renewal=renewed,

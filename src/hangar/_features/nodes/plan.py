@@ -1,7 +1,5 @@
 """A NodeSet's nodes: what the helper runs, and the objects that go with them in the tenant."""
 
-import ipaddress
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
@@ -12,9 +10,16 @@ from urllib.parse import urlsplit
 from msgspec import structs
 
 from hangar._api import names
-from hangar._features.nodes import containerd
-from hangar._features.nodes.resource import MAX_NODES, NUMBER_LABEL, NodeSetSpec, OneNode
-from hangar._features.tenant.config import TenantConfig, minor_of
+from hangar._binaries.catalog import minor_of
+from hangar._features.nodes import cni, containerd
+from hangar._features.nodes.resource import (
+    CONTROL_PLANE_LABEL,
+    MAX_NODES,
+    NUMBER_LABEL,
+    NodeSetSpec,
+    OneNode,
+)
+from hangar._features.tenant.config import TenantConfig
 from hangar._features.tenant.plan import kubeadm
 from hangar._features.tenant.plan.addons import MANAGED
 from hangar._kube import merge, objects
@@ -22,6 +27,7 @@ from hangar._kube.objects import Object
 from hangar._kube.planned import Planned, make
 from hangar._local_cluster import Boot, Cluster, Mount, Node, PortMapping, Subnet, family_of
 from hangar._pki import lineage
+from hangar._pki.certificates import Identity
 from hangar._support import flags, yamltext
 from hangar._support.address import Address
 from hangar._support.errors import invalid
@@ -74,6 +80,7 @@ class NodePlanner:
     proxies: Mapping[str, str]
     ca: dict[str, bytes] = field(default_factory=dict)
     """What the CA's Secret holds."""
+    image_cache: str = ""
 
     def name(self, number: int) -> str:
         return node_name(self.tenant.name, number)
@@ -83,6 +90,12 @@ class NodePlanner:
 
     def address(self, number: int) -> str:
         return self.subnet.address(number, self.tenant.service_networks[0].version)
+
+    def identity(self, number: int) -> Identity:
+        """The most that its kubelet's serving certificate may say."""
+        name = self.name(number)
+        hosts = frozenset({name, *(self.subnet.address(number, family) for family in (4, 6))})
+        return Identity(f"system:node:{name}", ("system:nodes",), hosts)
 
     def node_object(self, number: int) -> Object:
         """Made ahead of the kubelet, which may not set every label, so that it has a pod range."""
@@ -94,6 +107,8 @@ class NodePlanner:
             "kubernetes.io/os": "linux",
             NUMBER_LABEL: str(number),
         }
+        if number == 1 and self.spec.control_plane_label:  # Manifests for kind select it.
+            labels[CONTROL_PLANE_LABEL] = ""
         # So that a label that is no longer asked for makes a difference.
         annotations = {LABELS_ANNOTATION: ",".join(sorted(labels))}
         return objects.NODE.new(name, {"labels": labels, "annotations": annotations})
@@ -118,27 +133,33 @@ class NodePlanner:
                 )
         search = self.spec.network.dns_search
         config, registries = containerd.files(self.spec, self.subnet.address(0))
+        kubelet = self._kubelet_configuration(own)
         first_ca = lineage.Record.of(self.ca).origin if self.ca else self.ca_hash
         boot = Boot(
             identity=f"{first_ca} {self.endpoint}",
             programs=programs,
             files={
                 "/etc/containerd/config.toml": config,
-                f"{_DROP_INS}/hangar.conf": yamltext.dump(self._kubelet_configuration(own)),
+                f"{_DROP_INS}/hangar.conf": yamltext.dump(kubelet),
             },
             kubelet_args=self._kubelet_args(number),
             mounts=tuple(Mount(**structs.asdict(mount)) for mount in mounts),
             env=self._environment(),
             dns_search=None if search is None else tuple(search),
+            image_cache=self.image_cache,
         )
         routed = tuple(pod_ranges) * self.spec.network.default_cni
         return Node(
             name=self.name(number),
             number=number,
             boot=boot,
-            files={"/etc/hosts": self._hosts()} | registries | (_cni(routed) if routed else {}),
+            files={"/etc/hosts": self._hosts()}
+            | registries
+            | (cni.files(routed) if routed else {}),
             pod_ranges=routed,
             ports=tuple(PortMapping(**structs.asdict(port)) for port in own.ports),
+            requests_serving_certificate=kubelet.get("serverTLSBootstrap") is True
+            and "false" not in self._flag_items(number, "rotate-server-certificates"),
         )
 
     def join_config(self, number: int, token: str) -> str:
@@ -209,13 +230,15 @@ class NodePlanner:
 
     def _kubelet_configuration(self, own: OneNode) -> Object:
         api_server_args = self.tenant.spec.control_plane.deployment.extra_args.api_server
+        gates = flags.feature_gates(api_server_args)
         local: Object = {
             "cgroupDriver": "cgroupfs",
             "containerRuntimeEndpoint": kubeadm.CRI_SOCKET,
-            "featureGates": flags.feature_gates(api_server_args),
+            "featureGates": gates,
             "failSwapOn": False,
             "nodeStatusUpdateFrequency": "1s",
             "resolvConf": "/etc/resolv.conf",
+            "serverTLSBootstrap": gates.get("RotateKubeletServerCertificate", True),
             # The disk is this machine's, and a loaded image could not be pulled again.
             "imageGCHighThresholdPercent": 100,
             "evictionHard": dict.fromkeys(
@@ -250,23 +273,6 @@ class NodePlanner:
                 "Remove that from kubeletExtraArgs."
             )
         return merged.args
-
-
-def _cni(pod_ranges: Sequence[str]) -> dict[str, str]:
-    """Point-to-point links and not a bridge, which would need br_netfilter on this machine."""
-    everywhere = {4: "0.0.0.0/0", 6: "::/0"}
-    ipam = {
-        "type": "host-local",
-        "dataDir": "/run/cni-addresses",  # No pod outlives the node, so no lease should.
-        "ranges": [[{"subnet": str(ipaddress.ip_network(text))}] for text in pod_ranges],
-        "routes": [{"dst": everywhere[family_of(text)]} for text in pod_ranges],
-    }
-    plugins = [
-        {"type": "ptp", "ipam": ipam},
-        {"type": "portmap", "capabilities": {"portMappings": True}},
-    ]
-    config = {"cniVersion": "1.0.0", "name": "hangar", "plugins": plugins}
-    return {"/etc/cni/net.d/50-hangar.conflist": json.dumps(config)}
 
 
 def storage_class() -> Planned:

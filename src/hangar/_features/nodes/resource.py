@@ -1,5 +1,6 @@
 """NodeSet: the nodes that this machine runs for the tenant of the same name."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import field
@@ -16,6 +17,11 @@ ADDONS: Object = {"coreDNS": {}, "kubeProxy": {}}
 """Those that a tenant with nodes gets by default."""
 WAITING_FOR_NODES = "WaitingForNodes"
 NUMBER_LABEL = f"{names.HANGAR}/local-node"
+CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
+CACHED_REGISTRIES = (
+    *("docker.io", "gcr.io", "ghcr.io", "mcr.microsoft.com", "public.ecr.aws", "quay.io"),
+    "registry.k8s.io",
+)
 DISKS_ANNOTATION = f"{names.HANGAR}/disks"
 """The UID of the earlier NodeSet whose disks this one has."""
 
@@ -63,7 +69,10 @@ class NodeNetwork(Model):
         ),
     ] = None
     default_cni: bool = field(default=True, name="defaultCNI")
-    kube_proxy_mode: Literal["iptables", "nftables"] = "iptables"
+    kube_proxy_mode: Literal["iptables", "ipvs", "nftables"] = "iptables"
+    load_balancer: Annotated[
+        bool, Schema(description="Whether Services of type LoadBalancer get addresses.")
+    ] = True
     dns_search: Annotated[
         list[Annotated[str, Schema(pattern=f"^{DNS_NAME}[.]?$")]] | None,
         Schema(description="The nodes' DNS search domains. By default, this machine's."),
@@ -84,6 +93,14 @@ class Image(Model):
     ] = []
 
 
+class NodeAddons(Model):
+    ingress: Annotated[Off, Schema(description="Traefik, for Ingress and Gateway API.")] = False
+    metrics_server: Annotated[
+        Literal["OnDemand", "Always", "Never"],
+        Schema(description="OnDemand installs it when the Metrics API is first used."),
+    ] = "OnDemand"
+
+
 class NodeSetSpec(Model):
     replicas: Annotated[Int32, Schema(minimum=0, maximum=MAX_NODES)] = 1
     template: Annotated[NodeSettings, Schema(description="Settings for every node.")] = field(
@@ -97,7 +114,19 @@ class NodeSetSpec(Model):
         ),
     ] = []
     network: NodeNetwork = field(default_factory=NodeNetwork)
+    addons: NodeAddons = field(default_factory=NodeAddons)
+    control_plane_label: Annotated[
+        bool, Schema(description="Whether the first node has the label of a control-plane node.")
+    ] = True
     containerd: Containerd = field(default_factory=Containerd)
+    cached_registries: Annotated[
+        list[Annotated[str, Schema(maxLength=259, pattern=f"^{DNS_NAME}(:[0-9]{{1,5}})?$")]]
+        | None,
+        Schema(
+            maxItems=64,
+            description="Those whose public images the home caches. By default, the usual ones.",
+        ),
+    ] = None
     images: Annotated[list[Image], Schema(maxItems=1024)] = []
     registry_ports: Annotated[
         list[PortNumber],
@@ -106,6 +135,10 @@ class NodeSetSpec(Model):
     proxy_secret_name: Annotated[
         str, Schema(description="A Secret with HTTP_PROXY, HTTPS_PROXY and NO_PROXY.")
     ] = ""
+
+    @property
+    def registries_to_cache(self) -> Sequence[str]:
+        return CACHED_REGISTRIES if self.cached_registries is None else self.cached_registries
 
 
 class NodeSummary(Model):
@@ -135,6 +168,10 @@ class NodeSetStatus(Status):
     ready_replicas: Int32 | None = None
     nodes: list[NodeSummary] = []
     failed_image: FailedImage | None = None
+    core_dns_version: Annotated[
+        str, Schema(description="That of the CoreDNS image which the nodes have.")
+    ] = field(default="", name="coreDNSVersion")
+    addons: Annotated[list[str], Schema(description="Those that are installed.")] = []
 
 
 class NodeSet(CustomResource):

@@ -74,6 +74,9 @@ def _lack(cluster: local.Cluster, node: Observed, needs_ready: bool) -> str | No
         return "to import its images"
     if not host.joined:
         return "to join"
+    wanted = next((one for one in cluster.nodes if one.name == node.name), None)
+    if wanted and wanted.requests_serving_certificate and not host.serves:
+        return "to get its serving certificate"
     if needs_ready and not node.pod_ranges:
         return "to get a pod range from the controller-manager"
     if not node.is_up(needs_ready):

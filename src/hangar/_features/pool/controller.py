@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from hangar._api import names
 from hangar._api.tenant import RESTORE_ANNOTATION, Tenant
+from hangar._binaries import defaults
+from hangar._binaries.cache import Cache
 from hangar._controller.reconciler import Result, StatusReconciler
 from hangar._controller.watches import Watch, watches
 from hangar._features.backup.resource import Restore, RestoreSource, RestoreSpec
@@ -129,7 +131,7 @@ class PoolReconciler(StatusReconciler[Pool]):
             raise Stalled("SourceMissing", f"There is no tenant {key} to clone. Create it.")
         if spec.nodes and not self.has_node_host:
             raise invalid("Real nodes run only on one machine. Leave out spec.nodes.")
-        template = plan.template(pool, source)
+        template = plan.template(pool, source, defaults.kubernetes(Cache.from_environment()))
         if includes(template["spec"], {"controlPlane": {"deployment": {"replicas": 0}}}):
             raise invalid("Its template has no replicas. Give it one.")
         revision = annotations_of(template)[plan.REVISION]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from hangar._api import names
 from hangar._api.tenant import RESUME_REPLICAS_ANNOTATION, Tenant
-from hangar._binaries import catalog
 from hangar._features.audit.resource import RECORDING
 from hangar._features.nodes.resource import ADDONS
 from hangar._features.pool.resource import POOL_LABEL, POOL_STATE_LABEL, STARTING, Pool
@@ -20,7 +19,7 @@ REVISION = f"{names.HANGAR}/pool-revision"
 _ONE_REPLICA = {"controlPlane": {"deployment": {"replicas": 1}}}
 _PLAIN = {
     "controlPlane": {"deployment": {"replicas": 1}, "service": {"serviceType": "ClusterIP"}},
-    "kubernetes": {"version": f"v{catalog.KUBERNETES.default_version}", "kubelet": {}},
+    "kubernetes": {"kubelet": {}},
 }
 
 
@@ -31,7 +30,7 @@ class Changes(NamedTuple):
     create: int
 
 
-def template(pool: Pool, source: Tenant | None) -> Object:
+def template(pool: Pool, source: Tenant | None, default_version: str) -> Object:
     """The metadata and spec of its tenants. The hub checks the spec once a tenant has it."""
     if source:
         spec = copies.portable(source.spec.to_dict()) | pruned(
@@ -43,7 +42,8 @@ def template(pool: Pool, source: Tenant | None) -> Object:
         plain = {"metadata": {"annotations": annotations}, "spec": merged(spec, _ONE_REPLICA)}
     else:
         given = pool.spec.template.to_dict() if pool.spec.template else {}
-        plain = merged({"metadata": {}, "spec": _PLAIN}, given)
+        versioned = merged(_PLAIN, {"kubernetes": {"version": f"v{default_version}"}})
+        plain = merged({"metadata": {}, "spec": versioned}, given)
     defaults = {"metadata": {"annotations": RECORDING}}
     plain = merged(defaults | ({"spec": {"addons": ADDONS}} if pool.spec.nodes else {}), plain)
     marks = ObjectMeta(

@@ -14,24 +14,23 @@ from hangar._controller.hub import HubClient
 from hangar._controller.watches import spec_changed
 from hangar._features.tenant import credentials, status
 from hangar._features.tenant.client import connect
+from hangar._features.tenant.installing import ensure_addon, ensure_object
 from hangar._features.tenant.plan import control_plane, kubeadm
-from hangar._features.tenant.plan.addons import OBJECTS, is_ours, plan_addons
+from hangar._features.tenant.plan.addons import OBJECTS, plan_addons
 from hangar._features.tenant.plan.kubeadm import AUTHENTICATION
 from hangar._features.tenant.state import TenantState
 from hangar._features.tenant.status import checksum, stamped
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.models import ConfigMap, Lease, LeaseSpec, ServiceAccount
-from hangar._kube.objects import Kind, Object, dig, includes, key_of
 from hangar._kube.planned import Planned
 from hangar._kube.verbs import ApiError
 from hangar._pki import lineage
-from hangar._support.errors import Stalled, Waiting
+from hangar._support.errors import Waiting
 from hangar._support.tasks import together
 from hangar._workload import WorkloadStatus
 
 _ALLOWED_NAMES = "requestheader-allowed-names"
-_IMMUTABLE = ("roleRef", "addressType", "spec.clusterIP", "spec.selector.matchLabels")
 _LIMITS = "writePermissions"
 _KAMAJIS_WEBHOOK = "kamaji-write-permissions"
 
@@ -79,7 +78,7 @@ class Bootstrap:
         if not state.takes_requests:
             return
         tenant, config = state.tenant, state.config
-        addons = plan_addons(config, state.exposure)
+        addons = plan_addons(config, state.exposure) | state.addons
         trusted = lineage.trusted(state.secrets.data[credentials.CA])
         wanted = _Wanted(
             kubeadm.plan_bootstrap(config, state.exposure, trusted),
@@ -130,7 +129,7 @@ async def _repair(client: Client, wanted: _Wanted) -> None:
     if wanted.adopted and await client.get(objects.ADMISSION_WEBHOOK, _KAMAJIS_WEBHOOK):
         # It calls Kamaji, and would refuse everything once that is gone.
         await client.delete(objects.ADMISSION_WEBHOOK, _KAMAJIS_WEBHOOK)
-    await together(_ensure_object(client, *item) for item in wanted.objects)
+    await together(ensure_object(client, *item) for item in wanted.objects)
     await together(_ensure_addon(client, *a) for a in wanted.addons.items() if a[0] != _LIMITS)
     if wanted.proxy_names and (published := await client.read(ConfigMap, AUTHENTICATION)):
         listed = re.findall('"([^"]*)"', published.data.get(_ALLOWED_NAMES, ""))
@@ -139,30 +138,8 @@ async def _repair(client: Client, wanted: _Wanted) -> None:
             await client.patch(ConfigMap.KIND, AUTHENTICATION, {"data": {_ALLOWED_NAMES: allowed}})
 
 
-async def _ensure_object(client: Client, kind: Kind, wanted: Object) -> None:
-    current = await client.get(kind, key_of(wanted))
-    conflicts = any(dig(current, path) not in (None, dig(wanted, path)) for path in _IMMUTABLE)
-    if conflicts and not includes(current, wanted):
-        await client.delete(kind, key_of(wanted))
-        current = {}
-    await client.ensure(kind, wanted, current, apply=True)
-
-
 async def _ensure_addon(client: Client, name: str, planned: Planned) -> None:
-    try:
-        if planned:
-            await _ensure_object(client, *planned[0])
-            await together(_ensure_object(client, *item) for item in planned[1:])
-        if planned or is_ours(await client.get(*OBJECTS[name][0])):
-            staying = [(kind, key_of(resource)) for kind, resource in planned]
-            for place in reversed(OBJECTS[name]):
-                if place not in staying and is_ours(await client.get(*place)):
-                    await client.delete(*place)
-    except ApiError as error:
-        if error.code != 422:
-            raise
-        message = f"The tenant refuses the objects for {name}: {error}. Correct the spec."
-        raise Stalled("AddonRefused", message, retry_after=5) from error
+    await ensure_addon(client, name, planned, OBJECTS[name])
 
 
 def _has_died(lease: LeaseSpec, component: str, workload: WorkloadStatus) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 from hangar._api.network import POD_CIDR, SERVICE_CIDR
 from hangar._api.tenant import KEY_ALGORITHM_ANNOTATION, Tenant
 from hangar._api.tenant_spec import TenantSpec
+from hangar._binaries.catalog import minor_of
 from hangar._features.audit.resource import RECORD_ANNOTATION
 from hangar._features.simulated_nodes.resource import SIMULATED_ANNOTATIONS
 from hangar._local_cluster import Subnet
@@ -14,10 +15,6 @@ from hangar._pki import keys
 from hangar._support.address import Address, Network
 from hangar._support.errors import invalid
 from hangar._workload import Exposure
-
-
-def minor_of(version: str) -> int:
-    return int(version.split(".")[1])
 
 
 def workload_annotations(tenant: Tenant) -> dict[str, str]:
@@ -33,6 +30,7 @@ class LocalNodes(NamedTuple):
     subnet: Subnet
     replicas: int
     kube_proxy_mode: str
+    coredns: str
 
 
 @dataclass(frozen=True)

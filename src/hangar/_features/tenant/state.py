@@ -12,6 +12,7 @@ from hangar._features.tenant.config import LocalNodes, TenantConfig
 from hangar._features.tenant.placement import Placement
 from hangar._features.tenant.plan.pods import NO_SIDECARS, Sidecars
 from hangar._features.tenant.secrets import OwnedSecrets
+from hangar._kube.planned import Planned
 from hangar._runtime.base import Runtime
 from hangar._support.address import Address
 from hangar._support.errors import NotReady, Stalled
@@ -47,6 +48,8 @@ class TenantState:
     ignored: dict[str, list[str]] = field(default_factory=dict)
     """The settings that have no effect, by explanation."""
     workload: Workload = field(init=False)
+    addons: dict[str, Planned] = field(default_factory=dict)
+    """Objects to keep in the tenant, besides those that its spec asks for."""
 
     is_rotating: bool = False
     stays_awake: bool = False

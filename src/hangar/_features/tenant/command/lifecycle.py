@@ -1,4 +1,4 @@
-"""hangar start, stop, restart, scale and upgrade."""
+"""hangar start, stop, restart and scale."""
 
 from typing import Any
 
@@ -6,7 +6,6 @@ import click
 
 from hangar._api import names
 from hangar._api.tenant import RESTART_ANNOTATION, SLEEP_ANNOTATION, Tenant
-from hangar._binaries import catalog
 from hangar._client import nodes, output, simulation, tenants, waiting
 from hangar._client.blueprint import annotations_for
 from hangar._client.session import Session
@@ -14,16 +13,7 @@ from hangar._command import options
 from hangar._command.node_options import node_options
 from hangar._command.simulated_options import simulated_options
 from hangar._features.tenant.config import workload_annotations
-from hangar._kube.verbs import ApiError
 from hangar._support import clock
-from hangar._support.errors import BadInput
-
-
-def _version_for(session: Session, tenant: Tenant, asked: str) -> str:
-    """A minor version never stands for an older patch than the tenant has."""
-    minor = f"{catalog.parse_version(asked, catalog.KUBERNETES)}."
-    patches = [own for own in (tenant.version, tenant.installed_version) if own.startswith(minor)]
-    return max([session.resolve("kube-apiserver", asked), *patches], key=catalog.order)
 
 
 def _finish(session: Session, key: str, replicas: int, result: str) -> None:
@@ -83,7 +73,7 @@ def restart(key: str) -> None:
 @options.storage_limit
 @options.waiting
 def scale(key: str, replicas: int | None, **given: Any) -> None:
-    """Change a tenant's replicas, nodes, ports, sleep, recording or storage limit.
+    """Change a tenant's replicas, nodes, ports, add-ons, sleep, recording or storage limit.
 
     Nodes are drained before they go.
     """
@@ -115,35 +105,3 @@ def scale(key: str, replicas: int | None, **given: Any) -> None:
     )
     later = "" if running or replicas is not None else " from its next start"
     _finish(session, key, running, f"has {result or 'its new settings'}{later}")
-
-
-@click.command()
-@options.tenant()
-@click.option(
-    "--kubernetes-version",
-    required=True,
-    metavar="V",
-    help="The version to go to, such as 1.34 or 1.34.3.",
-)
-@options.waiting
-def upgrade(key: str, kubernetes_version: str) -> None:
-    """Roll a tenant to another patch, or to the next minor version, and then its nodes."""
-    session = options.session()
-    tenant = session.tenant(key)
-    version = _version_for(session, tenant, kubernetes_version)
-    changes = {"spec": {"kubernetes": {"version": f"v{version}"}}}
-    try:
-        upgraded = session.hub.change(tenant, changes, dry_run=True)
-    except ApiError as error:
-        if error.code != 422:
-            raise
-        raise BadInput(
-            f"{tenant.title} cannot go from v{tenant.installed_version} to v{version}: "
-            f"{error.causes}."
-        ) from error
-    session.prepare(version)
-    tenants.prepare_if_it_has_nodes(session, upgraded)
-    session.hub.change(tenant, changes)
-    replicas = tenant.deployment.replicas
-    result = f"runs v{version}" if replicas else f"is stopped, and will start on v{version}"
-    _finish(session, key, replicas, result)

@@ -2,8 +2,8 @@
 
 from hangar._api import names
 from hangar._api.addons import ImageAddon
-from hangar._binaries.catalog import COREDNS
-from hangar._features.tenant.config import TenantConfig, minor_of
+from hangar._binaries.catalog import release_of
+from hangar._features.tenant.config import TenantConfig
 from hangar._features.tenant.plan import konnectivity, write_limits
 from hangar._kube import bootstrap_token, objects
 from hangar._kube.objects import Kind, Object
@@ -16,19 +16,10 @@ from hangar._workload import Exposure
 
 MANAGED = {f"{names.HANGAR}/addon": "true"}
 
-# What kubeadm installs, from the minor version on.
-_COREDNS_TAGS = {
-    0: "v1.11.1",
-    30: "v1.11.3",
-    33: "v1.12.0",
-    34: "v1.12.1",
-    35: "v1.13.1",
-    36: "v1.14.2",
-    37: "v1.14.6",
-}
 _UPSTREAM = "registry.k8s.io"
 _LINUX = {"kubernetes.io/os": "linux"}
 _PROXY_FILES = "/var/lib/kube-proxy"
+METRICS_API = "v1beta1.metrics.k8s.io"
 
 OBJECTS: dict[str, list[tuple[Kind, str]]] = {
     "coreDNS": [
@@ -49,12 +40,24 @@ OBJECTS: dict[str, list[tuple[Kind, str]]] = {
     ],
     "konnectivity": konnectivity.OBJECTS,
     "writePermissions": write_limits.OBJECTS,
+    "metricsAPI": [
+        (objects.SERVICE, "kube-system/hangar-metrics"),
+        (objects.API_SERVICE, METRICS_API),
+    ],
 }
 """In the order in which they are made. So while any of an add-on is there, the first is."""
 
 
 def is_ours(resource: Object) -> bool:
-    return objects.includes(objects.labels_of(resource), MANAGED)
+    """Somebody who applies a metrics-server of their own leaves our label on its APIService."""
+    is_taken_over = not objects.dig(resource, "spec.service.name", "hangar-").startswith("hangar-")
+    return objects.includes(objects.labels_of(resource), MANAGED) and not is_taken_over
+
+
+def managed(planned: Planned) -> Planned:
+    for _, resource in planned:
+        resource["metadata"]["labels"] = resource["metadata"].get("labels", {}) | MANAGED
+    return planned
 
 
 def _account(name: str) -> Object:
@@ -132,9 +135,8 @@ def _dns_container(
         {"name": f"KUBERNETES_SERVICE_{name.upper()}", "value": str(value)}
         for name, value in endpoint._asdict().items()
     ]
-    minor = minor_of(tenant.settled_version)
-    tag = _COREDNS_TAGS[max(since for since in _COREDNS_TAGS if since <= minor)]
-    own = image_name("coredns", COREDNS.default_version)
+    tag = f"v{release_of(tenant.settled_version).coredns}"
+    own = image_name("coredns", tenant.local_nodes.coredns if tenant.local_nodes else "")
     return _image(tenant, addon, own, "coredns/coredns", tag) | {
         "env": direct if tenant.local_nodes else [],
         "args": ["-conf", "/etc/coredns/Corefile"],
@@ -332,7 +334,4 @@ def plan_addons(tenant: TenantConfig, exposure: Exposure) -> dict[str, Planned]:
         "konnectivity": konnectivity.plan_agents(tenant, exposure),
         "writePermissions": write_limits.plan_write_limits(tenant),
     }
-    for items in planned.values():
-        for _, resource in items:
-            resource["metadata"]["labels"] = resource["metadata"].get("labels", {}) | MANAGED
-    return planned
+    return {name: managed(items) for name, items in planned.items()}

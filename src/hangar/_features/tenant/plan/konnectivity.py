@@ -2,8 +2,8 @@
 
 from hangar._api import names
 from hangar._api.addons import AGENT_IMAGE, Konnectivity, KonnectivityAgent
-from hangar._binaries.catalog import KONNECTIVITY
-from hangar._features.tenant.config import TenantConfig, minor_of
+from hangar._binaries.catalog import KONNECTIVITY, minor_of
+from hangar._features.tenant.config import TenantConfig
 from hangar._features.tenant.credentials import KONNECTIVITY_USER
 from hangar._kube import objects
 from hangar._kube.objects import Object, pruned

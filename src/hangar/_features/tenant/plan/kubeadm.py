@@ -8,7 +8,8 @@ from typing import Any
 import jsonpatch
 
 from hangar._api.common import JsonPatch
-from hangar._features.tenant.config import TenantConfig, minor_of
+from hangar._binaries.catalog import minor_of
+from hangar._features.tenant.config import TenantConfig
 from hangar._features.tenant.credentials import ADMINS_GROUP
 from hangar._kube import bootstrap_token, kubeconfig, objects
 from hangar._kube.objects import Object

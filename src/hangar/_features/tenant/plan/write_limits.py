@@ -2,7 +2,8 @@
 
 from hangar._api import names
 from hangar._api.tenant import Tenant
-from hangar._features.tenant.config import TenantConfig, minor_of
+from hangar._binaries.catalog import minor_of
+from hangar._features.tenant.config import TenantConfig
 from hangar._features.tenant.credentials import MANAGER
 from hangar._kube import objects
 from hangar._kube.planned import Planned, make

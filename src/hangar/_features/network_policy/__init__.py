@@ -1,0 +1,1 @@
+"""Enforcing a tenant's NetworkPolicies on its local nodes."""

@@ -1,0 +1,1 @@
+"""The programs that a NodeSet can run in its tenant."""

@@ -1,0 +1,1 @@
+"""Upgrading a tenant across minor versions of Kubernetes."""
