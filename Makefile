@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo --preserve-env=CI,HANGAR_CONDA_CHANNEL,HANGAR_KUBERNETES_VERSION,CONFORMANCE_FOCUS,CONFORMANCE_REPORTS) env PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted test-faults test-newest conformance lint bench docs dist constraints protobuf-fields
+.PHONY: demo test e2e test-runs test-fleet test-etcd test-data test-keys test-nodes test-hosted test-faults test-newest test-vm conformance lint bench docs dist constraints protobuf-fields
 
 # The demo has a home of its own, so it touches neither your tenants nor your kubeconfig.
 demo: export HANGAR_HOME := $(CURDIR)/.demo
@@ -32,6 +32,10 @@ test-runs test-fleet test-etcd test-data test-keys: test-%: $(INSTALLED)
 test-nodes test-hosted test-faults: test-%: $(INSTALLED)
 	tests/e2e/install-packages
 	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=900 tests/$* $(ARGS)
+
+test-vm: $(INSTALLED)
+	tests/e2e/install-packages qemu-system-x86
+	$(BIN)/pytest -o timeout=0 tests/vm $(ARGS)
 
 # The suites that depend most on the version, on the newest. They first build it, and those between.
 test-newest: export HANGAR_KUBERNETES_VERSION := 1.37.3

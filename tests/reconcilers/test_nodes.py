@@ -5,7 +5,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from msgspec.structs import replace
 
-from hangar._api.tenant import Tenant
+from hangar._api.tenant import PAUSE_ANNOTATION, Tenant
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.retention.resource import RetainedTenant
 from hangar._features.tenant.plan.addons import METRICS_API
@@ -48,9 +48,10 @@ def api(world):
     return api
 
 
-def report(world, **fields):
+def report(world):
     ((disks, cluster),) = world.host.clusters.items()
-    nodes = {"a-worker": NodeStatus("boot", joined=True, **fields)}
+    revision = world.host.planned[disks].nodes[0].boot.revision
+    nodes = {"a-worker": NodeStatus("boot", revision, joined=True)}
     world.host.clusters[disks] = replace(cluster, nodes=nodes)
     for listener in world.host.listeners:
         world.loop.call_soon(listener, cluster.owner)
@@ -61,6 +62,10 @@ def test_a_load_balancer_is_routed_for_as_long_as_it_exists(world, api):
     ingress = world.until(lambda: dig(api.get(SERVICE, "default/web"), "status.loadBalancer"))
     assert ingress == {"ingress": [{"ip": "10.213.0.128"}]}
     assert world.host.load_balancers == {"10.213.0.128": 1}
+    world.change(NodeSet, "a", network={"loadBalancer": False})
+    world.until(lambda: not dig(api.get(SERVICE, "default/web"), "status.loadBalancer.ingress"))
+    world.change(NodeSet, "a", network=None)
+    world.until(lambda: world.host.load_balancers)
     api.delete(SERVICE, "default/web")
     world.until(lambda: not world.host.load_balancers)
 
@@ -115,3 +120,11 @@ def test_a_kubelet_gets_a_certificate_only_for_its_own_names(world, api, user, h
     api.create(CERTIFICATE_SIGNING_REQUEST, CERTIFICATE_SIGNING_REQUEST.new("r", spec=spec))
     world.wait(5)
     assert bool(dig(api.get(CERTIFICATE_SIGNING_REQUEST, "r"), "status.conditions")) == is_approved
+
+
+def test_a_new_manager_enforces_policies_in_a_paused_tenant(world, api):
+    world.until(lambda: world.get(NodeSet, "a").status.nodes[0].boot_id)
+    with world.without_manager():
+        world.annotate(Tenant, "a", {PAUSE_ANNOTATION: "true"})
+        api.create(NETWORK_POLICY, NETWORK_POLICY.new("default/deny"))
+    world.until(lambda: world.host.policies and world.host.policies.namespaces)

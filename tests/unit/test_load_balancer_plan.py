@@ -24,7 +24,9 @@ def addresses(*services):
     [
         (service("b", "10.213.0.128"), {"a": ["10.213.0.129"], "b": ["10.213.0.128"]}),
         (service("b", "10.213.9.128"), {"a": ["10.213.0.128"], "b": ["10.213.0.129"]}),
-        (service("b", "10.213.0.128", ours=False), {"a": ["10.213.0.129"]}),
+        (service("b", "10.213.0.128", ours=False), {"a": ["10.213.0.129"], "b": ["10.213.0.128"]}),
+        (service("b", "10.213.0.50", ours=False), {"a": ["10.213.0.128"]}),
+        (service("b", "10.213.0.128", loadBalancerClass="metallb"), {"a": ["10.213.0.129"]}),
         (service("b", loadBalancerClass="metallb"), {"a": ["10.213.0.128"]}),
         (service("b", type="NodePort"), {"a": ["10.213.0.128"]}),
         (

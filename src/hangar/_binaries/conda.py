@@ -14,6 +14,7 @@ from hangar._binaries.cache import Cache
 from hangar._binaries.download import Progress, Receiver, SourceUnreachable, without_credentials
 from hangar._support.files import write_private
 
+_INDEX = "conda-index.json"
 _INDEX_SECONDS = 24 * 3600
 _SUBDIRECTORIES = {"x86_64": "linux-64"}
 
@@ -44,17 +45,23 @@ def _unreachable(error: Exception) -> SourceUnreachable:
     )
 
 
-def index(cache: Cache, *, refresh: bool = False, any_age: bool = False) -> Index:
+def last_index(cache: Cache) -> Index:
+    """However old it is. It may be empty."""
+    path = cache.directory / _INDEX
+    channel, stored = json.loads(path.read_bytes()) if path.exists() else ("", {})
+    return {
+        package: {version: Archive(*fields) for version, fields in versions.items()}
+        for package, versions in stored.items()
+        if channel == _channel()
+    }
+
+
+def index(cache: Cache, *, refresh: bool = False) -> Index:
     """What the channel offers of our packages. A day-old answer is good enough."""
-    path = cache.directory / "conda-index.json"
-    age = time.time() - path.stat().st_mtime if path.exists() else None
-    if not refresh and age is not None and (any_age or age < _INDEX_SECONDS):
-        channel, stored = json.loads(path.read_bytes())
-        if channel == _channel() and stored.keys() >= _packages():
-            return {
-                package: {version: Archive(*fields) for version, fields in versions.items()}
-                for package, versions in stored.items()
-            }
+    path = cache.directory / _INDEX
+    is_recent = path.exists() and time.time() - path.stat().st_mtime < _INDEX_SECONDS
+    if is_recent and not refresh and (stored := last_index(cache)).keys() >= _packages():
+        return stored
     packages = asyncio.run(_query(cache))
     write_private(path, json.dumps([_channel(), packages]).encode())
     return packages

@@ -44,7 +44,13 @@ def kubernetes(cache: Cache) -> str:
     return _pinned() or recorded or catalog.KUBERNETES.default_version
 
 
-def choose_kubernetes(cache: Cache) -> str:
+def for_hub(cache: Cache) -> str:
+    """Older API servers may refuse the rules in Hangar's CRDs."""
+    chosen, oldest = kubernetes(cache), catalog.KUBERNETES.default_version
+    return chosen if catalog.minor_of(chosen) >= catalog.minor_of(oldest) else oldest
+
+
+def choose_kubernetes(cache: Cache, *, downloads: bool = True) -> str:
     """The newest minor version that needs no compiler. It never goes back to an older one."""
     current = kubernetes(cache)
     if _pinned() or current == catalog.NEWEST.version or _is_recent(_record(cache)):
@@ -52,9 +58,11 @@ def choose_kubernetes(cache: Cache) -> str:
     from hangar._binaries import conda, releases
 
     found = [current]
-    with suppress(HangarError):
-        offered = conda.index(cache, any_age=True)[catalog.TOOLS["kubectl"].package]
-        found += [one for one in offered if catalog.minor_of(one) <= max(catalog.RELEASES)]
+    if downloads and not cache.has("kubectl", current):  # Then it would be asked anyway.
+        with suppress(HangarError):
+            conda.index(cache)
+    offered = conda.last_index(cache).get(catalog.TOOLS["kubectl"].package, {})
+    found += [one for one in offered if catalog.minor_of(one) <= max(catalog.RELEASES)]
 
     def ask_the_site() -> None:
         newer = [r.version for m, r in catalog.RELEASES.items() if m > catalog.minor_of(current)]
@@ -64,8 +72,9 @@ def choose_kubernetes(cache: Cache) -> str:
     # A firewall that drops packets holds up even the lookup of a name, which has no timeout.
     (asking := threading.Thread(target=ask_the_site, daemon=True)).start()
     asking.join(_LOOKUP_SECONDS)
-    write_private(_record(cache), (chosen := max(found, key=catalog.order)).encode())
-    return chosen
+    with suppress(OSError):  # A cache that is read-only keeps its default.
+        write_private(_record(cache), max(found, key=catalog.order).encode())
+    return kubernetes(cache)
 
 
 def why_older(chosen: str) -> str:

@@ -8,7 +8,7 @@ import click
 
 from hangar._api.datastore import DEFAULT_DATASTORE, DataStore
 from hangar._api.tenant import Tenant
-from hangar._binaries import catalog
+from hangar._binaries import catalog, defaults
 from hangar._client import contexts, output, waiting
 from hangar._client.session import Session
 from hangar._command import options
@@ -100,7 +100,8 @@ def up(etcd_version: str | None, gateway_address: str | None) -> None:
     existed = bool(manifest.read(session.home))
     if etcd_version and not existed:
         session.fetch([("etcd", version := session.resolve("etcd", etcd_version))])
-        lifecycle.create(session.home, session.resolve("kube-apiserver", None), version)
+        defaults.choose_kubernetes(session.cache)
+        lifecycle.create(session.home, defaults.for_hub(session.cache), version)
     session.prepare(force=True)
     if address and (stored := manifest.read(session.home)):
         moved = stored._replace(

@@ -189,7 +189,7 @@ class Session:
         """The full version that the user means."""
         project = catalog.TOOLS[tool].project
         if not version and project == catalog.KUBERNETES:
-            return defaults.choose_kubernetes(self.cache)
+            return defaults.choose_kubernetes(self.cache, downloads=not self.external_hub)
         if not version and project == catalog.COREDNS:
             return catalog.release_of(defaults.choose_kubernetes(self.cache)).coredns
         version = catalog.parse_version(version or project.default_version, project)

@@ -44,7 +44,7 @@ def is_up(home: Home) -> bool:
 def _manifest(home: Home, cache: Cache) -> manifests.Manifest:
     """The home's own, or what a new one gets."""
     etcd = catalog.CURRENT_ETCD if cache.has("etcd", catalog.CURRENT_ETCD) else catalog.CONDA_ETCD
-    return manifests.read(home) or manifests.Manifest(defaults.kubernetes(cache), etcd, {})
+    return manifests.read(home) or manifests.Manifest(defaults.for_hub(cache), etcd, {})
 
 
 def required_tools(home: Home, cache: Cache) -> list[tuple[str, str]]:
@@ -195,7 +195,14 @@ def _end_leftovers(home: Home) -> None:
 
 def _erase(home: Home) -> None:
     """Only what Hangar made, and the manifest after the data, so that this can be run again."""
-    for directory in (home.workloads, home.volumes, home.images, home.pki, home.logs):
+    for directory in (
+        home.workloads,
+        home.volumes,
+        home.images,
+        home.image_cache,
+        home.pki,
+        home.logs,
+    ):
         if directory.exists():
             shutil.rmtree(directory)
     home.manifest.unlink(missing_ok=True)

@@ -102,12 +102,10 @@ class ClusterRunner:
     def enforce(self, policies: Policies) -> None:
         self._policies = policies
         try:
-            for node in self.nodes.values():
-                node.enforcer.enforce(policies, policies.nodes.get(node.name, NodePolicy()))
-        except (HangarError, OSError) as error:
-            if not self._turn.locked():
-                self._changed.set()  # If it fails there too, the status says so.
-            raise HangarError(f"NetworkPolicies cannot be enforced: {error}") from error
+            self._load_rules(policies)
+        except HangarError:
+            self._changed.set()  # If it fails there too, the status says so.
+            raise
         for node in self.nodes.values():
             node.enforcer.release(policies.sandboxes)
 
@@ -139,6 +137,13 @@ class ClusterRunner:
         self._task.cancel()
         await self.copies.close()
         shutil.rmtree(self._directory)
+
+    def _load_rules(self, policies: Policies) -> None:
+        try:
+            for node in self.nodes.values():
+                node.enforcer.enforce(policies, policies.nodes.get(node.name, NodePolicy()))
+        except (HangarError, OSError) as error:
+            raise HangarError(f"NetworkPolicies cannot be enforced: {error}") from error
 
     def _make_run_directory(self) -> None:
         egress = egress_socket(self.id).parent
@@ -182,7 +187,7 @@ class ClusterRunner:
                 self._add(disk)
         await together(self.nodes[node.name].converge(cluster, node) for node in cluster.nodes)
         if self._policies:
-            self.enforce(self._policies)
+            self._load_rules(self._policies)
         if self._load_balancers or (self._load_balancers is not None and not self._applied):
             self._network.route_load_balancers(self._load_balancers or {}, cluster)
         self._applied = cluster

@@ -35,10 +35,12 @@ class Enforcer:
             listing.unlink()
 
     def release(self, covered: Container[str]) -> None:
-        for sandbox in self.sandboxes:
-            if sandbox.id in covered:
-                with suppress(FileNotFoundError):
-                    (self._directory / f"{sandbox.id}.waiting").unlink()
+        """With rules that the manager has just sent, and so that know of this boot."""
+        if self._pipe is not None and self._machine.pid:
+            (self._directory / "current").touch()
+            for sandbox in self.sandboxes:
+                if sandbox.id in covered:
+                    (self._directory / f"{sandbox.id}.waiting").unlink(missing_ok=True)
 
     def close(self) -> None:
         """The boot has ended."""

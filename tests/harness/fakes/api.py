@@ -13,6 +13,7 @@ import msgspec
 
 from hangar._kube import selectors
 from hangar._kube.client import Client
+from hangar._kube.merge import without
 from hangar._kube.objects import dig, key_of, labels_of
 from hangar._kube.verbs import ApiError
 from hangar._support import clock
@@ -168,6 +169,7 @@ class Api:
             {"annotations": dig(after, "metadata.annotations")} if "/api/" in collection else {}
         )
         main, status = (current, after) if part else (after, current or {})
+        main = main | {"metadata": without(main["metadata"], same)}
         after = _patched(main | {"status": status.get("status")}, {"metadata": same, "status": {}})
         written = self._store(collection, current, after)
         if "force" in query:

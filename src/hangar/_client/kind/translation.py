@@ -283,9 +283,9 @@ class Translation:
     def _node_set(self, nodes: list[Object]) -> Object:
         cluster, networking = self._cluster, self._cluster.networking
         mode = networking.kube_proxy_mode
-        if mode == "ipvs" and not needs.has_ipvs():
+        if mode == "ipvs" and not (needs.has_ipvs() and needs.program("ipset")):
             self.unhonoured.append(
-                "networking.kubeProxyMode ipvs, which this kernel lacks; iptables is used"
+                "networking.kubeProxyMode ipvs, which needs IPVS and ipset; iptables is used"
             )
             mode = "iptables"
         network: Object = {

@@ -30,10 +30,12 @@ def _usable_nodes(cache: TenantCache, cluster: ClusterStatus) -> dict[str, int]:
 
 async def _publish(cache: TenantCache, assignment: plan.Assignment) -> None:
     service, addresses, objection = assignment
-    if addresses != plan.addresses_of(service):
+    given = ",".join(addresses)
+    is_noted = service.annotations.get(plan.GIVEN_ANNOTATION, "") == given
+    if addresses != plan.addresses_of(service) or not is_noted:
         metadata = {
             "resourceVersion": service.metadata.resource_version,
-            "annotations": {plan.GIVEN_ANNOTATION: ",".join(addresses)},
+            "annotations": {plan.GIVEN_ANNOTATION: given or None},
         }
         status = {"loadBalancer": {"ingress": [{"ip": address} for address in addresses]}}
         changes = {"metadata": metadata, "status": status}
@@ -63,8 +65,9 @@ class LoadBalancerReconciler(Reconciler[NodeSet]):
         wake = partial(self.requeue, node_set.key)
         if not (cache and cluster) or (services := cache.follow(Service, wake)) is None:
             return Result()
-        is_on = node_set.spec.network.load_balancer
-        assignments = plan.assign(services if is_on else [], Subnet(cluster.subnet))
+        assignments = plan.assign(services, Subnet(cluster.subnet))
+        if not node_set.spec.network.load_balancer:
+            assignments = plan.withdraw(assignments)
         has_local = any(plan.is_local(one.service) for one in assignments)
         if (slices := cache.follow(EndpointSlice, wake, needed=has_local)) is None:
             return Result()

@@ -1,6 +1,6 @@
 """Which address each Service gets, and to which node this machine routes it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from hangar._api import names
@@ -8,7 +8,7 @@ from hangar._kube.models import EndpointSlice, Service
 from hangar._local_cluster import LOAD_BALANCER_NUMBERS, Subnet
 
 GIVEN_ANNOTATION = f"{names.HANGAR}/load-balancer-addresses"
-"""It tells ours from those of another controller, also in a copy whose nodes have a new subnet."""
+"""It tells ours from those of another controller after the nodes have got a new subnet."""
 _SERVICE_LABEL = "kubernetes.io/service-name"
 
 
@@ -22,18 +22,22 @@ def addresses_of(service: Service) -> list[str]:
     return [one.ip or one.hostname for one in service.status.load_balancer.ingress]
 
 
-def is_ours(service: Service) -> bool:
+def _is_ours(service: Service, own_addresses: Container[str]) -> bool:
     if service.spec.type != "LoadBalancer" or service.spec.load_balancer_class:
         return False
-    return ",".join(addresses_of(service)) in ("", service.annotations.get(GIVEN_ANNOTATION))
+    held = addresses_of(service)
+    was_given = ",".join(held) == service.annotations.get(GIVEN_ANNOTATION)
+    return was_given or all(address in own_addresses for address in held)
 
 
 def assign(services: Iterable[Service], subnet: Subnet) -> list[Assignment]:
     """A Service keeps its address. In both IP families, it has the same number."""
     numbers = {subnet.address(n, family): n for n in LOAD_BALANCER_NUMBERS for family in (4, 6)}
     every = sorted(services, key=lambda service: (service.created_at, service.key))
-    ours = [service for service in every if is_ours(service)]
-    foreign = (address for one in every if not is_ours(one) for address in addresses_of(one))
+    ours = [service for service in every if _is_ours(service, numbers)]
+    foreign = (
+        address for one in every if not _is_ours(one, numbers) for address in addresses_of(one)
+    )
     free = set(LOAD_BALANCER_NUMBERS) - {numbers.get(address) for address in foreign}
     chosen: dict[str, int] = {}
 
@@ -65,6 +69,16 @@ def assign(services: Iterable[Service], subnet: Subnet) -> list[Assignment]:
             objection = f"Every address from {span} is taken. Delete another LoadBalancer."
             assignments.append(Assignment(service, [], objection))
     return assignments
+
+
+def withdraw(assignments: Iterable[Assignment]) -> list[Assignment]:
+    """Only from those that say that we gave it, as another controller may use the same range."""
+    services = (one.service for one in assignments)
+    return [
+        Assignment(service, [])
+        for service in services
+        if service.annotations.get(GIVEN_ANNOTATION) == ",".join(addresses_of(service))
+    ]
 
 
 def is_local(service: Service) -> bool:

@@ -58,6 +58,16 @@ class NodeSetReconciler(StatusReconciler[NodeSet]):
     def manages(self, node_set: NodeSet) -> bool:
         return not ((tenant := self.hub.get(Tenant, node_set.key)) and is_paused(tenant))
 
+    async def process(self, key: str) -> float | None:
+        """Nodes run on through a pause or a fault in the spec, so their policies must hold."""
+        node_set, tenant = self.hub.get(NodeSet, key), self.hub.get(Tenant, key)
+        runs = node_set and any(node.boot_id for node in node_set.status.nodes)
+        admin = data_of(self.hub, key, credentials.ADMIN).get("super-admin.svc")
+        if runs and admin and tenant and not (tenant.is_stopped or tenant.is_deleting):
+            await self.host.connect(start=False)
+            await self._cache(tenant, admin)
+        return await super().process(key)
+
     async def forget(self, key: str) -> None:
         await self._stop_others(key, "")
         await self._close_cache(key)

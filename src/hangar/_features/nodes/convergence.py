@@ -35,7 +35,7 @@ class Convergence:
         self._key = resource.key
         self._id = resource.disks
         self._status = resource.status
-        self._addons = Installer(resource, host, cache)
+        self._addons = Installer(resource, host, planner.tenant.settled_version)
         self._coredns = ""
         self._planner = planner
         self._host = host
@@ -85,6 +85,12 @@ class Convergence:
         booted = [node.host for node in self.observed if node.host and node.host.joined]
         if self._coredns and all(set(self._images) <= set(host.images) for host in booted):
             self._status.core_dns_version = self._coredns
+        running = [node for node in self.observed if node.host and node.host.boot_id]
+        # A node that an earlier release has started does not, and any node may get the calls.
+        are_current = not any(node.is_outdated(self._plan(node)) for node in running)
+        self._status.serves_metrics = bool(running) and (
+            self._status.serves_metrics or are_current
+        )
         return cluster
 
     async def _register(self, cache: TenantCache) -> None:

@@ -29,10 +29,15 @@ mkdir -p $sandboxes
 mv "$record.draft" "$record.pod"
 echo 1<>$sandboxes/changed
 
-# A pod in a namespace without policies waits only for those that let it in elsewhere.
+# A pod in a namespace without policies waits only briefly, for those that let it in elsewhere.
+# That does not hold under the rules of an earlier boot, in which its address was another's.
+must_wait() {
+    [ ! -e $sandboxes/current ] || grep -qsx "$(argument K8S_POD_NAMESPACE)" $isolated
+}
+
 tries=0
 while [ -e "$record.waiting" ] && [ $tries -lt 300 ]; do
-    [ $tries -lt 100 ] || grep -qsx "$(argument K8S_POD_NAMESPACE)" $isolated || break
+    [ $tries -lt 100 ] || must_wait || break
     [ $tries -lt 100 ] && sleep 0.02 || sleep 0.1
     tries=$((tries + 1))
 done

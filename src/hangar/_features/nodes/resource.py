@@ -172,6 +172,10 @@ class NodeSetStatus(Status):
         str, Schema(description="That of the CoreDNS image which the nodes have.")
     ] = field(default="", name="coreDNSVersion")
     addons: Annotated[list[str], Schema(description="Those that are installed.")] = []
+    serves_metrics: Annotated[
+        bool, Schema(description="Whether a node answers the API server's calls for metrics.")
+    ] = False
+    metrics_server_ip: str = field(default="", name="metricsServerIP")
 
 
 class NodeSet(CustomResource):

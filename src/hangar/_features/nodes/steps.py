@@ -22,7 +22,7 @@ def _can_serve_metrics(node_set: NodeSet | None) -> bool:
     """An APIService that nothing answers would keep every namespace from being deleted."""
     if not node_set or node_set.is_deleting or node_set.spec.addons.metrics_server == "Never":
         return False
-    return any(node.boot_id for node in node_set.status.nodes)
+    return node_set.status.serves_metrics and any(node.boot_id for node in node_set.status.nodes)
 
 
 def _lacks_subnet(node_set: NodeSet | None) -> bool:

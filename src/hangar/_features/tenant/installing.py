@@ -3,21 +3,39 @@
 from collections.abc import Sequence
 
 from hangar._features.tenant.plan.addons import is_ours
-from hangar._kube.client import Client
-from hangar._kube.objects import API_SERVICE, INGRESS_CLASS, Kind, Object, dig, includes, key_of
+from hangar._kube.client import FIELD_MANAGER, Client
+from hangar._kube.objects import (
+    API_SERVICE,
+    GATEWAY_CLASS,
+    INGRESS_CLASS,
+    Kind,
+    Object,
+    dig,
+    includes,
+    key_of,
+)
 from hangar._kube.planned import Planned
 from hangar._kube.verbs import ApiError
 from hangar._support.errors import Stalled
 from hangar._support.tasks import together
 
 _IMMUTABLE = ("roleRef", "addressType", "spec.clusterIP", "spec.selector.matchLabels")
-_CONTESTED = (API_SERVICE, INGRESS_CLASS)
+_CONTESTED = (API_SERVICE, GATEWAY_CLASS, INGRESS_CLASS)
 """Users install others under the same names, and theirs win."""
+
+
+def _is_still_ours(kind: Kind, current: Object) -> bool:
+    """One that a user has applied over ours keeps our label."""
+    if kind == API_SERVICE:
+        return is_ours(current) and dig(current, "spec.service.name", "").startswith("hangar-")
+    entries = dig(current, "metadata.managedFields", []) if kind in _CONTESTED else []
+    managers = {entry["manager"] for entry in entries if "subresource" not in entry}
+    return is_ours(current) and managers <= {FIELD_MANAGER}
 
 
 async def ensure_object(client: Client, kind: Kind, wanted: Object) -> None:
     current = await client.get(kind, key_of(wanted))
-    if current and kind in _CONTESTED and not is_ours(current):
+    if current and kind in _CONTESTED and not _is_still_ours(kind, current):
         return
     fixed = [path for path in _IMMUTABLE if dig(wanted, path) is not None]
     conflicts = any(dig(current, path) not in (None, dig(wanted, path)) for path in fixed)
@@ -38,7 +56,7 @@ async def ensure_addon(
         if planned or is_ours(await client.get(*places[0])):
             staying = [(kind, key_of(resource)) for kind, resource in planned]
             for place in reversed(places):
-                if place not in staying and is_ours(await client.get(*place)):
+                if place not in staying and _is_still_ours(place[0], await client.get(*place)):
                     await client.delete(*place)
     except ApiError as error:
         if error.code != 422:

@@ -32,7 +32,8 @@ async def removed_apis(servers: Sequence[Client], removed: Mapping[Api, str]) ->
     for kinds in (await _listable_kinds(servers[0])).values():
         first, *others = ((kind.api_version, kind.plural) for kind in kinds)
         preferred.add(first)
-        if removed.keys() >= {first, *others}:
+        # Each beta version that goes has had a successor, which takes over its objects.
+        if "alpha" in first[0] and removed.keys() >= {first, *others}:
             async for page in servers[0].pages(kinds[0]):
                 objects[first] += len(page["items"])
     requests: Counter[Api] = Counter()

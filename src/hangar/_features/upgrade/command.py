@@ -38,6 +38,20 @@ def _submit(session: Session, key: str, spec: UpgradeSpec) -> Upgrade:
     return jobs.submit(session, Upgrade(ObjectMeta.of(f"{key}-{secrets.token_hex(4)}"), spec))
 
 
+def _call_off_others(session: Session, tenant: Tenant) -> None:
+    """Or one that is held up would go on later, to a version that is no longer wanted."""
+    try:
+        every = session.hub.read_all(Upgrade, tenant.namespace)
+    except ApiError as error:
+        if error.code not in (403, 404):  # Another patch takes neither that kind nor the right.
+            raise
+        return
+    for other in every:
+        if other.spec.tenant == tenant.name and not other.is_finished:
+            session.hub.remove(other)
+            output.say(f"This replaces {other.title}, which was going to {other.spec.version}.")
+
+
 def _has_begun(job: Upgrade) -> bool:
     return job.is_finished or job.phase == ROLLING
 
@@ -104,6 +118,8 @@ def upgrade(key: str, kubernetes_version: str, dry_run: bool, force: bool) -> No
     """
     tenant = (session := options.session()).tenant(key)
     target, installed = _version_for(session, tenant, kubernetes_version), tenant.installed_version
+    if not dry_run:
+        _call_off_others(session, tenant)
     steps = minor_of(target) - minor_of(installed) if installed else 0
     if steps <= 0 or (steps == 1 and tenant.is_stopped):
         if steps:

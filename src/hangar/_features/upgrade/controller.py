@@ -34,6 +34,10 @@ def _unfinished(hub: HubClient, key: str) -> list[str]:
     return [u.key for u in every if u.beside(u.spec.tenant) == key and not u.is_finished]
 
 
+def _all_run(node_set: NodeSet, version: str) -> bool:
+    return all(node.version == f"v{version}" for node in node_set.status.nodes)
+
+
 async def keep_awake(state: TenantState) -> None:
     state.stays_awake |= bool(_unfinished(state.hub, state.tenant.key))
 
@@ -109,6 +113,15 @@ class RunUpgrade(JobOperation[Upgrade]):
         tenant, version = self._tenant, self.job.status.current_version
         if holder := tenant.held_by:
             raise Waiting("TenantBusy", f"Waiting for {holder}.")
+        node_set = self.hub.get(NodeSet, tenant.key)
+        if (
+            node_set
+            and tenant.version != version
+            and not _all_run(node_set, tenant.installed_version)
+        ):
+            raise self._obstacle(
+                node_set, f"Waiting for the nodes to run v{tenant.installed_version}."
+            )
         try:
             await self.hub.patch(tenant, {"spec": {"kubernetes": {"version": f"v{version}"}}})
         except ApiError as error:
@@ -124,10 +137,9 @@ class RunUpgrade(JobOperation[Upgrade]):
             raise Failed("Superseded", f"Somebody has set the tenant to v{tenant.version}.")
         if not (tenant.is_ready and tenant.installed_version == version):
             raise self._obstacle(tenant, going)
-        if (node_set := self.hub.get(NodeSet, tenant.key)) and node_set.has_nodes:
-            running = {node.version for node in node_set.status.nodes}
-            if not (node_set.is_ready and running == {f"v{version}"}):
-                raise self._obstacle(node_set, going)
+        node_set = self.hub.get(NodeSet, tenant.key)
+        if node_set and not (node_set.is_ready and _all_run(node_set, version)):
+            raise self._obstacle(node_set, going)
         if version == status.versions[-1]:
             return COMPLETE
         status.current_version = status.versions[status.versions.index(version) + 1]

@@ -13,6 +13,8 @@ TOOL = Tool("traefik", TRAEFIK.default_version)
 CRDS = Tool("gateway-api", GATEWAY_API.default_version)
 NAME = "hangar-ingress"
 KEY = f"{NAMESPACE}/{NAME}"
+FIRST_MINOR_WITH_GATEWAY_API = 31
+"""Older API servers refuse the rules in its CRDs."""
 
 _PORTS = {"web": 80, "websecure": 443}
 _GATEWAYS = "gateway.networking.k8s.io"
@@ -37,15 +39,17 @@ _SETTINGS = {
     "providers.providersThrottleDuration": "200ms",
     "providers.kubernetesIngress.ingressEndpoint.publishedService": KEY,
     "providers.kubernetesIngressNGINX.publishService": KEY,
+}
+_FOR_GATEWAY_API = {
     "providers.kubernetesGateway.statusAddress.service.name": NAME,
     "providers.kubernetesGateway.statusAddress.service.namespace": NAMESPACE,
 }
 
 
-def controller() -> Planned:
+def controller(has_gateway_api: bool) -> Planned:
     """It also has the first node's ports, to which a kind file maps those of this machine."""
     container = {
-        "args": list(flags.render(_SETTINGS)),
+        "args": list(flags.render(_SETTINGS | (_FOR_GATEWAY_API if has_gateway_api else {}))),
         "ports": [
             {"name": name, "containerPort": port, "hostPort": port, "protocol": "TCP"}
             for name, port in _PORTS.items()
@@ -80,7 +84,8 @@ def controller() -> Planned:
                 objects.GATEWAY_CLASS,
                 "traefik",
                 spec={"controllerName": "traefik.io/gateway-controller"},
-            ),
+            )
+            * has_gateway_api,
             *deployment(NAME, TOOL, container, securityContext=low_ports),
         ]
     )

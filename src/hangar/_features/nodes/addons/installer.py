@@ -5,11 +5,12 @@ import json
 import time
 from pathlib import Path
 
+from hangar._binaries.catalog import minor_of
 from hangar._features.nodes.addons import ingress, metrics
 from hangar._features.nodes.cache import TenantCache
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.tenant.installing import ensure_addon
-from hangar._kube.models import Deployment, Service
+from hangar._kube.models import CustomResourceDefinition, Deployment, Service
 from hangar._kube.objects import CRD, GATEWAY_CLASS, key_of
 from hangar._kube.planned import Planned
 from hangar._kube.verbs import Request
@@ -20,14 +21,14 @@ from hangar._support.errors import NotReady, Stalled, Waiting
 from hangar._workload import Tool
 
 _REPAIR_SECONDS = 55
-_ADDRESS = "metrics-server's address"
 
 
 class Installer:
     """For one reconcile. Until it is installed, an add-on holds up nothing else."""
 
-    def __init__(self, node_set: NodeSet, host: NodeHost, cache: TenantCache | None) -> None:
-        self._node_set, self._host, self._cache = node_set, host, cache
+    def __init__(self, node_set: NodeSet, host: NodeHost, version: str) -> None:
+        self._node_set, self._host = node_set, host
+        self._has_gateway_api = minor_of(version) >= ingress.FIRST_MINOR_WITH_GATEWAY_API
         asked, nodes = node_set.spec.addons, host.clusters[node_set.disks].nodes.values()
         is_used = metrics.ADDON in node_set.status.addons or any(n.wants_metrics for n in nodes)
         self._awaited = {
@@ -60,33 +61,35 @@ class Installer:
             message = str(obstacle)
             if not isinstance(obstacle, Stalled):
                 message = "Hangar is building metrics-server, once. Try again in a few minutes."
-        address = self._cache.settled.get(_ADDRESS, "") if self._cache else ""
+        address = self._node_set.status.metrics_server_ip
         return {METRICS_FILE: json.dumps({"address": address, "message": message})}
 
     async def install(self, cache: TenantCache, trusted: str) -> None:
         planned = {
             metrics.ADDON: metrics.server(digest(trusted)),
-            ingress.ADDON: ingress.controller(),
+            ingress.ADDON: ingress.controller(self._has_gateway_api),
         }
         # A reset restarts the nodes, and may have taken the objects away.
         boots = [node.boot_id for node in self._host.clusters[self._node_set.disks].nodes.values()]
         for name in planned.keys() - self._obstacles.keys():
             is_wanted = name in self._programs
             period = time.monotonic() // _REPAIR_SECONDS if is_wanted else None
-            if cache.settled.get(name) != (state := (planned[name], boots, period)):
+            if cache.settled.get(name) != (
+                state := (planned[name], boots, period, self._node_set.status.metrics_server_ip)
+            ):
                 await self._ensure(cache, name, planned[name], is_wanted)
                 cache.settled[name] = state
         kept = self._obstacles.keys() & self._node_set.status.addons
         self._node_set.status.addons = sorted({*self._programs, *kept})
 
     async def _ensure(self, cache: TenantCache, name: str, planned: Planned, wanted: bool) -> None:
-        if wanted and name == ingress.ADDON:
+        if wanted and name == ingress.ADDON and self._has_gateway_api:
             await _add_gateway_api(cache, Path(self._programs[name][ingress.CRDS.name]))
         places = [(kind, key_of(resource)) for kind, resource in planned]
         await ensure_addon(cache.client, name, planned * wanted, places)
         if name == metrics.ADDON:
             service = await cache.client.read(Service, metrics.KEY) if wanted else None
-            cache.settled[_ADDRESS] = service.spec.cluster_ip if service else ""
+            self._node_set.status.metrics_server_ip = service.spec.cluster_ip if service else ""
 
     async def await_start(self, cache: TenantCache) -> None:
         """Of those that the spec names. It is no fault of the nodes if one goes down later."""
@@ -109,8 +112,14 @@ async def _add_gateway_api(cache: TenantCache, listing: Path) -> None:
     served = await cache.client.send(Request("GET", path, missing_ok=True))
     names = {entry["name"] for entry in served.get("resources", [])}
     if missing := [crd for crd in crds if crd["spec"]["names"]["plural"] not in names]:
-        absent = [crd for crd in missing if not await cache.client.get(CRD, key_of(crd))]
-        for crd in absent:
-            await cache.client.apply(CRD, crd)
-        message = f"Waiting for the tenant to serve {key_of(missing[0])} in version v1."
-        raise Waiting("Starting", message, retry_after=0.3 if absent else 1)
+        for crd in missing:
+            if not (present := await cache.client.read(CustomResourceDefinition, key_of(crd))):
+                await cache.client.apply(CRD, crd)
+            elif "v1" not in [version.name for version in present.spec.versions]:
+                raise Stalled(
+                    "OldGatewayAPI",
+                    f"The ingress add-on needs version v1 of the CRD {present.name}. Upgrade the "
+                    f"tenant's Gateway API to {ingress.CRDS.version}, or leave out the add-on.",
+                    retry_after=2,
+                )
+        raise Waiting("Starting", "Waiting for the CRDs of Gateway API.", retry_after=0.3)

@@ -49,9 +49,7 @@ OBJECTS: dict[str, list[tuple[Kind, str]]] = {
 
 
 def is_ours(resource: Object) -> bool:
-    """Somebody who applies a metrics-server of their own leaves our label on its APIService."""
-    is_taken_over = not objects.dig(resource, "spec.service.name", "hangar-").startswith("hangar-")
-    return objects.includes(objects.labels_of(resource), MANAGED) and not is_taken_over
+    return objects.includes(objects.labels_of(resource), MANAGED)
 
 
 def managed(planned: Planned) -> Planned:
