@@ -40,7 +40,7 @@ from harness.names import DATASTORE, TENANT
         ("logs demo kubelet", "Choose from kube-apiserver"),
         ("apply -f none.yaml", "Cannot read none.yaml"),
         ("upgrade demo --kubernetes-version 1.33.4", "cannot go back a minor"),
-        ("upgrade demo --kubernetes-version 1.36.0", "cannot skip a minor"),
+        ("upgrade demo --kubernetes-version 1.36.99", "1.36.99 is not available"),
     ],
 )
 def test_bad_arguments(hangar, arguments, complaint):

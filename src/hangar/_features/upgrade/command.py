@@ -28,7 +28,7 @@ def _version_for(session: Session, tenant: Tenant, asked: str) -> str:
 
 
 def _prepare(session: Session, tenant: Tenant, versions: list[str]) -> None:
-    for version in versions:
+    for version in reversed(versions):  # If the target cannot be had, the rest is not built.
         session.prepare(version)
         if tenants.has_nodes(session, tenant):
             session.prepare_nodes(version)
