@@ -17,7 +17,7 @@ from hangar._support.errors import HangarError
 
 _MODULES = Path(__file__).with_name("go")
 COMPILER = "go-nocgo >=1.26.2,<1.27"
-_CPU_MINUTES = {"kubernetes": 20}
+_CPU_MINUTES = {"kubernetes": 15}
 """What a build takes, roughly, if that is not about 4."""
 _VERSION_PACKAGES = {
     "kubernetes": ("k8s.io/component-base/version", "k8s.io/client-go/pkg/version"),

@@ -81,6 +81,7 @@ class KubernetesRuntime:
         self._egress = None if extra_egress is None else Egress(hub, extra_egress)
         self._gateways: Gateways | None = None
         self._informers: dict[str, Informer[Object]] = {}
+        self._following: dict[str, asyncio.Task[None]] = {}
         self._pods = Informer(hub, Pod.KIND, status.trimmed, names.REPLICA_SELECTOR)
         self._pods.listeners.append(partial(self._on_change, Pod.KIND))
         self._index: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
@@ -291,18 +292,28 @@ class KubernetesRuntime:
                 kind, *(Resource.parse(one) if one else None for one in changed)
             )
         )
-        self._tasks.create_task(informer.run())
+        self._following[kind.name] = self._tasks.create_task(informer.run())
+
+    def _unfollow(self, name: str) -> None:
+        if informer := self._informers.pop(name, None):
+            self._following.pop(name).cancel()
+            for resource in informer.objects.values():
+                self._on_change(informer.kind, Resource.parse(resource), None)
 
     async def _follow_routes(self) -> bool:
-        """Gateway API may be installed at any time, in any of its versions."""
+        """Gateway API may be installed at any time, and a new release drops old versions."""
         route = objects.TLS_ROUTE
-        for version in () if route.name in self._informers else _ROUTE_VERSIONS:
+        for version in _ROUTE_VERSIONS:
             kind = route._replace(api_version=route.api_version.replace("v1", version))
             request = Request("GET", group_path(kind.api_version), missing_ok=True)
             served = [r["name"] for r in (await self._hub.send(request)).get("resources", [])]
-            if kind.plural in served and route.name not in self._informers:
-                self._follow(kind)
-        return route.name in self._informers
+            if kind.plural in served:
+                if (known := self._informers.get(route.name)) is None or known.kind != kind:
+                    self._unfollow(route.name)
+                    self._follow(kind)
+                return True
+        self._unfollow(route.name)
+        return False
 
     def _on_change(self, kind: Kind, before: Resource | None, after: Resource | None) -> None:
         for resource, present in ((before, False), (after, True)):
