@@ -23,7 +23,8 @@ def components(world):
 
 def test_nodes_follow_the_annotations_and_leave_nothing(world):
     api = world.add_tenant("a", annotations={COUNT_ANNOTATION: "3", ZONES: "x,y"})
-    assert [node["metadata"]["labels"][ZONE_LABEL] for node in api.all(NODE)] == list("xyx")
+    by_name = sorted(api.all(NODE), key=lambda node: node["metadata"]["name"])
+    assert [node["metadata"]["labels"][ZONE_LABEL] for node in by_name] == list("xyx")
     for number in (1, 3):
         api.create(POD, POD.new(f"default/on-{number}", spec={"nodeName": f"simulated-{number}"}))
     world.annotate(Tenant, "a", {COUNT_ANNOTATION: "2", ZONES: "z"})
