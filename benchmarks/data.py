@@ -91,8 +91,8 @@ def fill(hangar: Hangar, bare: Bare, count: int) -> bytes:
     return prefix
 
 
-def seconds_in(hangar: Hangar, model: type[Job], spec: Object, start: str | None) -> float:
-    """From its creation, or from the phase `start`, until it is complete."""
+def seconds_in(hangar: Hangar, model: type[Job], spec: Object) -> dict[str | None, float]:
+    """Until it is complete: from its creation, from each phase, and from having kept the data."""
     settle()
     hangar.hub.apply(model.KIND, model.KIND.new("default/timed", spec=spec))
     first_seen = {None: time.monotonic()}
@@ -100,6 +100,8 @@ def seconds_in(hangar: Hangar, model: type[Job], spec: Object, start: str | None
     def is_complete() -> bool:
         for resource in hangar.hub.follow(model, "default/timed"):
             first_seen.setdefault(phase := resource.phase, time.monotonic())
+            if isinstance(resource, Restore) and resource.status.retained_tenant is not None:
+                first_seen.setdefault("kept", time.monotonic())
             if phase == "Complete":
                 return True
         return False
@@ -111,7 +113,7 @@ def seconds_in(hangar: Hangar, model: type[Job], spec: Object, start: str | None
         )
     )
     hangar.hub.delete(model.KIND, "default/timed")
-    return first_seen["Complete"] - first_seen[start]
+    return {start: first_seen["Complete"] - moment for start, moment in first_seen.items()}
 
 
 def pause_of(hangar: Hangar, name: str, store: str) -> float:
@@ -135,9 +137,11 @@ def measure_size(hangar: Hangar, count: int, floor: float) -> None:
     items = bare.read(prefix := fill(hangar, bare, count))
     row(f"{count}: bare read", read := timed(bare.read, prefix), read)
     row(f"{count}: bare write", write := timed(bare.write, items), write)
-    backup = seconds_in(hangar, Backup, {"tenant": "big", "destination": file}, None)
+    backup = seconds_in(hangar, Backup, {"tenant": "big", "destination": file})[None]
     row(f"{count}: backup", backup, read, target=3)
-    copy = seconds_in(hangar, Restore, {"tenant": "big", "source": file}, "Writing")
+    restore = seconds_in(hangar, Restore, {"tenant": "big", "source": file})
+    copy = restore["kept"]
+    row(f"{count}: keeping what a restore replaces", restore["Writing"] - copy, write)
     row(f"{count}: the copy in a restore", copy, write, target=3)
     hangar("start", "big")
     row(f"{count}: clone", timed(hangar, "clone", "big", "twin"), floor, " F", 1.5 + copy / floor)

@@ -36,10 +36,11 @@ def one_round(cluster: Cluster, samples: dict[str, list[float]]) -> None:
     )
     address = cluster.load_balancer("default/web")
     client.create(NETWORK_POLICY, policy("deny"))
-    # The attempt that is dropped takes a second to give up, which is not the policy's time.
+    # The attempt that is dropped takes seconds to give up, which is not the policy's time.
     began = last_answer = time.monotonic()
-    while sandbox.accepts(address, 80):
+    while fetch(80, address):
         last_answer = time.monotonic()
+        time.sleep(0.005)
     samples[DENIED].append(last_answer - began)
     for kind, name in ((NETWORK_POLICY, "deny"), (SERVICE, "web"), (POD, "web")):
         client.delete(kind, f"default/{name}")

@@ -59,4 +59,5 @@ def test_a_stopped_tenants_token_is_renewed_and_its_end_is_reported(hangar, vaul
     eventually(lambda: renewed_at() > since + 6)
     assert condition_of(kms.encryption(hangar, "a"), "TokenExpiring")["status"] == "False"
     vault("auth/token/revoke", token=made)
-    assert "403" in kms.until_reason(hangar, "a", "NotRenewed", "TokenExpiring")
+    # That was in the middle of a renewal, which Vault may refuse with 400. The next gets 403.
+    eventually(lambda: "403" in kms.until_reason(hangar, "a", "NotRenewed", "TokenExpiring"))
