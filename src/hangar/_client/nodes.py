@@ -23,7 +23,7 @@ def changes(spec: Object, given: Object) -> Object:
         changed["registryPorts"] = given["registries"]
     if given["addons"] is not None:
         changed["addons"] = given["addons"]
-    if changed.keys() - {"replicas"} and not (spec | changed).get("replicas"):
+    if not (spec | changed).get("replicas"):
         for option, name in (
             ("--port", "ports"),
             ("--registry", "registries"),

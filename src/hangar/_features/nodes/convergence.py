@@ -36,7 +36,6 @@ class Convergence:
         self._id = resource.disks
         self._status = resource.status
         self._addons = Installer(resource, host, planner.tenant.settled_version)
-        self._coredns = ""
         self._planner = planner
         self._host = host
         self._cache = cache
@@ -69,11 +68,10 @@ class Convergence:
         tenant, asked = self._planner.tenant, self._planner.tenant.spec.addons
         tools = [Tool(name, tenant.settled_version) for name in ("kubelet", "kubeadm")]
         self._programs = self._host.programs(self._key, tools)
-        tools = self._addons.tools
+        tools, dns = self._addons.tools, None
         if addons.is_built_here(tenant, asked.core_dns):
             current = self._status.core_dns_version or CONDA_COREDNS
             tools.append(dns := self._host.coredns(self._key, tenant.settled_version, current))
-            self._coredns = dns.version
         if addons.is_built_here(tenant, asked.kube_proxy):
             # The next version's too, so that it is there when the DaemonSet changes.
             versions = dict.fromkeys((tenant.settled_version, tenant.version))
@@ -83,10 +81,10 @@ class Convergence:
         self._images = await self._host.images(self._key, tools)
         cluster = await self._apply()
         booted = [node.host for node in self.observed if node.host and node.host.joined]
-        if self._coredns and all(set(self._images) <= set(host.images) for host in booted):
-            self._status.core_dns_version = self._coredns
+        if dns and all(set(self._images) <= set(host.images) for host in booted):
+            self._status.core_dns_version = dns.version
         running = [node for node in self.observed if node.host and node.host.boot_id]
-        # A node that an earlier release has started does not, and any node may get the calls.
+        # Any node may get the calls, and one that an earlier release started cannot answer them.
         are_current = not any(node.is_outdated(self._plan(node)) for node in running)
         self._status.serves_metrics = bool(running) and (
             self._status.serves_metrics or are_current

@@ -10,8 +10,9 @@ from hangar._features.nodes.addons import ingress, metrics
 from hangar._features.nodes.cache import TenantCache
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.tenant.installing import ensure_addon
+from hangar._kube import discovery
 from hangar._kube.models import CustomResourceDefinition, Deployment, Service
-from hangar._kube.objects import CRD, GATEWAY_CLASS, key_of
+from hangar._kube.objects import CRD, GATEWAY_CLASS, group_path, key_of
 from hangar._kube.planned import Planned
 from hangar._kube.verbs import Request
 from hangar._local_cluster import METRICS_FILE
@@ -107,15 +108,15 @@ class Installer:
 
 async def _add_gateway_api(cache: TenantCache, listing: Path) -> None:
     """Its CRDs are neither changed nor removed, as that could take users' routes along."""
-    path = GATEWAY_CLASS.path().rpartition("/")[0]
+    version = GATEWAY_CLASS.api_version
     crds = await asyncio.to_thread(lambda: json.loads(listing.read_bytes()))
-    served = await cache.client.send(Request("GET", path, missing_ok=True))
-    names = {entry["name"] for entry in served.get("resources", [])}
-    if missing := [crd for crd in crds if crd["spec"]["names"]["plural"] not in names]:
+    answer = await cache.client.send(Request("GET", group_path(version), missing_ok=True))
+    served = discovery.kinds_listed(version, answer)
+    if missing := [crd for crd in crds if crd["spec"]["names"]["kind"] not in served]:
         for crd in missing:
             if not (present := await cache.client.read(CustomResourceDefinition, key_of(crd))):
                 await cache.client.apply(CRD, crd)
-            elif "v1" not in [version.name for version in present.spec.versions]:
+            elif "v1" not in [one.name for one in present.spec.versions]:
                 raise Stalled(
                     "OldGatewayAPI",
                     f"The ingress add-on needs version v1 of the CRD {present.name}. Upgrade the "
