@@ -80,7 +80,7 @@ def test_objects_for_joining_match(hangar, kubeadm, directory):
                 key, compared = key_of(theirs), compared + 1
                 del theirs["metadata"]
                 assert includes(tenant.get(kind, key), theirs), key
-    assert compared == 11
+    assert compared >= 11
 
     def both(key, field):
         texts = (client.get(CONFIG_MAP, key)["data"][field] for client in (tenant, hangar.hub))

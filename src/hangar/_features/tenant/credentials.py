@@ -11,6 +11,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from hangar._api import names
+from hangar._binaries.catalog import minor_of
 from hangar._features.simulated_nodes.resource import has_simulated_nodes
 from hangar._features.tenant.config import TenantConfig
 from hangar._kube import kubeconfig
@@ -61,6 +62,9 @@ ROTATE_ANNOTATION = f"certs.{names.KAMAJI}/rotate"
 """Empty, it asks for a Secret's certificate to be issued again. It then gets the time of that."""
 
 ADMINS_GROUP = "kubeadm:cluster-admins"
+KUBELET_CLIENT_USER = "kube-apiserver-kubelet-client"
+_FIRST_MINOR_WITH_BOUND_KUBELET_CLIENT = 35
+"""Before it, kubeadm made that user one of the admins."""
 KONNECTIVITY_USER = "system:konnectivity-server"
 MANAGER = Identity("kubehangar.io:manager", ("system:masters",))
 """Who the manager is inside a tenant. Its certificate is never stored."""
@@ -239,7 +243,8 @@ def plan_leaves(
     # For kubelets and pods that know only an earlier CA.
     chain = roots[CA].get(lineage.CROSS, b"")
     leaves.certificate(API_SERVER, "apiserver", ca, server, chain)
-    kubelet_client = Identity("kube-apiserver-kubelet-client", (ADMINS_GROUP,))
+    is_admin = minor_of(tenant.version) < _FIRST_MINOR_WITH_BOUND_KUBELET_CLIENT
+    kubelet_client = Identity(KUBELET_CLIENT_USER, (ADMINS_GROUP,) * is_admin)
     leaves.certificate(KUBELET_CLIENT, "apiserver-kubelet-client", ca, kubelet_client, chain)
     proxy_client = Identity(AGGREGATOR)
     leaves.certificate(FRONT_PROXY_CLIENT, "front-proxy-client", front_proxy_ca, proxy_client)

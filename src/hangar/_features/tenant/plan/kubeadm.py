@@ -10,7 +10,7 @@ import jsonpatch
 from hangar._api.common import JsonPatch
 from hangar._binaries.catalog import minor_of
 from hangar._features.tenant.config import TenantConfig
-from hangar._features.tenant.credentials import ADMINS_GROUP
+from hangar._features.tenant.credentials import ADMINS_GROUP, KUBELET_CLIENT_USER
 from hangar._kube import bootstrap_token, kubeconfig, objects
 from hangar._kube.objects import Object
 from hangar._kube.planned import Planned, binding, get_rule, group, make, readable, user
@@ -185,6 +185,12 @@ def plan_bootstrap(tenant: TenantConfig, exposure: Exposure, ca: bytes) -> Plann
     }
     return [
         *binding(ADMINS_GROUP, "cluster-admin", group(ADMINS_GROUP)),
+        # In every version, so that it is there when an upgrade takes that user's group away.
+        *binding(
+            "kubeadm:apiserver-kubelet-client",
+            "system:kubelet-api-admin",
+            user(KUBELET_CLIENT_USER),
+        ),
         *_published(
             CLUSTER_INFO,
             "kubeconfig",
