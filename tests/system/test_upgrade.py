@@ -1,3 +1,4 @@
+from hangar._features.upgrade.resource import Upgrade
 from hangar._kube.objects import Kind
 
 from harness import tenant_manifest
@@ -43,5 +44,8 @@ def test_what_the_target_removes_is_listed_and_stops_the_upgrade(hangar):
     )
     assert "--force" in said and hangar.tenant("t2")["spec"]["kubernetes"]["version"] == "v1.34.3"
     hangar("stop", "t2")
-    assert "hangar start t2" in hangar(*dry_run, status=1).stderr
+    held_up = Upgrade.KIND.new("default/held-up", spec={"tenant": "t2", "version": "1.35.12"})
+    hangar.hub.create(Upgrade.KIND, held_up)
+    assert "hangar start t2" in hangar(*dry_run[:-1], status=1).stderr
+    assert hangar.hub.get(Upgrade.KIND, "default/held-up"), "a refused command calls nothing off"
     hangar.drop("t2")

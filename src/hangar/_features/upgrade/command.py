@@ -89,6 +89,7 @@ def _set_version(session: Session, tenant: Tenant, version: str, *, dry_run: boo
     if dry_run:
         return output.say(f"It would go to v{version}.")
     _prepare(session, tenant, [version])
+    _call_off_others(session, tenant)
     session.hub.change(tenant, changes)
     if session.waits and tenant.is_stopped:
         waiting.until_stopped(session, tenant.key)
@@ -118,8 +119,6 @@ def upgrade(key: str, kubernetes_version: str, dry_run: bool, force: bool) -> No
     """
     tenant = (session := options.session()).tenant(key)
     target, installed = _version_for(session, tenant, kubernetes_version), tenant.installed_version
-    if not dry_run:
-        _call_off_others(session, tenant)
     steps = minor_of(target) - minor_of(installed) if installed else 0
     if steps <= 0 or (steps == 1 and tenant.is_stopped):
         if steps:
@@ -138,6 +137,7 @@ def upgrade(key: str, kubernetes_version: str, dry_run: bool, force: bool) -> No
     if dry_run:
         return None
     _prepare(session, tenant, [*via, target])
+    _call_off_others(session, tenant)
     job = _submit(session, key, spec)
     if not session.waits:  # So that `hangar wait` does not find the tenant still as it was.
         waiting.until(session, Upgrade, job.key, _has_begun, heed_stalls=True)
