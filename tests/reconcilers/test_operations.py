@@ -136,9 +136,11 @@ def resetting_with_nodes(world, _):
     world.host.clusters[disks] = replace(cluster, nodes={"a-worker": NodeStatus("boot")})
     world.create(Checkpoint, "a.c", tenant="a")
     uid = world.reaches(Checkpoint, "a.c").uid
-    world.each_moment = report_ready
+    world.each_moment, seen_by_kubelets = report_ready, []
+    world.host.on_switching_off = lambda: seen_by_kubelets.append(api.read_secrets())
     yield from reset(world, api)
     assert (api.read_secrets(), set(world.host.restored)) == (before, {uid})
+    assert "y" in before and "y" not in seen_by_kubelets[0]
 
 
 def rewinding_past_an_upgrade(world, _):

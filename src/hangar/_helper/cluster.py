@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import shutil
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -32,6 +33,8 @@ from hangar._support.tasks import together
 RECORD = "cluster.json"
 _MEND_SECONDS = 10
 _RETRY_SECONDS = 1
+_OFF_SECONDS = 120
+"""After that, the reset for which nodes were switched off counts as abandoned."""
 
 
 class Record(msgspec.Struct):
@@ -56,6 +59,7 @@ class ClusterRunner:
         self._wanted: Cluster | None = None
         self._policies: Policies | None = None
         self._load_balancers: dict[str, int] | None = None
+        self._off_until = 0.0
         self.nodes: dict[str, NodeRunner] = {}
         self.copies = Copies(directory, self.nodes)
         for record in directory.glob("nodes/*/node.json"):
@@ -84,6 +88,17 @@ class ClusterRunner:
                 yield self.copies
         finally:
             self._changed.set()
+
+    async def switch_off(self, uid: str) -> None:
+        """The nodes of that checkpoint, until `restore`."""
+        async with self.undisturbed() as copies:
+            await copies.switch_off(uid)
+            self._off_until = time.monotonic() + _OFF_SECONDS
+
+    async def restore(self, uid: str) -> None:
+        async with self.undisturbed() as copies:
+            self._off_until = 0.0
+            await copies.restore(uid)
 
     def want(self, cluster: Cluster | None) -> None:
         """Without a description, the nodes stop."""
@@ -165,7 +180,10 @@ class ClusterRunner:
             self._changed.clear()
             try:
                 async with self._turn:
-                    await (self._converge(self._wanted) if self._wanted else self._stop())
+                    if not self._wanted:
+                        await self._stop()
+                    elif time.monotonic() > self._off_until:
+                        await self._converge(self._wanted)
                 self._failure = None
             except Exception as error:
                 if self._failure != str(error):

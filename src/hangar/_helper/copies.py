@@ -94,10 +94,12 @@ class Copies:
             self._saved.mkdir(exist_ok=True)
             draft.rename(self._place_of(uid))
 
+    async def switch_off(self, uid: str) -> None:
+        await _switch_off(self._nodes_in(uid))
+
     async def restore(self, uid: str) -> None:
         """It leaves the nodes stopped."""
-        saved = self._place_of(uid)
-        nodes = [self._nodes[path.name] for path in saved.iterdir() if path.name in self._nodes]
+        saved, nodes = self._place_of(uid), self._nodes_in(uid)
         async with self._draft() as draft:
             for node in nodes:
                 source = saved / node.name / "root"
@@ -170,6 +172,10 @@ class Copies:
 
     async def close(self) -> None:
         await asyncio.gather(*self._sweeps)
+
+    def _nodes_in(self, uid: str) -> list[NodeRunner]:
+        names = [path.name for path in self._place_of(uid).iterdir()]
+        return [self._nodes[name] for name in names if name in self._nodes]
 
     def _place_of(self, uid: str) -> Path:
         if not re.fullmatch("[-0-9a-f]{36}", uid):

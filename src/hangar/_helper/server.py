@@ -29,7 +29,7 @@ _METHODS = (
     *("hello", "watch", "statuses", "reserve", "apply", "stop", "erase", "erase_node"),
     *("enforce", "route_load_balancers"),
     *("make_volume", "erase_volume", "leave", "shutdown", "purge"),
-    *("save_disks", "restore_disks", "erase_saved_disks"),
+    *("save_disks", "switch_off", "restore_disks", "erase_saved_disks"),
     *("read_volumes", "stage_volumes", "restore_volumes"),
 )
 
@@ -165,9 +165,12 @@ class Helper:
             await copies.save(uid)
         return await self.statuses()
 
+    async def switch_off(self, id: str, uid: str) -> Any:
+        await self._cluster(id).switch_off(uid)
+        return await self.statuses()
+
     async def restore_disks(self, id: str, uid: str) -> Any:
-        async with self._cluster(id).undisturbed() as copies:
-            await copies.restore(uid)
+        await self._cluster(id).restore(uid)
         return await self.statuses()
 
     async def erase_saved_disks(self, id: str, uid: str) -> Any:

@@ -210,6 +210,10 @@ class NodeHost(Protocol):
         """Copy the nodes' files as they are at one moment, without their credentials."""
         ...
 
+    async def switch_off(self, cluster_id: str, uid: str) -> None:
+        """The nodes that were saved stay off until `restore_disks`, or for two minutes."""
+        ...
+
     async def restore_disks(self, cluster_id: str, uid: str) -> None:
         """The nodes stop at once, and start again by themselves."""
         ...

@@ -145,6 +145,9 @@ class LocalNodeHost:
     async def save_disks(self, cluster_id: str, uid: str) -> None:
         await self._call("save_disks", id=cluster_id, uid=uid)
 
+    async def switch_off(self, cluster_id: str, uid: str) -> None:
+        await self._call("switch_off", id=cluster_id, uid=uid)
+
     async def restore_disks(self, cluster_id: str, uid: str) -> None:
         await self._call("restore_disks", id=cluster_id, uid=uid)
 

@@ -189,6 +189,7 @@ class FakeStatefulRuntime(FakeRuntime):
 class FakeNodeHost:
     def __init__(self):
         self.listeners, self.clusters, self.planned, self.restored = [], {}, {}, []
+        self.on_switching_off = lambda: None
         self.image_cache, self.policies, self.load_balancers = "/image-cache", None, None
 
     def check(self, *, ipvs):
@@ -235,6 +236,9 @@ class FakeNodeHost:
     async def save_disks(self, cluster_id, uid):
         cluster = self.clusters[cluster_id]
         self.clusters[cluster_id] = replace(cluster, saved=(*cluster.saved, uid))
+
+    async def switch_off(self, cluster_id, uid):
+        self.on_switching_off()
 
     async def restore_disks(self, cluster_id, uid):
         self.restored.append(uid)

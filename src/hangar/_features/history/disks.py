@@ -48,6 +48,12 @@ class Disks:
                 "back all the same, use --only."
             )
 
+    async def switch_off(self, tenant: Tenant, mark: Mark) -> None:
+        """A kubelet that has just ended a pod would report it as failed when it is back."""
+        if mark.nodes and (found := await self._nodes_of(tenant)):
+            node_set, host = found
+            await host.switch_off(node_set.disks, mark.uid)
+
     async def restore(self, tenant: Tenant, mark: Mark) -> None:
         """The nodes start again, as after a loss of power at the moment of the checkpoint."""
         if not (found := await self._nodes_of(tenant)):

@@ -181,6 +181,7 @@ class RunReset(JobOperation[Reset]):
         async with self.hold_settled(self._key) as tenant:
             if not (target := await self._pinned(tenant)):
                 return None
+            await self.disks.switch_off(tenant, target)
             async with (
                 Cipher(self.journals.keyrings, tenant) as cipher,
                 Replicas.of(self.hub, self.runtime, tenant) as replicas,
