@@ -130,12 +130,13 @@ def _api_server(
         "service-account-signing-key-file": file_at("sa.key"),
         **_storage_flags(storage),
     }
+    for_pods = tenant.for_nodes(tenant.advertised(exposure))
     defaults = {
         "allow-privileged": "true",
         "enable-bootstrap-token-auth": "true",
         "authorization-mode": "Node,RBAC",
         "service-account-issuer": "https://kubernetes.default.svc.cluster.local",
-        "service-account-jwks-uri": f"{tenant.advertised(exposure).url}/openid/v1/jwks",
+        "service-account-jwks-uri": f"{for_pods.url}/openid/v1/jwks",
         **_REQUEST_HEADERS,
         **flags.QUICK_SHUTDOWN,
     }
