@@ -70,11 +70,10 @@ def _write_layer(path, files):
 
 def _busybox():
     program = _program("busybox")
-    applets = subprocess.check_output([program, "--list-full"], text=True).split()
-    # Debian's shell runs its own applets, even where PATH has another program of that name.
-    files = {f"/{path}": "/bin/busybox" for path in applets} | {"/bin/busybox": program}
+    applets = subprocess.check_output([program, "--list"], text=True).split()
+    files = {f"/bin/{name}": "/bin/busybox" for name in applets}
     return files | {
-        **_with_libraries({"/bin/sh": _program("dash")}),
+        **_with_libraries({"/bin/busybox": program}),
         "/etc/passwd": b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
         "/etc/group": b"root:x:0:\nnobody:x:65534:\n",
         "/root": 0o700,
@@ -88,7 +87,9 @@ def _tools():
     names = {"bash": "bash", "curl": "curl", "dig": "dig", "ip": "ip", "nc": "nc.openbsd"}
     names |= {name: name for name in ("getent", "host", "nslookup", "ss")}
     files = {f"/usr/local/bin/{name}": _program(program) for name, program in names.items()}
-    return _with_libraries(files | {"/bin/bash": "/usr/local/bin/bash"})
+    # Debian's busybox shell runs its own applets, even where PATH has another of that name.
+    shells = {"/bin/sh": _program("dash"), "/bin/bash": "/usr/local/bin/bash"}
+    return _with_libraries(files | shells)
 
 
 def _httpd():
