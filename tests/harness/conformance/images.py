@@ -87,8 +87,9 @@ def _tools():
     names = {"bash": "bash", "curl": "curl", "dig": "dig", "ip": "ip", "nc": "nc.openbsd"}
     names |= {name: name for name in ("getent", "host", "nslookup", "ss")}
     files = {f"/usr/local/bin/{name}": _program(program) for name, program in names.items()}
-    # Debian's busybox shell runs its own applets, even where PATH has another of that name.
-    shells = {"/bin/sh": _program("dash"), "/bin/bash": "/usr/local/bin/bash"}
+    # Debian's busybox shell runs its own applets, even where PATH has another of that name,
+    # and dash drops variables with names like data-1.
+    shells = dict.fromkeys(("/bin/sh", "/bin/bash"), "/usr/local/bin/bash")
     return _with_libraries(files | shells)
 
 
