@@ -1,6 +1,7 @@
 """Installs a NodeSet's add-ons once its nodes have their images, and removes those that go."""
 
 import asyncio
+import functools
 import json
 import time
 from pathlib import Path
@@ -12,7 +13,7 @@ from hangar._features.nodes.resource import NodeSet
 from hangar._features.tenant.installing import ensure_addon
 from hangar._kube import discovery
 from hangar._kube.models import CustomResourceDefinition, Deployment, Service
-from hangar._kube.objects import CRD, GATEWAY_CLASS, group_path, key_of
+from hangar._kube.objects import CRD, GATEWAY_CLASS, Object, group_path, key_of
 from hangar._kube.planned import Planned
 from hangar._kube.verbs import Request
 from hangar._local_cluster import METRICS_FILE
@@ -106,14 +107,24 @@ class Installer:
                 cache.settled[memo] = generation
 
 
+def _crds_by_kind(listing: Path) -> dict[str, Object]:
+    return {crd["spec"]["names"]["kind"]: crd for crd in json.loads(listing.read_bytes())}
+
+
+@functools.cache
+def _kinds_in(listing: Path) -> list[str]:
+    """Every repair asks, and the file is large."""
+    return list(_crds_by_kind(listing))
+
+
 async def _add_gateway_api(cache: TenantCache, listing: Path) -> None:
     """Its CRDs are neither changed nor removed, as that could take users' routes along."""
     version = GATEWAY_CLASS.api_version
-    crds = await asyncio.to_thread(lambda: json.loads(listing.read_bytes()))
     answer = await cache.client.send(Request("GET", group_path(version), missing_ok=True))
     served = discovery.kinds_listed(version, answer)
-    if missing := [crd for crd in crds if crd["spec"]["names"]["kind"] not in served]:
-        for crd in missing:
+    if missing := [k for k in await asyncio.to_thread(_kinds_in, listing) if k not in served]:
+        crds = await asyncio.to_thread(_crds_by_kind, listing)
+        for crd in (crds[kind] for kind in missing):
             if not (present := await cache.client.read(CustomResourceDefinition, key_of(crd))):
                 await cache.client.apply(CRD, crd)
             elif "v1" not in [one.name for one in present.spec.versions]:
