@@ -1,9 +1,8 @@
 """Kubernetes' own tests, on tenants with two local nodes."""
 
-import pytest
-
 from harness.databases import PostgreSQL
 from harness.fleet import Route
+from harness.sandbox import BY_SNI
 
 API_MACHINERY = "Conformance && sig-api-machinery"
 SAMPLE = (
@@ -39,10 +38,17 @@ def test_api_machinery_on_postgresql(hangar, create, run):
         hangar.drop("e2e")
 
 
-@pytest.mark.parametrize("via", ["sni", "path"])
-def test_api_machinery_through_the_gateway(hangar, create, run, via):
+def test_api_machinery_by_sni(hangar, create, run):
+    """The suite overrides the server, which drops tls-server-name. So it dials that name."""
     create()
-    assert run(Route(hangar, "e2e", via).file, API_MACHINERY)
+    file = Route(hangar, "e2e", "sni").file
+    file.write_text(file.read_text().replace("//127.0.0.1:", f"//{BY_SNI}:"))
+    assert run(file, API_MACHINERY)
+
+
+def test_api_machinery_by_path(hangar, create, run):
+    create()
+    assert run(Route(hangar, "e2e", "path").file, API_MACHINERY)
 
 
 def test_network_policy(hangar, create, run):

@@ -17,6 +17,8 @@ UPLINK = "10.250.0.1"
 OUTSIDE = "10.250.0.2"
 OUTSIDE_NAME = "outside.test"
 LOCAL_RESOLVER = "127.0.0.53"
+BY_SNI = "e2e.default.svc"
+"""It resolves to the gateway's address."""
 
 VERSIONS = ("1.33.4", "1.34.3")
 
@@ -120,6 +122,7 @@ def services(directory):
         start("near-registry", *_registry(directory, "127.0.0.1:5001"))
         answers = [f"--address=/{OUTSIDE_NAME}/{OUTSIDE}", "--local=/#/", "--no-resolv"]
         answers.append(f"--address=/docker.io/{UPLINK}")  # See registry.py.
+        answers.append(f"--address=/{BY_SNI}/127.0.0.1")
         listening = [f"--listen-address={LOCAL_RESOLVER}", "--bind-interfaces", "--pid-file="]
         start("resolver", "dnsmasq", "--no-daemon", "--conf-file=/dev/null", *answers, *listening)
         (proxy := directory / "proxy.conf").write_text(
