@@ -46,7 +46,7 @@ test-newest: $(INSTALLED)
 	$(BIN)/pytest -o timeout=1200 $(addprefix tests/keys/test_,ca.py rotation.py) $(ARGS)
 	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=900 $(addprefix tests/nodes/test_,batteries.py cluster.py) $(ARGS)
 
-# ARGS="-k sample" takes minutes, and the whole of it hours.
+# ARGS="-k sample" takes two minutes, after a build of ten.
 conformance: $(INSTALLED)
 	tests/e2e/install-packages
 	$(AS_ROOT) $(BIN)/pytest -p no:cacheprovider -o timeout=0 tests/conformance $(ARGS)
