@@ -147,13 +147,9 @@ def test_pods_reach_only_the_lent_ports_of_the_hosts_loopback(dev):
 
 def test_an_image_is_pulled_from_a_registry_on_localhost(dev):
     name = "localhost:5001/pulled:1"
-    sandbox.run(
-        "skopeo",
-        "copy",
-        "--dest-tls-verify=false",
-        f"docker-archive:{image_archive()}",
-        f"docker://{name}",
-    )
+    # Not the loaded image, which a kubelet from 1.35 on would then pull under every name.
+    source = f"docker-archive:{image_archive(name, 'true')}"
+    sandbox.run("skopeo", "copy", "--dest-tls-verify=false", source, f"docker://{name}")
     dev.apply(pod("pulled", image=name))
     assert dev.shell("pulled", "echo here") == "here"
     assert "localhost:5001" in dev.kubectl(
