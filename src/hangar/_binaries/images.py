@@ -24,8 +24,8 @@ class Recipe(NamedTuple):
     programs: Mapping[str, Path]
     """By their names on the image's PATH. Their libraries come along."""
     entrypoint: tuple[str, ...] = ()
-    plugins: tuple[Path, ...] = ()
-    """Libraries that a program opens by their paths."""
+    files: tuple[Path, ...] = ()
+    """Plugins and data that a program opens by their paths."""
     user: str = ""
 
 
@@ -44,9 +44,9 @@ def libraries_of(binaries: Iterable[Path]) -> set[Path]:
 
 
 def write_layer(recipe: Recipe, file: IO[bytes]) -> None:
-    libraries = libraries_of([*recipe.programs.values(), *recipe.plugins])
+    libraries = libraries_of([*recipe.programs.values(), *recipe.files])
     sources = {f"{_BIN}/{name}": path for name, path in recipe.programs.items()}
-    sources |= {os.path.normpath(path): path for path in sorted({*libraries, *recipe.plugins})}
+    sources |= {os.path.normpath(path): path for path in sorted({*libraries, *recipe.files})}
     first_names: dict[Path, str] = {}
     with tarfile.open(fileobj=file, mode="w", copybufsize=2**20) as layer:  # type: ignore[call-overload]
         for name, source in sources.items():

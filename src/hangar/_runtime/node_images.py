@@ -33,4 +33,5 @@ def of(tool: Tool, cache: Cache) -> Recipe:
     helpers = dict.fromkeys(_IPTABLES, "xtables-nft-multi") | {name: name for name in _PROXY_TOOLS}
     places = ("lib/*-linux-gnu*/xtables", "lib64/xtables", "lib/xtables")
     extensions = sorted(path for place in places for path in Path("/usr").glob(f"{place}/*.so"))
-    return Recipe(name, programs | _present(helpers), (tool.name,), tuple(extensions))
+    protocols = Path("/etc").glob("protocols")  # ipset looks up "tcp" there.
+    return Recipe(name, programs | _present(helpers), (tool.name,), (*extensions, *protocols))
