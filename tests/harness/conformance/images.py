@@ -72,8 +72,11 @@ def _busybox():
     program = _program("busybox")
     applets = subprocess.check_output([program, "--list"], text=True).split()
     files = {f"/bin/{name}": "/bin/busybox" for name in applets}
+    # Debian's busybox shell runs its own applets, even where PATH has another of that name.
+    # Like dash, it drops variables with names like data-1.
     return files | {
-        **_with_libraries({"/bin/busybox": program}),
+        **_with_libraries({"/bin/busybox": program, "/bin/bash": _program("bash")}),
+        "/bin/sh": "/bin/bash",
         "/etc/passwd": b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
         "/etc/group": b"root:x:0:\nnobody:x:65534:\n",
         "/root": 0o700,
@@ -84,13 +87,10 @@ def _busybox():
 
 
 def _tools():
-    names = {"bash": "bash", "curl": "curl", "dig": "dig", "ip": "ip", "nc": "nc.openbsd"}
+    names = {"curl": "curl", "dig": "dig", "ip": "ip", "nc": "nc.openbsd"}
     names |= {name: name for name in ("getent", "host", "nslookup", "ss")}
     files = {f"/usr/local/bin/{name}": _program(program) for name, program in names.items()}
-    # Debian's busybox shell runs its own applets, even where PATH has another of that name,
-    # and dash drops variables with names like data-1.
-    shells = dict.fromkeys(("/bin/sh", "/bin/bash"), "/usr/local/bin/bash")
-    return _with_libraries(files | shells)
+    return _with_libraries(files)
 
 
 def _httpd():
