@@ -10,6 +10,7 @@ from hangar._features.tenant.plan import addons, control_plane, kubeadm
 from hangar._kube.merge import merged
 from hangar._pki import keys
 from hangar._pki.certificates import Authority
+from hangar._support import flags
 from hangar._support.address import Address
 from hangar._support.errors import Stalled
 from hangar._workload import Exposure, expand
@@ -54,6 +55,23 @@ def test_coredns_is_the_one_that_kubeadm_chooses(kubernetes, tag):
     planned = addons.plan_addons(tenant_of(tenant_manifest("t", **asked)), EXPOSURE)["coreDNS"]
     (pod,) = [r["spec"]["template"]["spec"] for kind, r in planned if kind.name == "Deployment"]
     assert pod["containers"][0]["image"].endswith(f"/coredns/coredns:{tag}")
+
+
+@pytest.mark.parametrize(
+    ("version", "extra", "gates"),
+    [
+        ("v1.33.4", [], {}),
+        ("v1.34.3", [], {"ListFromCacheSnapshot": False}),
+        ("v1.37.3", ["--feature-gates=A=true"], {"ListFromCacheSnapshot": False, "A": True}),
+        ("v1.34.3", ["--emulated-version=1.32"], {}),
+    ],
+)
+def test_pages_come_from_an_etcd_that_compacts_itself(version, extra, gates):
+    asked = {"kubernetes": {"version": version, "kubelet": {}}}
+    manifest = tenant_manifest("t", deployment={"extraArgs": {"apiServer": extra}}, **asked)
+    components = plan(manifest).workload.template.components
+    (args,) = (one.args for one in components if one.name == "kube-apiserver")
+    assert flags.feature_gates(args) == gates
 
 
 def test_planning_again_changes_nothing():

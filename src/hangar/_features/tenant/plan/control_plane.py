@@ -1,6 +1,6 @@
 """A tenant's Workload: its components and their flags."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,6 +9,7 @@ from hangar._api import names
 from hangar._api.addons import Addons, Konnectivity
 from hangar._api.tenant import RESTART_ANNOTATION
 from hangar._api.tenant_spec import TenantSpec
+from hangar._binaries.catalog import minor_of
 from hangar._features.tenant import credentials
 from hangar._features.tenant.config import TenantConfig
 from hangar._features.tenant.placement import Storage
@@ -102,6 +103,16 @@ def _storage_flags(storage: Storage) -> dict[str, str]:
     }
 
 
+def _storage_gates(tenant: TenantConfig, storage: Storage, extra: Sequence[str]) -> Iterator[str]:
+    if not storage.reports_progress:
+        yield from flags.render(flags.NO_STREAMING_LISTS)
+    # The watch cache hears only of an API server's compactions, not of etcd's own, so continue
+    # tokens would never expire. An emulated version may not know the gate.
+    on_by_default = minor_of(tenant.version) >= 34 and not flags.items(extra, "emulated-version")
+    if on_by_default and not storage.kine_image:
+        yield "--feature-gates=ListFromCacheSnapshot=false"
+
+
 def _api_server(
     tenant: TenantConfig,
     exposure: Exposure,
@@ -148,9 +159,8 @@ def _api_server(
         )
     if egress_configuration(tenant):
         defaults["egress-selector-config-file"] = file_at(_EGRESS)
-    if not storage.reports_progress:  # Gates add up, and the user's come later.
-        extra = [*flags.render(flags.NO_STREAMING_LISTS), *extra]
-    return flags.merge(wiring, defaults, extra)
+    # Gates add up, and the user's come later.
+    return flags.merge(wiring, defaults, [*_storage_gates(tenant, storage, extra), *extra])
 
 
 def _client_of_api_server(port: str, kubeconfig: str) -> dict[str, str]:
