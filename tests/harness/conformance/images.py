@@ -21,6 +21,7 @@ from hangar._helper.needs import PATH
 from hangar._support.files import locked
 
 from harness import require
+from harness.conformance import busybox
 from harness.conformance.programs import source
 
 _PAGE = b"<html><body><h1>It works!</h1></body></html>\n"
@@ -68,15 +69,12 @@ def _write_layer(path, files):
             layer.addfile(entry, content)
 
 
-def _busybox():
-    program = _program("busybox")
+def _busybox(scratch):
+    program = busybox.build(scratch / "busybox")
     applets = subprocess.check_output([program, "--list"], text=True).split()
     files = {f"/bin/{name}": "/bin/busybox" for name in applets}
-    # Debian's busybox shell runs its own applets, even where PATH has another of that name.
-    # Like dash, it drops variables with names like data-1.
     return files | {
         **_with_libraries({"/bin/busybox": program, "/bin/bash": _program("bash")}),
-        "/bin/sh": "/bin/bash",
         "/etc/passwd": b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
         "/etc/group": b"root:x:0:\nnobody:x:65534:\n",
         "/root": 0o700,
@@ -119,7 +117,7 @@ def _layers(built, scratch):
     certificates = {f"/{path.name}": path for path in origin.glob("agnhost/porter/localhost.*")}
     etcd = Cache.from_environment().path("etcd", CURRENT_ETCD)
     return {
-        "busybox": _busybox(),
+        "busybox": _busybox(scratch),
         "tools": _tools(),
         "agnhost": {"/agnhost": built / "agnhost", "/agnhost-2": "agnhost", "/uploads": 0o755}
         | certificates,
