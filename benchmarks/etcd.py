@@ -1,11 +1,13 @@
 """Times an EtcdCluster against the same steps with etcdctl. With tests/ on the PYTHONPATH."""
 
+import json
 import os
 import re
 import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -23,6 +25,7 @@ from harness.sandbox import daemon
 
 CREATE_TARGET = 2
 STALL_TARGET_SECONDS = 1
+STEP_SECONDS = 60
 
 
 class Script:
@@ -46,12 +49,35 @@ class Script:
         urls = [f"https://127.0.0.1:{port}" for port in taken]
         self._clients, self._peers = urls[:3], urls[3:]
 
-    def _insist(self, endpoint: str, *words: str) -> str:
+    def _insist(
+        self, endpoint: str, *words: str, is_done: Callable[[], object] = lambda: False
+    ) -> str:
+        """A change that timed out may have been made, and is then refused for good."""
         tls = render({"cacert": self._files["ca"]} | {n: self._files[n] for n in ("cert", "key")})
         command = [self._etcdctl, f"--endpoints={endpoint}", *tls, "--command-timeout=300ms"]
-        while (done := subprocess.run([*command, *words], capture_output=True)).returncode:
+        deadline = time.monotonic() + STEP_SECONDS
+        while True:
+            done = subprocess.run([*command, *words], capture_output=True, text=True)
+            if not done.returncode or is_done():
+                return done.stdout
+            if time.monotonic() > deadline:
+                raise SystemExit(f"etcdctl {' '.join(words)} keeps failing: {done.stderr}")
             time.sleep(0.05)
-        return done.stdout.decode()
+
+    def _member(self, number: int) -> dict:
+        listed = json.loads(self._insist(self._clients[0], "member", "list", "--write-out=json"))
+        return next((m for m in listed["members"] if self._peers[number] in m["peerURLs"]), {})
+
+    def _join(self, number: int) -> None:
+        seed = self._clients[0]
+        adding = ["add", str(number), "--learner", f"--peer-urls={self._peers[number]}"]
+        said = self._insist(seed, "member", *adding, is_done=lambda: self._member(number))
+        (member_id,) = re.findall(r"Member +(\w+) added", said) or [
+            f"{self._member(number)['ID']:x}"
+        ]
+        self._start(number)
+        promoting = ["member", "promote", member_id]
+        self._insist(seed, *promoting, is_done=lambda: "isLearner" not in self._member(number))
 
     def _start(self, number: int) -> None:
         flags = {
@@ -76,15 +102,10 @@ class Script:
         self._stack.enter_context(daemon(self._etcd, *render(flags), log=log))
 
     def measure(self) -> float:
-        began, seed = time.monotonic(), self._clients[0]
+        began = time.monotonic()
         self._start(0)
         for number in (1, 2):
-            adding = ["add", str(number), "--learner", f"--peer-urls={self._peers[number]}"]
-            (member_id,) = re.findall(
-                r"Member +(\w+) added", self._insist(seed, "member", *adding)
-            )
-            self._start(number)
-            self._insist(seed, "member", "promote", member_id)
+            self._join(number)
         self._insist(",".join(self._clients), "endpoint", "health")
         return time.monotonic() - began
 
