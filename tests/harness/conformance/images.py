@@ -178,7 +178,8 @@ def _write_archive(built, scratch, target):
 
 def archive(built):
     """With all of them."""
-    recipe = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:12]
+    code = Path(__file__).read_bytes() + Path(busybox.__file__).read_bytes()
+    recipe = hashlib.sha256(code).hexdigest()[:12]
     with locked(built / "lock"), tempfile.TemporaryDirectory(dir=built) as scratch:
         if not (path := built / f"images-{recipe}.tar").exists():
             _write_archive(built, Path(scratch), draft := built / "draft")
