@@ -119,6 +119,10 @@ class Component(_Value, frozen=True):
     """The component to wait for: until it is ready or, behind a GATE, until it first answers."""
     favoured: bool = False
     """Whether it gets the CPU before other processes, where Hangar may arrange that."""
+    freezes: bool = False
+    """Whether it is suspended while its Workload is frozen."""
+    exclusive: bool = False
+    """Whether it elects no leader, so that it must run in only one replica during a roll."""
 
 
 class Template(_Value, frozen=True):

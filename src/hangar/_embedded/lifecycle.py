@@ -189,6 +189,7 @@ def _end_leftovers(home: Home) -> None:
         for pid in found if overdue else found.keys() - asked:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL if overdue else signal.SIGTERM)
+                os.kill(pid, signal.SIGCONT)
         asked.update(found)
         time.sleep(_POLL_SECONDS)
 

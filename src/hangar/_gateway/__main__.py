@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 import uvloop
 
+from hangar._gateway import freezing
 from hangar._gateway.forwarder import Forwarder
 from hangar._gateway.listener import Listener
 from hangar._gateway.routes import Keys, Tenant
@@ -78,6 +79,21 @@ class Gateway:
             listener.forwarder.update([], hold=True, sleeps=True, asleep=True)
         return left
 
+    async def idle(self, names: list[str]) -> float:
+        """For how long none of these listeners has had a client."""
+        found = [self._listeners.get(name) for name in names]
+        return min((one.forwarder.idle_seconds if one else 0 for one in found), default=0)
+
+    async def freeze(self, names: list[str], pids: list[int], idle: float) -> AsyncIterator[bool]:
+        """Yields whether they are frozen. They thaw for a client, or when the call ends."""
+        if await self.idle(names) >= idle:
+            forwarders = [self._listeners[name].forwarder for name in names]
+            with freezing.frozen(forwarders, pids) as thawed:
+                yield True
+                await thawed.wait()
+                await asyncio.sleep(freezing.HEAD_START_SECONDS)
+        yield False
+
     def _on_use(self, name: str) -> None:
         if (listener := self._listeners.get(name)) and listener.forwarder.asleep:
             self._wanted_awake.add(name)
@@ -125,7 +141,7 @@ async def main(host: str, port: str) -> None:
     files = ("server.crt", "server.key", "proxy.key")
     shared = SharedPort(Keys(*((home.pki / "gateway" / name).read_bytes() for name in files)))
     gateway, stopping = Gateway(shared), daemon.termination()
-    names = ("route", "remove", "doze", "demands", "ping", "attach")
+    names = ("route", "remove", "doze", "demands", "idle", "freeze", "ping", "attach")
     await rpc.serve(home.gateway_socket, {name: getattr(gateway, name) for name in names})
     await until(stopping.wait(), _open_shared_port(shared, Address(host, int(port))))
 

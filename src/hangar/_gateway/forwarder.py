@@ -80,6 +80,8 @@ class Incoming(_Half):
     def data_received(self, data: bytes) -> None:
         if not self.has_spoken.is_set():
             self.has_spoken.set()
+            if self._forwarder.thaw:
+                self._forwarder.thaw()
             if data.startswith(TLS_HANDSHAKE):  # A load balancer's probe is not a client.
                 self.lifetime.enter_context(self._forwarder.in_use())
         super().data_received(data)
@@ -103,6 +105,8 @@ class Forwarder:
         self.backends: list[Address] = []
         self.clients = 0
         self.asleep = False
+        self.thaw: Callable[[], None] | None = None
+        """Set while its backend is frozen."""
         self.expects_backends = False
         self._on_use = on_use
         self._patience = HOLD_SECONDS
@@ -134,6 +138,8 @@ class Forwarder:
     @contextmanager
     def in_use(self) -> Iterator[None]:
         self.clients += 1
+        if self.thaw:
+            self.thaw()
         self._on_use()
         try:
             yield
@@ -152,9 +158,10 @@ class Forwarder:
     async def forward(self, client: Incoming) -> None:
         loop = asyncio.get_running_loop()
         try:
-            if self.asleep:  # The places to wait are for those who wake it.
+            # The places to wait, here or in a frozen server's backlog, are for those who wake it.
+            if self.asleep or self.thaw:
                 await asyncio.wait_for(client.has_spoken.wait(), HOLD_SECONDS)
-                if not client.early.startswith(TLS_HANDSHAKE):
+                if self.asleep and not client.early.startswith(TLS_HANDSHAKE):
                     raise ConnectionRefusedError
             backend, (_, server) = await self.connect(lambda a: loop.create_connection(_Half, *a))
         except (ConnectionError, TimeoutError):

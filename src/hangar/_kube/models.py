@@ -78,6 +78,29 @@ class CronJob(Resource):
     status: CronJobStatus = field(default_factory=CronJobStatus)
 
 
+class JobSpec(Model):
+    active_deadline_seconds: int | None = None
+    suspend: bool = False
+    ttl_seconds_after_finished: int | None = None
+
+
+class JobCondition(Model):
+    type: str = ""
+    status: str = ""
+    last_transition_time: str = ""
+
+
+class JobStatus(Model):
+    conditions: list[JobCondition] = []
+    start_time: str = ""
+
+
+class Job(Resource):
+    KIND = objects.JOB
+    spec: JobSpec = field(default_factory=JobSpec)
+    status: JobStatus = field(default_factory=JobStatus)
+
+
 class CertificateSigningRequestSpec(Model):
     request: bytes = b""
     signer_name: str = ""

@@ -62,6 +62,7 @@ ADMISSION_WEBHOOK = Kind(
     namespaced=False,
 )
 API_SERVICE = Kind("apiregistration.k8s.io/v1", "APIService", "apiservices", namespaced=False)
+AUTOSCALER = Kind("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers")
 CERTIFICATE = Kind("cert-manager.io/v1", "Certificate", "certificates")
 CERTIFICATE_SIGNING_REQUEST = Kind(
     "certificates.k8s.io/v1", "CertificateSigningRequest", "certificatesigningrequests", False

@@ -77,6 +77,7 @@ from hangar._features.retention.secrets import SecretFinalizerReconciler
 from hangar._features.routing.controller import Routing
 from hangar._features.simulated_nodes import controller as simulated_nodes
 from hangar._features.sleep.controller import Sleep
+from hangar._features.sleep.freezing import FreezeReconciler
 from hangar._features.storage_limit.controller import StorageLimitReconciler
 from hangar._features.tenant import metrics as tenant_metrics
 from hangar._features.tenant import steps as tenant
@@ -119,6 +120,7 @@ class TenantFeatures:
         self.journals = Journals(self.feeds, self.keyrings)
         self.history = JournalReconciler(hub, self.journals)
         self.storage_limit = StorageLimitReconciler(hub, runtime, self.feeds)
+        self.freezing = FreezeReconciler(hub, runtime, self.feeds)
 
     def steps(self) -> Steps:
         """All that happens to a tenant, in order."""
@@ -154,6 +156,8 @@ class TenantFeatures:
                 self.routing.trust_gateway,
                 pool.yield_while_starting,
                 tenant.plan_workload,
+                self.freezing.prepare,
+                tenant.report_ignored,
                 self.catalog.add_providers,
                 upgrade.keep_awake,
                 sleep.decide,
@@ -224,6 +228,7 @@ class TenantFeatures:
             HistoryQueryReconciler(hub, journals),
             upgrade.UpgradeReconciler(hub, runtime),
             self.storage_limit,
+            self.freezing,
             collection := GarbageCollectionReconciler(hub, runtime, self.feeds),
             EncryptionReconciler(hub, runtime, datastores, keyrings, writer, journals.reseal),
             HealthReconciler(hub, runtime, keyrings, writer),
@@ -248,9 +253,11 @@ class TenantFeatures:
             partial(datastore_controller.collect, hub),
             partial(encryption_metrics.collect, hub),
             self.storage_limit.collect,
+            self.freezing.collect,
         )
         manager.push_async_callback(datastores.close_all)
-        for part in (self.feeds, journals, self.storage_limit, collection, self.migrations):
+        followers = journals, self.storage_limit, self.freezing, collection
+        for part in (self.feeds, *followers, self.migrations):
             manager.push_async_callback(part.close)
 
 

@@ -20,11 +20,29 @@ from hangar._workload import (
 )
 
 
+class Freezer(Protocol):
+    """Suspends the components of a Workload with one replica, until somebody connects."""
+
+    async def idle_seconds(self, name: str) -> float:
+        """Since its last client left. It is zero while this process is connected to it too."""
+        ...
+
+    async def freeze(self, name: str, idle: float, on_frozen: Callable[[], None]) -> None:
+        """Returns once it has thawed, or at once unless it has been idle for so many seconds.
+
+        It thaws for a client, a change to the Workload, and the end of this call.
+        """
+        ...
+
+
 class Runtime(Protocol):
     """Every method can be repeated. What a user must know is raised as NotReady."""
 
     listeners: list[Callable[[str], None]]
     """Called with a Workload's name when its status changes."""
+
+    @property
+    def freezer(self) -> Freezer | None: ...
 
     def workloads(self) -> list[str]: ...
 
@@ -48,7 +66,7 @@ class Runtime(Protocol):
 
     async def apply(self, workload: Workload) -> None: ...
 
-    async def reach(self, name: str) -> Address:
+    def reach(self, name: str) -> AbstractAsyncContextManager[Address]:
         """Where this process can dial a serving replica: never an address that a user chose."""
         ...
 

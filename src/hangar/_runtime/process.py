@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from hangar._binaries.cache import Cache
 from hangar._runtime.binaries import Binaries
+from hangar._runtime.freezer import ProcessFreezer
 from hangar._supervisor import marker
 from hangar._supervisor.launch import PYTHON_MODULE, launch
 from hangar._support import rpc
@@ -43,6 +44,7 @@ class ProcessRuntime:
         self.connected = asyncio.Event()
         self._home = home
         self.binaries = Binaries(cache)
+        self.freezer = ProcessFreezer(home.supervisor_socket)
         self._statuses: dict[str, WorkloadStatus] = {}
         self._heard_at: dict[str, int] = {}
         self._applied: dict[str, str] = {}
@@ -115,7 +117,12 @@ class ProcessRuntime:
     def would_roll(self, workload: Workload) -> Cause | None:
         return self.status(workload.name).roll_to(self._local(workload).template.revision)
 
-    async def reach(self, name: str) -> Address:
+    @asynccontextmanager
+    async def reach(self, name: str) -> AsyncIterator[Address]:
+        with self.freezer.thawed(name):
+            yield self._address_of(name)
+
+    def _address_of(self, name: str) -> Address:
         status = self.status(name)
         if not self._routed.get(name, GatewayRoute()).sleeps:
             assert status.endpoint
@@ -128,7 +135,8 @@ class ProcessRuntime:
 
     @asynccontextmanager
     async def dial(self, name: str, replica: ReplicaStatus, port: Port) -> AsyncIterator[Address]:
-        yield Address(LOOPBACK, replica.ports[port.name])
+        with self.freezer.thawed(name):
+            yield Address(LOOPBACK, replica.ports[port.name])
 
     def command(self, tool: Tool) -> list[str]:
         if tool == HANGAR:

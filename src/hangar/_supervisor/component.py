@@ -4,8 +4,8 @@ import asyncio
 import logging
 import signal
 import time
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 
 from hangar._supervisor import logs, priority
@@ -51,6 +51,11 @@ class ComponentRunner:
         self.answering = asyncio.Event()
         self._yields = False
         self._is_restarting = False
+        self._standby: ExitStack | None = None
+        self._suspensions = 0
+        self._resumed_at = 0.0
+        self._is_probed = asyncio.Event()
+        self._is_probed.set()
         self._launch = launch
         self._readiness = readiness
         self._liveness = liveness
@@ -77,8 +82,37 @@ class ComponentRunner:
 
     async def adopt(self, pid: int) -> None:
         self.process = Process.adopt(pid)
-        if self.process and (result := await self._check_readiness()).passed:
-            self._report(result)
+        if self.process:
+            self.process.send(signal.SIGCONT)
+            if (result := await self._check_readiness()).passed:
+                self._report(result)
+
+    @contextmanager
+    def unprobed(self) -> Iterator[None]:
+        """For as long as the process may be suspended. Afterwards it runs, whoever has died."""
+        self._suspensions += 1
+        self._is_probed.clear()
+        try:
+            yield
+        finally:
+            self._suspensions -= 1
+            if not self._suspensions:
+                self._resumed_at = time.monotonic()
+                self._is_probed.set()
+                if self.process:
+                    self.process.send(signal.SIGCONT)
+
+    def stand_by(self, stands_by: bool) -> None:
+        """A standby is suspended, so that it can take over at once if the other one fails."""
+        if stands_by and self.process:
+            if not self._standby:
+                self._standby = ExitStack()
+                self._standby.enter_context(self.unprobed())
+            is_stopping = self._task and self._task.cancelling()
+            self.process.send(signal.SIGKILL if is_stopping else signal.SIGSTOP)
+        elif self._standby:
+            self._standby.close()
+            self._standby = None
 
     def start(self) -> None:
         self._task = self._task or asyncio.create_task(self._keep_running())
@@ -104,6 +138,7 @@ class ComponentRunner:
         if self.process and self.ready.is_set():
             self._is_restarting = True
             self.process.send(signal.SIGTERM)
+            self._on_change()
 
     def stop_restarting(self) -> None:
         if self._task:
@@ -113,6 +148,8 @@ class ComponentRunner:
         self.stop_restarting()
         self.let_yield(False)
         if self.process:
+            if self._standby:  # It must not act again, even to shut down.
+                self.process.send(signal.SIGKILL)
             await self.process.stop()
         self.process = None
         self.ready.clear()
@@ -172,6 +209,7 @@ class ComponentRunner:
     async def _watch_health(self, process: Process) -> None:
         began = last_alive = time.monotonic()
         while not self.ready.is_set():
+            await self._is_probed.wait()
             self._pace()
             result = await (self._startup.check() if self._startup else self._check_readiness())
             self._report(result)
@@ -182,6 +220,7 @@ class ComponentRunner:
         misses, began = 0, time.monotonic()
         while True:
             await asyncio.sleep(PROBE_SECONDS if not misses else PROBE_SECONDS / 4)
+            await self._is_probed.wait()
             self._pace()
             result = await self._check_readiness()
             misses = 0 if result.passed else misses + 1
@@ -194,7 +233,8 @@ class ComponentRunner:
             self._kill_if_silent(process, last_alive, KILL_AFTER_SECONDS)
 
     def _kill_if_silent(self, process: Process, last_alive: float, patience: float) -> None:
-        if time.monotonic() - last_alive > patience:
+        silence = time.monotonic() - max(last_alive, self._resumed_at)
+        if silence > patience and not self._suspensions:
             logging.warning("%s has stopped answering; killing it", self.log)
             process.send(signal.SIGKILL)
 

@@ -68,6 +68,7 @@ class Process:
 
     async def stop(self) -> None:
         self.send(signal.SIGTERM)
+        self.send(signal.SIGCONT)
         with suppress(TimeoutError):
             await asyncio.wait_for(self.exited.wait(), STOP_SECONDS)
         self.send(signal.SIGKILL)

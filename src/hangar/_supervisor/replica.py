@@ -81,6 +81,16 @@ class Replica:
         return None if self.record.retiring else next(iter(self.backends()), None)
 
     @property
+    def freezable(self) -> list[ComponentRunner]:
+        """Those that others wait for come first."""
+        marked = [one for one in self.record.template.components if one.freezes]
+        return [self.runners[one.name] for one in sorted(marked, key=lambda one: bool(one.after))]
+
+    @property
+    def exclusive(self) -> set[str]:
+        return {one.name for one in self.record.template.components if one.exclusive}
+
+    @property
     def gate(self) -> Listener | None:
         port = self.record.ports.get(GATE)
         return Listener(Address(LOOPBACK, port), self.backends(), hold=True) if port else None

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from hangar import __version__
-from hangar._supervisor import logs, marker, records
+from hangar._supervisor import freezing, logs, marker, records
 from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.router import Router
 from hangar._supervisor.sleep import Sleep
@@ -52,6 +52,8 @@ class Supervisor:
             "reserve": self.reserve,
             "restart": self.restart,
             "restart-component": self.restart_component,
+            "idle": self.idle,
+            "freeze": self.freeze,
             "stop": self.stop,
             "remove": self.remove,
             "watch": self.watch,
@@ -103,6 +105,15 @@ class Supervisor:
             for replica in runner.replicas.values():
                 replica.runners[component].restart()
         return self._status(name)
+
+    async def idle(self, name: str) -> Any:
+        names = runner.listeners if (runner := self._runners.get(name)) else []
+        return await rpc.call(self._home.gateway_socket, "idle", names=names)
+
+    def freeze(self, name: str, idle: float) -> AsyncIterator[bool]:
+        if not (runner := self._runners.get(name)):
+            raise HangarError(f"There is no Workload {name}.")
+        return freezing.freeze(runner, self._home.gateway_socket, idle)
 
     async def stop(self, name: str) -> Any:
         runner = self._runners.get(name)

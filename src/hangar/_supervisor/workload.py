@@ -4,7 +4,8 @@ import asyncio
 import itertools
 import logging
 import shutil
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from msgspec.structs import replace
@@ -40,6 +41,7 @@ class WorkloadRunner:
         self._everybody = everybody
         self._on_change = on_change
         self._changed = asyncio.Event()
+        self._awaiting_change: set[asyncio.Event] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._leaving: set[int] = set()
         self._fronted: set[str] = set()
@@ -70,6 +72,11 @@ class WorkloadRunner:
     @property
     def serves(self) -> bool:
         return any(replica.address for replica in self.replicas.values())
+
+    @property
+    def listeners(self) -> list[str]:
+        """The gateway's names for those at which its clients arrive."""
+        return sorted(self._fronted)
 
     def status(self) -> WorkloadStatus:
         return WorkloadStatus(
@@ -195,6 +202,16 @@ class WorkloadRunner:
     def notify(self) -> None:
         self._changed.set()
         self._on_change(self.name)
+        for changed in self._awaiting_change:
+            changed.set()
+
+    @contextmanager
+    def next_change(self) -> Iterator[asyncio.Event]:
+        self._awaiting_change.add(changed := asyncio.Event())
+        try:
+            yield changed
+        finally:
+            self._awaiting_change.remove(changed)
 
     def _spawn(self, task: asyncio.Task[None]) -> None:
         self._tasks.add(task)
@@ -276,6 +293,7 @@ class WorkloadRunner:
                 runner.let_yield(bool(workload and workload.yields and workload.replicas))
             if not replica.record.retiring:
                 replica.start()
+        self._choose_standbys()  # Before a new replica's gate opens.
         # Unroute before stopping, so that no new connection meets a server on its way out.
         await self._reroute()
         if workload and (group := self._everybody.get(workload.group or "")):
@@ -288,6 +306,13 @@ class WorkloadRunner:
             if replica.index in self.replicas and replica.index not in self._leaving:
                 self._leaving.add(replica.index)
                 self._spawn(asyncio.create_task(self._retire(replica)))
+
+    def _choose_standbys(self) -> None:
+        statuses = self.status().replicas
+        for index, replica in self.replicas.items():
+            for name, runner in replica.runners.items():
+                exclusive = [i for i, one in self.replicas.items() if name in one.exclusive]
+                runner.stand_by(index in rollout.standbys(statuses, name, exclusive))
 
     def _create_replica(self, workload: Workload) -> None:
         taken, chosen = self._taken_ports(), {}

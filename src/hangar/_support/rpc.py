@@ -10,6 +10,7 @@ from typing import Any
 
 from hangar._support.errors import HangarError, NotReady
 from hangar._support.sockets import result_of, short_path
+from hangar._support.tasks import until_either_ends
 
 _MAX_LINE = 64 * 2**20
 _servers: dict[Path, asyncio.AbstractServer] = {}
@@ -17,21 +18,27 @@ _servers: dict[Path, asyncio.AbstractServer] = {}
 
 
 async def serve(path: Path, methods: Mapping[str, Callable[..., Any]]) -> asyncio.AbstractServer:
-    """Answer with what a coroutine returns, or with each item that an async generator yields."""
+    """Answer with what a coroutine returns, or with each item that an async generator yields.
+
+    A generator is closed as soon as its caller leaves.
+    """
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         async def send(**reply: object) -> None:
             writer.write(json.dumps(reply).encode() + b"\n")
             await writer.drain()
 
+        async def send_all(results: AsyncGenerator[Any, Any]) -> None:
+            async with aclosing(results):
+                async for result in results:
+                    await send(result=result)
+
         try:
             method, arguments = json.loads(await reader.readuntil())
             try:
                 outcome = methods[method](**arguments)
                 if inspect.isasyncgen(outcome):
-                    async with aclosing(outcome):
-                        async for result in outcome:
-                            await send(result=result)
+                    await until_either_ends(reader.read(), send_all(outcome))
                 else:
                     await send(result=await outcome)
             except NotReady as error:

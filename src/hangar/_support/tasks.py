@@ -27,6 +27,19 @@ async def mapped(
     return [results[number] for number in range(len(items))]
 
 
+async def until_either_ends(*work: Coroutine[Any, Any, object]) -> None:
+    """The others have been cancelled, and have ended, by the time that it returns."""
+    tasks = list(map(asyncio.create_task, work))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
 async def until(end: Awaitable[object], work: Coroutine[Any, Any, None]) -> None:
     async with asyncio.TaskGroup() as group:
         working = group.create_task(work)

@@ -22,9 +22,38 @@ from hangar._workload import (
 )
 
 
+class FakeFreezer:
+    def __init__(self):
+        self.frozen = {}
+        self.used_at = defaultdict(float)
+        self.clients = set()
+        self.freezes = 0
+
+    def use(self, name):
+        self.used_at[name] = time.monotonic()
+        self.thaw(name)
+
+    def thaw(self, name):
+        if name in self.frozen:
+            self.frozen.pop(name).set()
+
+    async def idle_seconds(self, name):
+        return 0 if name in self.clients else time.monotonic() - self.used_at[name]
+
+    async def freeze(self, name, idle, on_frozen):
+        if await self.idle_seconds(name) >= idle:
+            self.frozen[name], self.freezes = asyncio.Event(), self.freezes + 1
+            on_frozen()
+            try:
+                await self.frozen[name].wait()
+            finally:
+                self.thaw(name)
+
+
 class FakeRuntime:
     def __init__(self, on_write):
         self.listeners = []
+        self.freezer = FakeFreezer()
         self.applied = {}
         self.running = {}
         """For each Workload: the one that its replicas have, and since when."""
@@ -116,12 +145,13 @@ class FakeRuntime:
                 self._stopped.discard(name)
                 self._changed(name)
 
-    async def reach(self, name, port=None):
-        return Address("127.0.0.1", self._ports[name])
-
     @asynccontextmanager
-    async def dial(self, name, replica, port):
-        yield await self.reach(name)
+    async def reach(self, name):
+        self.freezer.thaw(name)
+        yield Address("127.0.0.1", self._ports[name])
+
+    def dial(self, name, replica, port):
+        return self.reach(name)
 
     async def program(self, tool):
         return tool.name
@@ -153,6 +183,9 @@ class FakeStatefulRuntime(FakeRuntime):
 
     def prepare(self, name, tools):
         pass
+
+    async def reach(self, name, port=None):
+        return Address("127.0.0.1", self._ports[name])
 
     async def expose(self, group):
         return await self.reach(group.name)

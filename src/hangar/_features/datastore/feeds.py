@@ -3,10 +3,9 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from hangar._api import names
 from hangar._api.tenant import MIGRATION, Tenant
@@ -17,10 +16,11 @@ from hangar._runtime.base import Runtime
 from hangar._storage.base import Account
 from hangar._storage.keyspace import Change, HistoryCompacted, Keyspace, Watch
 from hangar._support.errors import HangarError, Stalled, Waiting
+from hangar._support.tasks import until_either_ends
 
 log = logging.getLogger(__name__)
 
-_CHECK_SECONDS = 1
+_CHECK_SECONDS, _FROZEN_CHECK_SECONDS = 1, 30
 _BUSY_RATE, _BATCH_SECONDS = 200, 0.2
 """In changes a second. Each message of a watch costs more than the change that it carries."""
 _PROGRESS_SECONDS = 0.02
@@ -45,6 +45,8 @@ class ChangeFeed:
     def __init__(self, keyspace: Keyspace, account: Account, place: object) -> None:
         self.keyspace, self.account, self.place = keyspace, account, place
         self.is_broken = False
+        self.is_frozen = False
+        """Whether the tenant's API server is suspended, and so writes nothing."""
         self._subscriptions: list[Subscription] = []
         self._task: asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
@@ -99,7 +101,7 @@ class ChangeFeed:
         try:
             while True:
                 async with self.keyspace.watch(self._revision) as watch:
-                    await _until_either_ends(self._read(watch), self._check(watch))
+                    await until_either_ends(self._read(watch), self._check(watch))
                 await self._unless_asked(_BATCH_SECONDS)
         except HistoryCompacted as error:
             lowest = self._revision
@@ -139,7 +141,18 @@ class ChangeFeed:
             self._count, self._checked_at = 0, asked_at
             if is_busy and watch.batches_when_behind and not waiting:
                 return
+            await self._until_next_check()
+
+    async def _until_next_check(self) -> None:
+        """While the tenant is frozen, time passes without asking the datastore."""
+        for _ in range(_FROZEN_CHECK_SECONDS // _CHECK_SECONDS):
+            # Word of a thaw takes a moment, so only the start of each wait is vouched for.
+            began, was_frozen = time.time(), self.is_frozen
             await self._unless_asked(_CHECK_SECONDS)
+            if self._asked.is_set() or not (was_frozen and self.is_frozen):
+                return
+            for one in self._subscriptions:
+                one.complete_at = began
 
     async def _unless_asked(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -159,16 +172,6 @@ class ChangeFeed:
                 if (silent := silent + patience) > _SILENCE_SECONDS:
                     message = "The datastore does not send the tenant's changes. Check its health."
                     raise Stalled("WatchSilent", message, retry_after=1) from None
-
-
-async def _until_either_ends(*work: Coroutine[Any, Any, None]) -> None:
-    tasks = list(map(asyncio.create_task, work))
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        await asyncio.gather(*done)
-    finally:
-        for task in tasks:
-            task.cancel()
 
 
 def is_leaving(tenant: Tenant) -> bool:

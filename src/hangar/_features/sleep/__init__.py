@@ -1,1 +1,1 @@
-"""Stopping an idle tenant until its next connection."""
+"""Freezing, and later stopping, an idle tenant until its next connection."""

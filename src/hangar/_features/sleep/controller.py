@@ -9,22 +9,18 @@ from hangar._api.tenant import RESTART_ANNOTATION, SLEEP_ANNOTATION
 from hangar._api.tenant_status import CronJobs
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.simulated_nodes.resource import NOT_SIMULATED
-from hangar._features.sleep import cron_jobs
-from hangar._features.sleep.plan import idle_policy
+from hangar._features.sleep import timers
+from hangar._features.sleep.plan import CLOCK_SECONDS, idle_policy
 from hangar._features.tenant.client import connect
 from hangar._features.tenant.state import TenantState
-from hangar._kube.client import Client
-from hangar._kube.models import CronJob, Node
-from hangar._kube.verbs import ApiError
+from hangar._kube.models import Node
 from hangar._support import clock
 from hangar._support.errors import Waiting
-from hangar._workload import GatewayRoute, WorkloadStatus
+from hangar._workload import GatewayRoute
 
 _FOR_GOOD = 10**9
 _LEAD_SECONDS = 15
 """By which it wakes ahead of a CronJob."""
-_CLOCK_SECONDS = 120
-"""Between looks at the clock, as timers stand still while a laptop sleeps."""
 
 
 class _Look(NamedTuple):
@@ -72,14 +68,18 @@ class Sleep:
             tenant.status.cron_jobs = None
             return
         state.requeue(every := state.idle_seconds / 3)
-        if before and time.monotonic() < before.at + every * 0.95:
+        began = time.monotonic()
+        if before and began < before.at + every * 0.95:
             return
+        if before and state.changed_at < before.at and not _has_cron_job_due(state):
+            return  # A needless look would thaw it.
         with suppress(Waiting):  # It may be falling asleep.
             async with connect(state.hub, state.runtime, tenant.key) as client:
                 real = await client.list(Node.KIND, limit=1, labelSelector=NOT_SIMULATED)
                 has_nodes = bool(real["items"])
-                found = await _cron_jobs(client, state.replicas)
-            self._looks[tenant.key] = _Look(time.monotonic(), has_nodes)
+                due = await timers.next_cron_job(client, state.replicas)
+            found = CronJobs(clock.timestamp(due.astimezone(UTC)) if due else "")
+            self._looks[tenant.key] = _Look(began, has_nodes)
             if not before or (before.has_nodes, tenant.status.cron_jobs) != (has_nodes, found):
                 state.requeue(0)
             tenant.status.cron_jobs = found
@@ -101,20 +101,5 @@ def _has_cron_job_due(state: TenantState) -> bool:
         return False
     due = datetime.fromisoformat(seen.next_schedule_time)
     if (left := (due - clock.now()).total_seconds() - _LEAD_SECONDS) > 0:
-        state.requeue(min(left, _CLOCK_SECONDS))
+        state.requeue(min(left, CLOCK_SECONDS))
     return left <= 0
-
-
-async def _cron_jobs(client: Client, workload: WorkloadStatus) -> CronJobs:
-    starts = [c.started_at for r in workload.replicas for c in r.components if c.started_at]
-    awake_since, now = datetime.fromtimestamp(max(starts, default=time.time()), UTC), clock.now()
-    try:
-        times = [
-            cron_jobs.next_due(one, awake_since, now) for one in await client.read_all(CronJob)
-        ]
-    except ApiError as error:
-        if error.code != 404:  # The tenant does not serve them.
-            raise
-        times = []
-    first = min(filter(None, times), default=None)
-    return CronJobs(clock.timestamp(first.astimezone(UTC)) if first else "")

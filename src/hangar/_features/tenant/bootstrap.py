@@ -100,7 +100,9 @@ async def _converge(state: TenantState, wanted: _Wanted, done: _Done) -> None:
     workload = state.replicas
     processes = [c.started_at for r in workload.replicas for c in r.components]
     restarted = processes != done.processes
-    due = time.monotonic() >= done.repaired_at + wanted.repair_seconds(workload) * 0.95
+    began = time.monotonic()
+    due = began >= done.repaired_at + wanted.repair_seconds(workload) * 0.95
+    due &= state.changed_at >= done.repaired_at  # A needless look would thaw it.
     repair = due or wanted != done.wanted or (restarted and wanted.adopted)
     await_account = workload.rolled_out and not done.has_service_account
     if not (repair or restarted or await_account):
@@ -113,7 +115,7 @@ async def _converge(state: TenantState, wanted: _Wanted, done: _Done) -> None:
             )
         if repair:
             await _repair(client, wanted)
-            done.wanted, done.repaired_at = wanted, time.monotonic()
+            done.wanted, done.repaired_at = wanted, began
         done.processes = processes
         if await_account:
             await _await_default_service_account(client)

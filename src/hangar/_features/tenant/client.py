@@ -71,10 +71,10 @@ async def connect(
 ) -> AsyncIterator[Client]:
     """An error of the tenant's API comes out as Waiting with that reason."""
     try:
-        address = await runtime.reach(names.tenant_workload(key))
-        access = await asyncio.to_thread(_access, address, data_of(hub, key, credentials.CA))
-        async with Client(access, connections, _MAX_ANSWER_BYTES) as client:
-            yield client
+        async with runtime.reach(names.tenant_workload(key)) as address:
+            access = await asyncio.to_thread(_access, address, data_of(hub, key, credentials.CA))
+            async with Client(access, connections, _MAX_ANSWER_BYTES) as client:
+                yield client
     except (ApiError, Unreachable) as error:
         message = f"Waiting for the tenant's API: {error}."
         raise Waiting(reason, message, retry_after=0.5) from error

@@ -1,6 +1,7 @@
 """What a tenant that is made from another one, or from its archive, has of it."""
 
 from hangar._api.tenant import (
+    FREEZE_ANNOTATION,
     KEY_ALGORITHM_ANNOTATION,
     RESUME_REPLICAS_ANNOTATION,
     SELECTOR_ANNOTATION,
@@ -15,7 +16,7 @@ from hangar._kube.merge import without
 from hangar._kube.objects import Object
 
 BACKED_UP_ANNOTATIONS = (
-    *(KEY_ALGORITHM_ANNOTATION, RESUME_REPLICAS_ANNOTATION, SLEEP_ANNOTATION),
+    *(KEY_ALGORITHM_ANNOTATION, RESUME_REPLICAS_ANNOTATION, FREEZE_ANNOTATION, SLEEP_ANNOTATION),
     *(STORAGE_LIMIT_ANNOTATION, HISTORY_ANNOTATION, HISTORY_SIZE_ANNOTATION),
     *(RECORD_ANNOTATION, *SIMULATED_ANNOTATIONS.values()),
 )

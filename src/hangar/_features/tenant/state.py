@@ -1,5 +1,6 @@
 """What the steps of one reconcile of a tenant hand on to each other."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
@@ -56,6 +57,8 @@ class TenantState:
     idle_seconds: float | None = None
     """After how long without traffic it sleeps, if it is a tenant that does."""
     may_sleep: bool = False
+    changed_at: float = math.inf
+    """When one of its own objects last changed, by the monotonic clock, if that is known."""
     providers: Sequence[Provider] = ()
     is_routed: bool = False
     waits_to_roll: bool = False

@@ -71,13 +71,16 @@ async def plan_workload(state: TenantState) -> None:
         sorted(state.egress),
     )
     state.workload = replace(workload, yields=state.yields)
-    status.set_ignored(
-        state.tenant,
+    state.ignored = (
         state.runtime.ignored(workload)
         | control_plane.without_effect(config, storage)
         | {"Flags that only Hangar sets, left out of extraArgs": left_out}
-        | state.ignored,
+        | state.ignored
     )
+
+
+async def report_ignored(state: TenantState) -> None:
+    status.set_ignored(state.tenant, state.ignored)
 
 
 async def run_workload(state: TenantState) -> None:

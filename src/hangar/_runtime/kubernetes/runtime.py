@@ -4,8 +4,8 @@ import asyncio
 import copy
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from ipaddress import ip_address
 from typing import Self
@@ -72,6 +72,7 @@ class KubernetesRuntime:
         extra_egress: Sequence[Object] | None,
     ) -> None:
         self.listeners: list[Callable[[str], None]] = []
+        self.freezer = None
         self._hub = hub
         self._tasks = tasks
         self._tunnels = tunnels
@@ -198,14 +199,15 @@ class KubernetesRuntime:
         for wanted in (*planned, *deployment.render(key, workload)):
             await self._keeper.ensure(self._informers[wanted["kind"]], wanted)
 
-    async def reach(self, name: str) -> Address:
+    @asynccontextmanager
+    async def reach(self, name: str) -> AsyncIterator[Address]:
         serving = {
             r.host_name: r.address for r in self.status(name).replicas if r.updated and r.address
         }
         if not serving:
             raise Waiting("Starting", "Waiting for a replica to serve.")
         pod, address = next(iter(serving.items()))
-        return await self._tunnels.reach(name, f"{key_in(name).partition('/')[0]}/{pod}", address)
+        yield await self._tunnels.reach(name, f"{key_in(name).partition('/')[0]}/{pod}", address)
 
     def dial(
         self, name: str, replica: ReplicaStatus, port: Port
