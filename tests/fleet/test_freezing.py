@@ -48,7 +48,7 @@ def deploy(client, name):
         pods = client.items(POD, labelSelector=f"app={name}")
         return [bool(dig(pod, "status.conditions")) for pod in pods]
 
-    client.create(DEPLOYMENT, deployment(name, replicas=3))
+    client.create(DEPLOYMENT, deployment(name, replicas=3) | DEPLOYMENT.new(f"default/{name}"))
     eventually(lambda: conditions() == [True] * 3)
 
 
