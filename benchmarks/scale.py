@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 from floor import Floor
-from timing import parser_for, settle, sized
+from timing import parser_for, row, settle, sized
 
 from hangar._api.tenant import Tenant
 from hangar._features.tenant.plan.protection import plan_protection
@@ -46,11 +46,6 @@ def process(hangar: Hangar, role: str) -> psutil.Process:
 
 def cpu_seconds(of: psutil.Process) -> float:
     return sum(of.cpu_times()[:2])
-
-
-def row(name: str, measured: str, value: float, target: float, unit: str = "") -> None:
-    verdict = "met" if value <= target else "missed"
-    print(f"| {name} | {measured} | {value:.3g}{unit} | {target}{unit} | {verdict} |", flush=True)
 
 
 async def provision(hangar: Hangar, count: int, replicas: int = 0) -> float:

@@ -47,3 +47,8 @@ def report(samples: dict[str, list[float]], targets: dict[str, float]) -> None:
         spread = f"{min(times):{digits}} to {max(times):{digits}}"
         ratio = f"{median / floor:{digits}} F"
         print(f"| {name} | {median:{digits}} ({spread}) | {ratio} | {verdict} |")
+
+
+def row(name: str, measured: str, value: float, target: float, unit: str = "") -> None:
+    verdict = "met" if value <= target else "missed"
+    print(f"| {name} | {measured} | {value:.3g}{unit} | {target}{unit} | {verdict} |", flush=True)
