@@ -2,8 +2,10 @@
 
 import os
 
+import psutil
 import pytest
 
+from harness import eventually
 from harness.campaign import checks
 from harness.campaign.load import Load
 from harness.campaign.rounds import none_within
@@ -43,6 +45,16 @@ def test_a_lost_write(world, loads):
     with pytest.raises(AssertionError, match=rf"about \['{secret}'\]"):
         checks.archive_has(world.disk / "lacking", allowed())
     loads["one"].states[secret] = {None}
+
+
+def test_a_process_that_is_left_suspended(world, loads):
+    assert checks.suspended(world) == []
+    (pid,) = world.hangar.processes()[role := "tenant.default.two/0/kube-scheduler"]
+    (process := psutil.Process(pid)).suspend()
+    try:
+        assert eventually(lambda: checks.suspended(world)) == [f"{role} is suspended"]
+    finally:
+        process.resume()
 
 
 def test_a_tenant_that_opens_anothers_data(world, loads):

@@ -4,6 +4,9 @@ import asyncio
 import itertools
 import random
 from collections import Counter
+from contextlib import suppress
+
+import psutil
 
 from hangar._features.backup import archive
 from hangar._kube.blocking import BlockingClient
@@ -75,6 +78,17 @@ def unconverged(world):
         ]
         if wanted != actual or names.is_migrating(tenant):
             found.append(f"tenant {name} has {actual}, and should have {wanted}")
+    return found
+
+
+def suspended(world, name=""):
+    """Of that tenant, or of any."""
+    found = []
+    for role, (pid, *_) in world.hangar.processes().items():
+        with suppress(psutil.NoSuchProcess):
+            is_meant = role.startswith(f"tenant.default.{name}/" if name else "tenant.")
+            if is_meant and psutil.Process(pid).status() == psutil.STATUS_STOPPED:
+                found.append(f"{role} is suspended")
     return found
 
 

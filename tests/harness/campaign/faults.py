@@ -33,7 +33,7 @@ def _killed(process):
 
 
 @contextmanager
-def _frozen(process):
+def _suspended(process):
     process.suspend()
     yield
     with suppress(psutil.NoSuchProcess):
@@ -54,7 +54,7 @@ def _full(disk, number):
 
 def draw(world, random):
     """A kind, what it strikes, and a function that gives the fault, or None without a victim."""
-    kind = random.choices(["kill", "freeze", "cut", "fill"], [9, 4, 5, 2])[0]
+    kind = random.choices(["kill", "suspend", "cut", "fill"], [9, 4, 5, 2])[0]
     number = random.randrange(2**30)
     if kind == "fill":
         return kind, "the disk", partial(_full, world.disk, number)
@@ -65,6 +65,6 @@ def draw(world, random):
 
     def make():
         process = _process(world, victim, number)
-        return process and (_killed if kind == "kill" else _frozen)(process)
+        return process and (_killed if kind == "kill" else _suspended)(process)
 
     return kind, victim, make

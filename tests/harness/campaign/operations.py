@@ -14,6 +14,7 @@ from harness.campaign.world import DATASTORES
 from harness.sandbox import VERSIONS
 
 _DATED_WITHIN_SECONDS = 3.5
+_IDLE_SECONDS = 25
 
 
 class Failed(Exception):
@@ -95,6 +96,19 @@ class Operation:
                         return
                 time.sleep(0.2)
         raise Failed(f"{self}: it stays awake")
+
+    def _idle(self):
+        """Its user stays away for as long as faults strike. Not every tenant can be frozen."""
+        hangar, frozen = self._world.hangar, False
+        asking = {"metadata": {"annotations": {names.FREEZE_ANNOTATION: "1s"}}}
+        with (load := self._source()).turn:
+            load.hang_up()
+            hangar.hub.patch(names.TENANT, f"default/{self.name}", asking)
+            deadline = time.monotonic() + _IDLE_SECONDS
+            while time.monotonic() < deadline:
+                was_frozen, frozen = frozen, len(checks.suspended(self._world, self.name)) == 3
+                self._world.counts["times a tenant was frozen"] += frozen and not was_frozen
+                time.sleep(0.5)
 
     def _backup(self):
         allowed = self._source().copy_begins()

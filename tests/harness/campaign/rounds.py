@@ -20,6 +20,7 @@ _KINDS = {
     "scale": 2,
     "upgrade": 2,
     "sleep": 2,
+    "idle": 4,
     "backup": 2,
     "clone": 2,
     "migrate": 5,
@@ -155,6 +156,7 @@ class Campaign:
                     [f"{load.name} takes no write"] * (load.acknowledged == n)
                 )
             )
+        none_within(lambda: checks.suspended(world), 10)
         assert checks.wrong_secrets(world) == []
         assert checks.breaches(world) == []
         none_within(lambda: checks.leaks(world), 60)
