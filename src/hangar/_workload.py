@@ -121,8 +121,6 @@ class Component(_Value, frozen=True):
     """Whether it gets the CPU before other processes, where Hangar may arrange that."""
     freezes: bool = False
     """Whether it is suspended while its Workload is frozen."""
-    exclusive: bool = False
-    """Whether it elects no leader, so that it must run in only one replica during a roll."""
 
 
 class Template(_Value, frozen=True):
@@ -133,6 +131,8 @@ class Template(_Value, frozen=True):
     serving_port: str | None = None
     """The port to which the Workload's endpoint leads."""
     volumes: tuple[Volume, ...] = ()
+    exclusive: bool = False
+    """Whether its controllers elect no leader. Then only one replica's GATE is open at a time."""
 
     @property
     def revision(self) -> str:

@@ -18,7 +18,9 @@ from harness.etcd import ExternalEtcd
 from harness.fleet import Route
 from harness.home import manager
 from harness.killing import kill_manager, manager_of
+from harness.objects import condition_of
 
+STARTED = "deployment_controller.go"
 FREEZING = {names.FREEZE_ANNOTATION: "1s"}
 
 
@@ -129,24 +131,35 @@ def test_a_new_supervisor_resumes_what_both_deaths_have_left(hangar, frozen):
     assert until_frozen(hangar) == frozen
 
 
-def test_a_roll_hands_over_the_controllers_and_a_failed_one_hands_them_back(hangar, frozen):
-    def change(**fields):
-        hangar.hub.patch(
-            names.TENANT, "default/t", {"spec": {"controlPlane": {"deployment": fields}}}
-        )
+def set_flags(hangar, **flags):
+    changes = {"spec": {"controlPlane": {"deployment": {"extraArgs": flags}}}}
+    hangar.hub.patch(names.TENANT, "default/t", changes)
 
-    change(extraArgs={"controllerManager": ["--nonsense"]})
+
+def test_a_stuck_roll_leaves_the_work_to_the_old_controllers(hangar, frozen):
+    set_flags(hangar, scheduler=["--nonsense"])
     assert "--nonsense" in hangar.until("t", "ComponentFailing")
     deploy(hangar.client("t"), "meanwhile")
+    log = hangar.home / "logs/tenant.default.t/kube-controller-manager.1.log"
+    eventually(lambda: log.read_text().count("failed to wait for apiserver") > 1, 300)
+    assert STARTED not in log.read_text()
+    assert STARTED in log.with_name("kube-controller-manager.0.log").read_text()
+    assert "--nonsense" in hangar.until("t", "ComponentFailing")
     assert frozen <= states(hangar).keys()
-    change(extraArgs={"controllerManager": ["--concurrent-gc-syncs=5"]})
+
+    set_flags(hangar, scheduler=["--v=1"])
     hangar.until("t", "Ready")
+    deploy(hangar.client("t"), "afterwards")
     assert until_frozen(hangar).isdisjoint(frozen)
 
+
+def test_it_rolls_to_leader_election_and_back(hangar, frozen):
     for replicas in (2, 1):
         hangar("scale", "t", f"--replicas={replicas}")
         deploy(hangar.client("t"), f"with-{replicas}")
     until_frozen(hangar)
+    hangar("scale", "t", "--simulated-nodes=1")
+    assert "never idle" in condition_of(hangar.tenant("t"), "FullyApplied")["message"]
 
 
 def test_it_outlasts_compactions_and_a_restart_of_its_etcd(hangar, tmp_path):

@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from hangar._supervisor.component import back_off
-from hangar._supervisor.rollout import next_steps, standbys
-from hangar._support.address import Address
+from hangar._supervisor.rollout import next_steps
 from hangar._workload import ComponentStatus, ReplicaStatus
 
 
@@ -56,27 +55,3 @@ def test_back_off_grows_to_a_limit():
     pauses = [back_off(exits) for exits in (1, 2, 3, 5, 10_000)]
     assert pauses == sorted(set(pauses))
     assert pauses[0] < 0.1 and pauses[-1] == 30
-
-
-@pytest.mark.parametrize(
-    ("replicas", "expected"),
-    [
-        (["old serves alone", "new alone"], {1}),
-        (["old serves alone", "new serves alone"], {0}),
-        (["old serves alone", "new serves alone exited"], set()),
-        (["old alone", "new alone"], {0}),
-        (["old serves alone", "new serves", "new"], {0}),
-        (["old serves alone", "new", "new"], {1, 2}),
-        (["old serves", "old serves", "new alone"], {2}),
-        (["old serves", "old serves", "new serves alone"], {0, 1}),
-        (["old serves", "new serves", "new"], set()),
-    ],
-)
-def test_a_component_without_an_election_acts_in_one_replica(replicas, expected):
-    def status(index, words):
-        component = ComponentStatus("main", True, None if "exited" in words else 1.0)
-        address = Address("127.0.0.1", 1) if "serves" in words else None
-        return ReplicaStatus(index, "new" in words, False, True, (component,), address, ip="::1")
-
-    exclusive = [index for index, words in enumerate(replicas) if "alone" in words]
-    assert standbys([status(*one) for one in enumerate(replicas)], "main", exclusive) == expected

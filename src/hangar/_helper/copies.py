@@ -41,7 +41,13 @@ async def _run(*command: str | Path, cwd: Path) -> None:
     process = await asyncio.create_subprocess_exec(
         *command, cwd=cwd, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
     )
-    if (complaint := (await process.communicate())[1]) and process.returncode:
+    try:
+        complaint = (await process.communicate())[1]
+    finally:
+        if process.returncode is None:  # Before its target is removed.
+            process.kill()
+            await process.wait()
+    if complaint and process.returncode:
         raise HangarError(complaint.decode(errors="replace").splitlines()[0][-300:])
     if process.returncode:
         raise HangarError(f"{command[0]} was killed")

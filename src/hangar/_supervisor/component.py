@@ -5,7 +5,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractAsyncContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from hangar._supervisor import logs, priority
@@ -18,11 +18,12 @@ STABLE_SECONDS = 30
 MAX_BACK_OFF_SECONDS = 30
 PROBE_SECONDS = 2
 UNREADY_AFTER_FAILURES = 3
-# Long, because a busy machine is far more common than a frozen process.
+# Long, because a busy machine is far more common than a hung process.
 KILL_AFTER_SECONDS = 90
 KILL_STARTING_AFTER_SECONDS = 600
 # An API server that gets no CPU for half a minute gives up.
 YIELD_SECONDS = 15
+WAITED_SECONDS = 5
 
 
 def back_off(exits: int) -> float:
@@ -49,9 +50,9 @@ class ComponentRunner:
         self.process: Process | None = None
         self.ready = asyncio.Event()
         self.answering = asyncio.Event()
+        self.is_standby = False
         self._yields = False
         self._is_restarting = False
-        self._standby: ExitStack | None = None
         self._suspensions = 0
         self._resumed_at = 0.0
         self._is_probed = asyncio.Event()
@@ -102,18 +103,6 @@ class ComponentRunner:
                 if self.process:
                     self.process.send(signal.SIGCONT)
 
-    def stand_by(self, stands_by: bool) -> None:
-        """A standby is suspended, so that it can take over at once if the other one fails."""
-        if stands_by and self.process:
-            if not self._standby:
-                self._standby = ExitStack()
-                self._standby.enter_context(self.unprobed())
-            is_stopping = self._task and self._task.cancelling()
-            self.process.send(signal.SIGKILL if is_stopping else signal.SIGSTOP)
-        elif self._standby:
-            self._standby.close()
-            self._standby = None
-
     def start(self) -> None:
         self._task = self._task or asyncio.create_task(self._keep_running())
 
@@ -148,8 +137,6 @@ class ComponentRunner:
         self.stop_restarting()
         self.let_yield(False)
         if self.process:
-            if self._standby:  # It must not act again, even to shut down.
-                self.process.send(signal.SIGKILL)
             await self.process.stop()
         self.process = None
         self.ready.clear()
@@ -190,6 +177,9 @@ class ComponentRunner:
             watcher.cancel()
             for prober in filter(None, (self._readiness, self._liveness, self._startup)):
                 prober.disconnect()
+        # A controller-manager gives up at a closed gate in the end. That is no failure.
+        has_waited = self.ready.is_set() and time.time() - process.started_at > WAITED_SECONDS
+        self._is_restarting |= self.is_standby and has_waited
         if self._is_restarting:
             return
         logging.warning("%s exited with status %s", self.log, process.exit_status)

@@ -29,6 +29,8 @@ class ReplicaRecord(Struct):
     ports: dict[str, int]
     has_served: bool = False
     retiring: bool = False
+    standby: bool = False
+    """Whether its gate stays closed, because another replica's controllers act."""
 
 
 Record = TypeVar("Record", WorkloadRecord, ReplicaRecord)

@@ -87,13 +87,10 @@ class Replica:
         return [self.runners[one.name] for one in sorted(marked, key=lambda one: bool(one.after))]
 
     @property
-    def exclusive(self) -> set[str]:
-        return {one.name for one in self.record.template.components if one.exclusive}
-
-    @property
     def gate(self) -> Listener | None:
         port = self.record.ports.get(GATE)
-        return Listener(Address(LOOPBACK, port), self.backends(), hold=True) if port else None
+        backends = () if self.record.standby else self.backends()
+        return Listener(Address(LOOPBACK, port), backends, hold=True) if port else None
 
     def status(self, wanted_revision: str) -> ReplicaStatus:
         return ReplicaStatus(
@@ -129,7 +126,9 @@ class Replica:
         )
 
     def start(self) -> None:
-        for runner in self.runners.values():
+        for component in self.record.template.components:
+            runner = self.runners[component.name]
+            runner.is_standby = self.record.standby and bool(component.after)
             runner.start()
 
     async def stop(self) -> None:

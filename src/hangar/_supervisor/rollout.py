@@ -1,6 +1,6 @@
 """Which replicas to start and to retire next. Pure."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hangar._workload import ReplicaStatus
@@ -28,12 +28,3 @@ def next_steps(desired: int, strategy: str, replicas: Sequence[ReplicaStatus]) -
         start = 0
     kept = {replica.index for replica in new + stand_ins}
     return Steps(start, [replica.index for replica in active if replica.index not in kept])
-
-
-def standbys(
-    replicas: Sequence[ReplicaStatus], component: str, exclusive: Container[int]
-) -> set[int]:
-    """The replicas in which the component must not act. In `exclusive`, it elects no leader."""
-    running = [replica for replica in replicas if replica.runs(component)]
-    running.sort(key=lambda replica: (not replica.address, not replica.updated, replica.index))
-    return {r.index for r in running[1:] if running[0].index in exclusive or r.index in exclusive}

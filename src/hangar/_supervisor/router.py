@@ -86,7 +86,7 @@ class Router:
             self.attached.clear()
             await asyncio.sleep(0.02)
 
-    async def end_frozen_gateways(self) -> None:
+    async def end_hung_gateways(self) -> None:
         """One that has died is restarted anyway."""
         misses = 0
         while True:

@@ -66,7 +66,7 @@ class Supervisor:
             asyncio.create_task(chore)
             for chore in (
                 self._router.run(),
-                self._router.end_frozen_gateways(),
+                self._router.end_hung_gateways(),
                 self._keep_house(),
                 self._sleep.run(),
             )
@@ -139,7 +139,7 @@ class Supervisor:
                 names, subscriber.changed = subscriber.changed, set()
                 subscriber.wake.clear()
                 yield {name: self._status(name) for name in names}
-                with suppress(TimeoutError):  # Silence would look like a frozen supervisor.
+                with suppress(TimeoutError):  # Silence would look like a hung supervisor.
                     await asyncio.wait_for(subscriber.wake.wait(), 5)
         finally:
             self._subscribers.remove(subscriber)

@@ -19,7 +19,7 @@ from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.errors import HangarError
 from hangar._support.home import Home
-from hangar._workload import GATE, GatewayRoute, Workload, WorkloadStatus
+from hangar._workload import GATE, GatewayRoute, ReplicaStatus, Template, Workload, WorkloadStatus
 
 
 class WorkloadRunner:
@@ -268,7 +268,7 @@ class WorkloadRunner:
 
     def _step(self) -> None:
         if workload := self.record.workload:
-            steps = rollout.next_steps(self.desired, workload.strategy, self.status().replicas)
+            steps = rollout.next_steps(self.desired, workload.strategy, self._progress())
             for index in steps.retire:
                 self.replicas[index].store(retiring=True)
                 self.notify()
@@ -278,6 +278,26 @@ class WorkloadRunner:
         for replica in self.replicas.values():
             if replica.address and not replica.record.has_served:
                 replica.store(has_served=True)
+            is_next = replica.record.standby and not replica.record.retiring
+            if is_next and not self._must_wait(replica.record.template):
+                replica.store(standby=False)
+
+    def _progress(self) -> list[ReplicaStatus]:
+        """Without a standby's new kinds of client, such as kwok, which need an open gate."""
+        acting = {n for r in self.replicas.values() if not r.record.standby for n in r.runners}
+        statuses = []
+        for status in self.status().replicas:
+            runners = self.replicas[status.index].runners
+            known = (
+                c for c in status.components if c.name in acting or not runners[c.name].is_standby
+            )
+            statuses.append(replace(status, components=tuple(known)))
+        return statuses
+
+    def _must_wait(self, template: Template) -> bool:
+        """Whether controllers from that template would act beside others, with no election."""
+        acting = [r.record.template for r in self.replicas.values() if not r.record.standby]
+        return any(template.exclusive or other.exclusive for other in acting)
 
     async def _converge(self) -> None:
         try:
@@ -293,7 +313,6 @@ class WorkloadRunner:
                 runner.let_yield(bool(workload and workload.yields and workload.replicas))
             if not replica.record.retiring:
                 replica.start()
-        self._choose_standbys()  # Before a new replica's gate opens.
         # Unroute before stopping, so that no new connection meets a server on its way out.
         await self._reroute()
         if workload and (group := self._everybody.get(workload.group or "")):
@@ -307,13 +326,6 @@ class WorkloadRunner:
                 self._leaving.add(replica.index)
                 self._spawn(asyncio.create_task(self._retire(replica)))
 
-    def _choose_standbys(self) -> None:
-        statuses = self.status().replicas
-        for index, replica in self.replicas.items():
-            for name, runner in replica.runners.items():
-                exclusive = [i for i, one in self.replicas.items() if name in one.exclusive]
-                runner.stand_by(index in rollout.standbys(statuses, name, exclusive))
-
     def _create_replica(self, workload: Workload) -> None:
         taken, chosen = self._taken_ports(), {}
         for component in workload.template.components:
@@ -323,7 +335,8 @@ class WorkloadRunner:
         if workload.template.serving_port and not workload.group:
             chosen[GATE] = ports.allocate(taken)
         index = next(i for i in itertools.count() if i not in self.replicas)
-        record = records.ReplicaRecord(workload.template, chosen)
+        standby = self._must_wait(workload.template)
+        record = records.ReplicaRecord(workload.template, chosen, standby=standby)
         records.save(self._directory / str(index), record)
         self._add(index, record)
         logging.info("%s: starting replica %d", self.name, index)

@@ -16,6 +16,8 @@ CLOCK_SECONDS = 120
 """Between looks at the clock, as timers stand still while a laptop sleeps."""
 _FIRST_CHECK_SECONDS = 40
 """The garbage collector and the quota controller look for new kinds every 30 seconds."""
+_LONGEST_SECONDS = 5400
+"""After two hours of silence, etcd drops a connection."""
 _ELECTED, _ALONE = "--leader-elect=true", "--leader-elect=false"
 # Kubernetes 1.33 rewrites its default ServiceCIDR every ten seconds.
 _HEARTBEATS = (b"leases/kube-system/apiserver-", b"peerserverleases/", b"servicecidrs/kubernetes")
@@ -59,6 +61,10 @@ def freeze_policy(tenant: Tenant, sidecars: Sidecars, *, can_freeze: bool) -> Id
         "--leader-elect": tenant.deployment.replicas > 1 or "leader-elect" in given,
         # After three minutes without word from the plugin, an API server refuses to encrypt.
         "A tenant with a KMS plugin is not frozen": sidecars.components,
+        "A tenant with simulated nodes is never idle": sidecars.clients,
+        "Writes to the DataStores of dataStoreOverrides would go unnoticed": (
+            tenant.keeps_more_than_events_elsewhere
+        ),
     }
     return _policy(tenant.annotations.get(FREEZE_ANNOTATION), objections)
 
@@ -69,11 +75,12 @@ def freezable(workload: Workload) -> Workload:
     def changed(component: Component) -> Component:
         if component.name in (CONTROLLER_MANAGER, SCHEDULER):
             args = tuple(_ALONE if arg == _ELECTED else arg for arg in component.args)
-            return replace(component, args=args, freezes=True, exclusive=True)
+            return replace(component, args=args, freezes=True)
         return replace(component, freezes=component.name == API_SERVER)
 
     components = tuple(map(changed, workload.template.components))
-    return replace(workload, template=replace(workload.template, components=components))
+    template = replace(workload.template, components=components, exclusive=True)
+    return replace(workload, template=template)
 
 
 def is_activity(key: bytes, value: bytes | None) -> bool:
@@ -84,9 +91,9 @@ def is_activity(key: bytes, value: bytes | None) -> bool:
 def next_check(changed_at: float, now: float) -> float:
     """When a frozen tenant next runs, for timers such as a controller's back-off.
 
-    Each of those begins with a write, so that none is late by more than three times its length.
+    Each of those begins with a write. The longer ago that was, the longer any that is left.
     """
     after = _FIRST_CHECK_SECONDS
     while changed_at + after <= now:
         after *= 4
-    return changed_at + after
+    return min(changed_at + after, now + _LONGEST_SECONDS)

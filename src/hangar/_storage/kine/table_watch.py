@@ -51,7 +51,8 @@ class TableWatch:
                     self._committed = await table.revision()
                     continue
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), _POLL_SECONDS)
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._asked.wait()
 
     def _in_sequence(self, found: Sequence[Any]) -> Sequence[Any]:
         """IDs are given out before their rows commit, so a later one can appear first."""
