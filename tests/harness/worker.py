@@ -59,6 +59,10 @@ def joined(hangar, name, directory, archives):
                 ]
             )
         )
+        # Only for a NodeSet's nodes does the manager do this.
+        serving = "--field-selector=spec.signerName=kubernetes.io/kubelet-serving"
+        requests = eventually(lambda: cluster.kubectl("get", "csr", serving, "-oname").split())
+        cluster.kubectl("certificate", "approve", *requests)
         yield subnet.address(1)
     finally:
         launch.shut_down(home, purge=True)
