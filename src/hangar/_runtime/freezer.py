@@ -4,16 +4,16 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import aclosing, contextmanager, suppress
-from pathlib import Path
 
 from hangar._support import rpc
 from hangar._support.errors import HangarError
+from hangar._support.home import Home
 from hangar._support.tasks import until_either_ends
 
 
 class ProcessFreezer:
-    def __init__(self, supervisor: Path) -> None:
-        self._supervisor = supervisor
+    def __init__(self, home: Home) -> None:
+        self._home = home
         self._users: Counter[str] = Counter()
         self._wanted: dict[str, asyncio.Event] = {}
 
@@ -31,12 +31,12 @@ class ProcessFreezer:
     async def idle_seconds(self, name: str) -> float:
         with suppress(OSError, HangarError):
             if not self._users[name]:
-                return float(await rpc.call(self._supervisor, "idle", name=name))
+                return float(await rpc.call(self._home.supervisor_socket, "idle", name=name))
         return 0
 
     async def freeze(self, name: str, idle: float, on_frozen: Callable[[], None]) -> None:
         async def call() -> None:
-            states = rpc.stream(self._supervisor, "freeze", name=name, idle=idle)
+            states = rpc.stream(self._home.supervisor_socket, "freeze", name=name, idle=idle)
             with suppress(OSError, HangarError):
                 async with aclosing(states):
                     while await anext(states):

@@ -44,7 +44,7 @@ class ProcessRuntime:
         self.connected = asyncio.Event()
         self._home = home
         self.binaries = Binaries(cache)
-        self.freezer = ProcessFreezer(home.supervisor_socket)
+        self.freezer = ProcessFreezer(home)
         self._statuses: dict[str, WorkloadStatus] = {}
         self._heard_at: dict[str, int] = {}
         self._applied: dict[str, str] = {}
