@@ -24,7 +24,7 @@ MEASURED_SECONDS = sized(120, 1)
 def until_frozen(hangar: Hangar, count: int) -> None:
     def frozen() -> int:
         time.sleep(0.5)
-        return len(re.findall(r"hangar_tenant_frozen\S* 1", manager(hangar, "/metrics")))
+        return len(re.findall(r"hangar_tenant_frozen{.*} 1", manager(hangar, "/metrics")))
 
     eventually(lambda: frozen() == count, 300)
 
