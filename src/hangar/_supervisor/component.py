@@ -199,7 +199,6 @@ class ComponentRunner:
     async def _watch_health(self, process: Process) -> None:
         began = last_alive = time.monotonic()
         while not self.ready.is_set():
-            await self._is_probed.wait()
             self._pace()
             result = await (self._startup.check() if self._startup else self._check_readiness())
             self._report(result)

@@ -27,17 +27,19 @@ async def mapped(
     return [results[number] for number in range(len(items))]
 
 
-async def until_either_ends(*work: Coroutine[Any, Any, object]) -> None:
-    """The others have been cancelled, and have ended, by the time that it returns."""
-    tasks = list(map(asyncio.create_task, work))
+async def first_of(*tasks: asyncio.Task[Result]) -> Result:
+    """The result of the first in the list that has ended, once any has. The others end too."""
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
+    return next(task for task in tasks if task in done).result()
+
+
+async def until_either_ends(*work: Coroutine[Any, Any, object]) -> None:
+    await first_of(*map(asyncio.create_task, work))
 
 
 async def until(end: Awaitable[object], work: Coroutine[Any, Any, None]) -> None:

@@ -8,6 +8,7 @@ import h11
 
 from hangar._gateway.paths.identity import Headers
 from hangar._gateway.paths.streams import MAX_HEAD_BYTES, Peer
+from hangar._support.tasks import first_of
 
 _PER_HOP = (b"connection", b"keep-alive", b"te", b"trailer", b"upgrade", b"proxy-")
 _ONLY_OURS = (
@@ -86,21 +87,10 @@ async def _pump(source: Peer, sink: Peer, *ignored: type[Exception]) -> None:
         data = await source.stream.read()
 
 
-async def _first_of(*tasks: asyncio.Task[bool | None]) -> bool | None:
-    """The result of the first in the list that has ended, once any has."""
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    return next(task for task in tasks if task in done).result()
-
-
 async def exchange(client: Peer, server: Peer, request: h11.Request, prefix: bytes) -> None:
     await server.send(request)
     start = asyncio.create_task
     uploading = start(_upload(client, server))
-    if await _first_of(start(_download(server, client, prefix)), uploading):
+    if await first_of(start(_download(server, client, prefix)), uploading):
         # A write to a server that has closed must not cut off what it had sent.
-        await _first_of(start(_pump(server, client)), start(_pump(client, server, OSError)))
+        await first_of(start(_pump(server, client)), start(_pump(client, server, OSError)))
