@@ -37,7 +37,7 @@ def elections(world):
 
 @pytest.fixture
 def api(world):
-    api = world.add_tenant("a", annotations={FREEZE_ANNOTATION: "5s"})
+    api = world.add_tenant("a")
     world.until(lambda: is_frozen(world), 10)
     return api
 
@@ -138,7 +138,6 @@ def test_it_goes_on_to_sleep_and_a_pause_thaws_it(world, api):
 @pytest.mark.parametrize(
     ("asked", "fields", "cause"),
     [
-        ("soon", {}, "It takes a duration"),
         ("5s", {"replicas": 2}, "would lose its lease"),
         (
             "5s",
@@ -152,3 +151,20 @@ def test_one_that_cannot_freeze_says_why_and_keeps_its_elections(world, asked, f
     assert cause in world.get(Tenant, "a").condition(FULLY_APPLIED).message
     assert elections(world) == ["--leader-elect=true"] * 2
     assert seconds_running(world, 60) == 60
+
+
+def test_by_default_one_that_cannot_freeze_has_nothing_to_report(world):
+    world.add_tenant("a", replicas=2)
+    assert world.get(Tenant, "a").is_true(FULLY_APPLIED)
+    assert seconds_running(world, 60) == 60
+
+
+@pytest.mark.parametrize(("asked", "is_valid"), [("never", True), ("Never", True), ("soon", False)])
+def test_it_can_be_kept_running_without_a_roll(world, api, asked, is_valid):
+    revision = world.runtime.status(WORKLOAD).revision
+    world.annotate(Tenant, "a", {FREEZE_ANNOTATION: asked})
+    assert seconds_running(world, 60) == 60
+    assert world.get(Tenant, "a").is_true(FULLY_APPLIED) == is_valid
+    assert world.runtime.status(WORKLOAD).revision == revision
+    world.annotate(Tenant, "a", {FREEZE_ANNOTATION: None})
+    world.until(lambda: is_frozen(world), 11)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Protocol
 
 from hangar._api.tenant import (
+    FREEZE_ANNOTATION,
     KEY_ALGORITHM_ANNOTATION,
     SELECTOR_ANNOTATION,
     SLEEP_ANNOTATION,
@@ -35,11 +36,12 @@ FLAG_OPTIONS = {
 _OPTIONS = (
     *("kubernetes_version", "replicas", "datastore", "datastore_selector", "key_algorithm"),
     *("nodes", "ports", "registries", "labels", "sleep_after", "storage_limit", *FLAG_OPTIONS),
-    *("addons", "record_requests", *SIMULATED_ANNOTATIONS),
+    *("addons", "record_requests", "freeze_after", *SIMULATED_ANNOTATIONS),
 )
 _ANNOTATIONS = SIMULATED_ANNOTATIONS | {
     "key_algorithm": KEY_ALGORITHM_ANNOTATION,
     "datastore_selector": SELECTOR_ANNOTATION,
+    "freeze_after": FREEZE_ANNOTATION,
     "sleep_after": SLEEP_ANNOTATION,
     "storage_limit": STORAGE_LIMIT_ANNOTATION,
     "record_requests": RECORD_ANNOTATION,

@@ -5,7 +5,7 @@ from typing import Any
 
 from hangar._api import names
 from hangar._api.datastore import DataStore
-from hangar._api.tenant import KEY_ALGORITHM_ANNOTATION, SLEEP_ANNOTATION, Tenant
+from hangar._api.tenant import FREEZE_ANNOTATION, KEY_ALGORITHM_ANNOTATION, SLEEP_ANNOTATION, Tenant
 from hangar._binaries import catalog, defaults
 from hangar._client import nodes, simulation, tenants, waiting
 from hangar._client.blueprint import EXTRA_ARGS, FLAG_OPTIONS, Blueprint, annotations_for
@@ -52,6 +52,7 @@ def _option_differences(
         "feature_gates": ",".join(flags.items(args.api_server, "feature-gates")),
         "runtime_config": ",".join(flags.items(args.api_server, "runtime-config")),
         "controllers": ",".join(flags.items(args.controller_manager, "controllers")),
+        "freeze_after": tenant.annotations.get(FREEZE_ANNOTATION, ""),
         "sleep_after": tenant.annotations.get(SLEEP_ANNOTATION, ""),
         "storage_limit": tenant.annotations.get(STORAGE_LIMIT_ANNOTATION, ""),
         "key_algorithm": tenant.annotations.get(KEY_ALGORITHM_ANNOTATION, "ECDSA-P256"),

@@ -165,12 +165,21 @@ def controllers(command: Command) -> Command:
     )(command)
 
 
-def sleep_after(command: Command) -> Command:
+def idle_times(command: Command) -> Command:
     def check(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-        if text not in (None, "never") and seconds(str(text)) < 1:
+        if text is not None and text.lower() == "never":
+            return "never"
+        if text is not None and seconds(text) < 1:
             raise click.BadParameter("Give 1s or more, or never.")
         return text
 
+    command = click.option(
+        "--freeze-after",
+        metavar="DURATION",
+        callback=check,
+        help="Suspend the tenant's processes after this long without clients or writes. On one "
+        "machine the default is 5s. Write never to keep them running.",
+    )(command)
     return click.option(
         "--sleep-after",
         metavar="DURATION",

@@ -71,22 +71,24 @@ class FreezeReconciler(Reconciler[Tenant]):
 
     async def prepare(self, state: TenantState) -> None:
         """A step of the tenant's reconcile. It changes the Workload that has been planned."""
-        key = state.tenant.key
+        key, can_freeze = state.tenant.key, bool(self.runtime.freezer)
+        if can_freeze and not plan.elects_leaders(state.tenant):
+            state.workload = plan.freezable(state.workload)
         seconds, objection = plan.freeze_policy(
-            state.tenant, state.sidecars, can_freeze=bool(self.runtime.freezer)
+            state.tenant, state.sidecars, can_freeze=can_freeze
         )
+        seconds = seconds if state.workload.replicas else None
         if objection:
             state.ignored.setdefault(objection, []).append(FREEZE_ANNOTATION)
         if self._idle_seconds.pop(key, None) != seconds:
             self.requeue(key)
         if seconds:
             self._idle_seconds[key] = seconds
-            state.workload = plan.freezable(state.workload)
         if (followed := self._followed.get(key)) and not followed.subscription.failure:
             state.changed_at = followed.changed_at
 
     def predicate(self, tenant: Tenant) -> object:
-        return FREEZE_ANNOTATION in tenant.annotations and (spec_changed(tenant), tenant.is_ready)
+        return tenant.key in self._idle_seconds and (spec_changed(tenant), tenant.is_ready)
 
     def watches(self) -> Iterable[Watch]:
         def if_it_freezes(name: str) -> str | None:

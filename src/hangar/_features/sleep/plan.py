@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from hangar._api.tenant import FREEZE_ANNOTATION, SLEEP_ANNOTATION, Tenant
+from hangar._api.tenant import FREEZE_ANNOTATION, NEVER, SLEEP_ANNOTATION, Tenant
 from hangar._features.nodes.resource import NodeSet
 from hangar._features.tenant.plan.control_plane import API_SERVER, CONTROLLER_MANAGER, SCHEDULER
 from hangar._features.tenant.plan.pods import Sidecars
 from hangar._support import duration, flags
 from hangar._workload import Component, Workload
 
+FREEZE_SECONDS = 5
 CLOCK_SECONDS = 120
 """Between looks at the clock, as timers stand still while a laptop sleeps."""
 _FIRST_CHECK_SECONDS = 40
@@ -30,13 +31,13 @@ class IdlePolicy(NamedTuple):
 
 
 def _policy(asked: str | None, objections: Mapping[str, object]) -> IdlePolicy:
-    if asked is None:
+    if asked is None or asked.lower() == NEVER:
         return IdlePolicy()
     try:
         seconds = duration.seconds(asked)
     except ValueError:
         seconds = 0
-    objections = {"It takes a duration of 1s or more, such as 15m": seconds < 1, **objections}
+    objections = {"It takes never, or a duration of 1s or more": seconds < 1, **objections}
     objection = next((text for text, holds in objections.items() if holds), "")
     return IdlePolicy(None if objection else seconds, objection)
 
@@ -52,13 +53,18 @@ def idle_policy(tenant: Tenant, node_set: NodeSet | None, has_gateway: bool) -> 
     return _policy(tenant.annotations.get(SLEEP_ANNOTATION), objections)
 
 
-def freeze_policy(tenant: Tenant, sidecars: Sidecars, *, can_freeze: bool) -> IdlePolicy:
+def elects_leaders(tenant: Tenant) -> bool:
+    """Whether it needs elections even where a roll lets only one replica act at a time."""
     extra = tenant.deployment.extra_args
     given = map(flags.flag_name, [*extra.controller_manager, *extra.scheduler])
+    return tenant.deployment.replicas > 1 or "leader-elect" in given
+
+
+def freeze_policy(tenant: Tenant, sidecars: Sidecars, *, can_freeze: bool) -> IdlePolicy:
     objections = {
         "Only plain processes can be frozen": not can_freeze,
         "A leader that was frozen would lose its lease, so this takes one replica and no "
-        "--leader-elect": tenant.deployment.replicas > 1 or "leader-elect" in given,
+        "--leader-elect": elects_leaders(tenant),
         # After three minutes without word from the plugin, an API server refuses to encrypt.
         "A tenant with a KMS plugin is not frozen": sidecars.components,
         "A tenant with simulated nodes is never idle": sidecars.clients,
@@ -66,7 +72,9 @@ def freeze_policy(tenant: Tenant, sidecars: Sidecars, *, can_freeze: bool) -> Id
             tenant.keeps_more_than_events_elsewhere
         ),
     }
-    return _policy(tenant.annotations.get(FREEZE_ANNOTATION), objections)
+    if (asked := tenant.annotations.get(FREEZE_ANNOTATION)) is None:
+        return IdlePolicy(None if any(objections.values()) else FREEZE_SECONDS)
+    return _policy(asked, objections)
 
 
 def freezable(workload: Workload) -> Workload:

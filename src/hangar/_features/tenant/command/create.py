@@ -85,7 +85,7 @@ def _read(config: str | None, key: str | None, given: Object) -> tuple[str, Blue
     help="The key algorithm of the tenant's certificates. The default is ECDSA-P256.",
 )
 @options.controllers
-@options.sleep_after
+@options.idle_times
 @options.storage_limit
 @options.record_requests
 @node_options

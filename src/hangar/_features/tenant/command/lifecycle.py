@@ -69,7 +69,7 @@ def restart(key: str) -> None:
 @node_options
 @simulated_options
 @options.record_requests
-@options.sleep_after
+@options.idle_times
 @options.storage_limit
 @options.waiting
 def scale(key: str, replicas: int | None, **given: Any) -> None:
