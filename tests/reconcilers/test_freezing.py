@@ -159,7 +159,9 @@ def test_by_default_one_that_cannot_freeze_has_nothing_to_report(world):
     assert seconds_running(world, 60) == 60
 
 
-@pytest.mark.parametrize(("asked", "is_valid"), [("never", True), ("Never", True), ("soon", False)])
+@pytest.mark.parametrize(
+    ("asked", "is_valid"), [("never", True), ("Never", True), ("soon", False)]
+)
 def test_it_can_be_kept_running_without_a_roll(world, api, asked, is_valid):
     revision = world.runtime.status(WORKLOAD).revision
     world.annotate(Tenant, "a", {FREEZE_ANNOTATION: asked})

@@ -39,3 +39,8 @@ class Job(CustomResource):
 
 
 J = TypeVar("J", bound=Job)
+
+
+def by_tenant(job: Job) -> list[str]:
+    """An index of the jobs that have a `spec.tenant`."""
+    return [job.beside(cast(Any, job).spec.tenant)]

@@ -5,7 +5,12 @@ from typing import Any
 
 from hangar._api import names
 from hangar._api.datastore import DataStore
-from hangar._api.tenant import FREEZE_ANNOTATION, KEY_ALGORITHM_ANNOTATION, SLEEP_ANNOTATION, Tenant
+from hangar._api.tenant import (
+    FREEZE_ANNOTATION,
+    KEY_ALGORITHM_ANNOTATION,
+    SLEEP_ANNOTATION,
+    Tenant,
+)
 from hangar._binaries import catalog, defaults
 from hangar._client import nodes, simulation, tenants, waiting
 from hangar._client.blueprint import EXTRA_ARGS, FLAG_OPTIONS, Blueprint, annotations_for

@@ -1,7 +1,7 @@
 """The hub as controllers see it: typed reads from a cache, and writes that update the cache."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, cast
@@ -22,6 +22,10 @@ from hangar._kube.verbs import ApiError, Unreachable
 from hangar._support.errors import Stalled, Waiting
 
 log = logging.getLogger(__name__)
+
+
+def _namespace_of(resource: Resource) -> list[str]:
+    return [resource.namespace]
 
 
 class HubClient:
@@ -50,6 +54,16 @@ class HubClient:
 
     def list(self, model: type[R]) -> Sequence[R]:
         return [*self.informer(model).objects.values()]
+
+    def by_index(
+        self, model: type[R], index: Callable[[R], Iterable[str]], value: str
+    ) -> Sequence[R]:
+        """See `Informer.index_keys`."""
+        informer = self.informer(model)
+        return [informer.objects[key] for key in sorted(informer.index_keys(index, value))]
+
+    def keys_in(self, model: type[Resource], namespace: str) -> Sequence[str]:
+        return sorted(self.informer(model).index_keys(_namespace_of, namespace))
 
     async def read(self, model: type[R], key: str) -> R | None:
         """From the API server, for what is not cached or must not be out of date."""

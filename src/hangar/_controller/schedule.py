@@ -36,6 +36,10 @@ def beyond(keep: int, jobs: Sequence[J]) -> list[J]:
     ]
 
 
+def _by_owner(job: Resource) -> list[str]:
+    return [job.labels.get(SCHEDULED_FOR_LABEL, "")]
+
+
 class Schedule(Generic[J]):
     """The jobs that one object has scheduled."""
 
@@ -48,7 +52,7 @@ class Schedule(Generic[J]):
         self._labels = {SCHEDULED_FOR_LABEL: owner.uid, **labels}
         self.jobs = [
             job
-            for job in sorted(hub.list(model), key=lambda job: job.name)
+            for job in hub.by_index(model, _by_owner, owner.uid)
             if self._labels.items() <= job.labels.items()
             if job.namespace == owner.namespace and not job.is_expired
         ]

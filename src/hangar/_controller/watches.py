@@ -1,12 +1,21 @@
 """How a reconciler declares what wakes it, besides changes to its own kind."""
 
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
+from hangar._api.tenant import Tenant
 from hangar._controller.hub import HubClient
 from hangar._kube.model import R, Resource
 
 Keys = Iterable[str | None]
-Watch = Callable[[HubClient, Callable[[str], None]], None]
+_TENANTS_PER_SECOND = 2000
+
+
+class Add(Protocol):
+    def __call__(self, key: str, after: float = 0) -> None: ...
+
+
+Watch = Callable[[HubClient, Add], None]
 """Subscribes a work queue's `add` to something."""
 
 
@@ -27,7 +36,7 @@ def watches(
 ) -> Watch:
     """Reconcile `keys` when such an object comes or goes, or its `predicate` has a new value."""
 
-    def subscribe(hub: HubClient, add: Callable[[str], None]) -> None:
+    def subscribe(hub: HubClient, add: Add) -> None:
         def listen(before: R | None, after: R | None) -> None:
             if not (before and after and predicate(before) == predicate(after)):
                 for resource in filter(None, (before, after)):
@@ -54,7 +63,24 @@ def source(
 ) -> Watch:
     """Reconcile when something outside the hub, such as a runtime, calls its listeners."""
 
-    def subscribe(_: HubClient, add: Callable[[str], None]) -> None:
+    def subscribe(_: HubClient, add: Add) -> None:
         listeners.append(lambda name: add(found) if (found := key(name)) else None)
+
+    return subscribe
+
+
+def batch_seconds(hub: HubClient) -> float:
+    """How long a reconcile that sums up all tenants may wait for more of them to change.
+
+    It grows with their number, so that such reconciles take a fixed share of the time.
+    """
+    return len(hub.informer(Tenant).objects) / _TENANTS_PER_SECOND
+
+
+def batched(watch: Watch) -> Watch:
+    """For a reconcile that sums up all tenants. See `batch_seconds`."""
+
+    def subscribe(hub: HubClient, add: Add) -> None:
+        watch(hub, lambda key, after=0: add(key, after + batch_seconds(hub)))
 
     return subscribe

@@ -9,7 +9,7 @@ from hangar import __version__
 from hangar._binaries.cache import Cache
 from hangar._embedded import start_etcd
 from hangar._embedded.manifest import Manifest
-from hangar._storage.etcd.versions import experimental, reports_progress
+from hangar._storage.etcd.versions import progress_flag, reports_progress
 from hangar._supervisor.launch import PYTHON_MODULE
 from hangar._support import flags
 from hangar._support.address import LOOPBACK
@@ -82,7 +82,7 @@ class _Planner:
             "auto-compaction-mode": "periodic",
             "auto-compaction-retention": "5m",
             "quota-backend-bytes": str(8 * 2**30),
-            f"{experimental(self._manifest.etcd_version)}watch-progress-notify-interval": "5s",
+            **progress_flag(self._manifest.etcd_version),
             **self._manifest.etcd_flags,
         }
         for prefix, authority in (("", name), ("peer-", "peer")):

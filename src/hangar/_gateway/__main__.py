@@ -101,13 +101,14 @@ class Gateway:
 
     async def demands(self) -> AsyncIterator[list[str]]:
         """The sleeping routes at which clients wait. They are told again every second."""
+        told = set(self._listeners)
         while True:
-            for name, listener in self._listeners.items():
-                if listener.forwarder.clients:
+            for name in told:
+                if name in self._listeners and self._listeners[name].forwarder.clients:
                     self._on_use(name)
-            wanted, self._wanted_awake = self._wanted_awake, set()
+            told, self._wanted_awake = self._wanted_awake, set()
             self._demand.clear()
-            yield sorted(wanted)
+            yield sorted(told)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._demand.wait(), 1)
 

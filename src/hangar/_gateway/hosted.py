@@ -47,14 +47,22 @@ class _Replica(NamedTuple):
         return cls(pod.beside(pod.labels[names.NAME_LABEL]), pod.key, status.pod_ip * serves)
 
 
+async def _listen(port: int, forwarder: Forwarder) -> None:
+    loop = asyncio.get_running_loop()
+    server = await loop.create_server(forwarder.accept, None, port, backlog=1024)
+    try:
+        await asyncio.Future()
+    finally:
+        server.close()
+
+
 class _Served:
     def __init__(self, hub: Client, config_map: str) -> None:
         self.forwarder = Forwarder(self._on_use)
         self._hub = hub
         self._config_map = config_map
         self._used = asyncio.Event()
-        self._listening: asyncio.Task[None] | None = None
-        self._port = 0
+        self._listeners: dict[int, tuple[Forwarder, asyncio.Task[None]]] = {}
         self._reporting: asyncio.Task[None] | None = None
         self._report_seconds = 0.0
 
@@ -63,24 +71,25 @@ class _Served:
         backends = [] if asleep else [Address(ip, entry.api_port) for ip in ips]
         self._report_seconds = entry.report_seconds
         self.forwarder.update(backends, entry.running, bool(entry.own_port), asleep)
-        if entry.own_port != self._port:
-            self.close()
-            if port := entry.own_port:
-                self._listening = asyncio.create_task(self._listen(port))
-                self._reporting = asyncio.create_task(self._report())
-            self._port = port
+        sides = {side.own_port: side.pod_port for side in entry.side_ports.values()}
+        self._listen_at({entry.own_port, *sides} - {0}, entry.own_port)
+        for own_port, pod_port in sides.items():
+            self._listeners[own_port][0].update([Address(ip, pod_port) for ip in ips], hold=False)
 
     def close(self) -> None:
-        for task in filter(None, (self._listening, self._reporting)):
-            task.cancel()
+        self._listen_at(set(), 0)
 
-    async def _listen(self, port: int) -> None:
-        loop = asyncio.get_running_loop()
-        server = await loop.create_server(self.forwarder.accept, None, port, backlog=1024)
-        try:
-            await asyncio.Future()
-        finally:
-            server.close()
+    def _listen_at(self, ports: set[int], api_port: int) -> None:
+        for port in self._listeners.keys() - ports:
+            self._listeners.pop(port)[1].cancel()
+        for port in ports - self._listeners.keys():
+            forwarder = self.forwarder if port == api_port else Forwarder()
+            self._listeners[port] = forwarder, asyncio.create_task(_listen(port, forwarder))
+        if ports and not self._reporting:
+            self._reporting = asyncio.create_task(self._report())
+        elif self._reporting and not ports:
+            self._reporting.cancel()
+            self._reporting = None
 
     def _on_use(self) -> None:
         self._used.set()

@@ -17,11 +17,20 @@ OWN_PORTS = range(20000, 30000)
 """For the Services of tenants that sleep."""
 
 
+class SidePort(Struct, frozen=True):
+    """Konnectivity's. Its agents neither wake a tenant nor keep it awake."""
+
+    own_port: int
+    pod_port: int
+
+
 class Listing(Struct, frozen=True, omit_defaults=True):
     route: Route = field(name="door")
     api_port: int
     running: bool = True
     own_port: int = 0
+    side_ports: dict[str, SidePort] = {}
+    """By their names in the Service."""
     report_seconds: float = 0
     """How often gateways report outside traffic."""
     asleep_at: str | None = None

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping, Set
 from typing import Generic, TypeVar
 
 from msgspec import ValidationError
@@ -22,6 +22,15 @@ T = TypeVar("T")
 
 def _version(resource: Object) -> int:
     return int(resource["metadata"]["resourceVersion"])
+
+
+def _reindex(keys: dict[str, set[str]], key: str, old: Iterable[str], new: Iterable[str]) -> None:
+    for value in set(old):
+        keys[value].remove(key)
+        if not keys[value]:
+            del keys[value]
+    for value in new:
+        keys.setdefault(value, set()).add(key)
 
 
 class Informer(Generic[T]):
@@ -47,6 +56,7 @@ class Informer(Generic[T]):
         self._selects = selectors.parse(selector)
         self._namespace = namespace
         self._store = store
+        self._indices: dict[Callable[[T], Iterable[str]], dict[str, set[str]]] = {}
         self._versions: dict[str, int] = {}
         self._seen_version = 0
         self._watching = False
@@ -58,6 +68,20 @@ class Informer(Generic[T]):
 
     def get(self, key: str) -> T | None:
         return self.objects.get(key)
+
+    def version_of(self, key: str) -> int | None:
+        return self._versions.get(key)
+
+    def index_keys(self, index: Callable[[T], Iterable[str]], value: str) -> Set[str]:
+        """Of the objects for which `index` gives this value.
+
+        An index is built at its first use and kept for good, so do not pass a new lambda.
+        """
+        if index not in self._indices:
+            self._indices[index] = {}
+            for key, one in self.objects.items():
+                _reindex(self._indices[index], key, (), index(one))
+        return self._indices[index].get(value, frozenset())
 
     def remember(self, resource: Object) -> Object:
         """Take in the answer to our own write, so that no reconcile acts on the past."""
@@ -162,5 +186,7 @@ class Informer(Generic[T]):
             self.unreadable.discard(key)
         else:
             self.objects[key], self._versions[key] = after, version
+        for index, keys in self._indices.items():
+            _reindex(keys, key, index(before) if before else (), index(after) if after else ())
         for listener in self.listeners if before or after else ():
             listener(before, after)

@@ -22,6 +22,8 @@ class Router:
         """Why a route's address cannot be listened on."""
         self.attached = asyncio.Event()
         self._applied: dict[str, Listener | None] = {}
+        self._unsent = set[str]()
+        """The routes in which the gateway may differ."""
         self._socket = gateway_socket
         self._on_change = on_change
         self._slot = asyncio.Lock()
@@ -30,11 +32,13 @@ class Router:
     async def set(self, routes: dict[str, Listener]) -> None:
         """On return the gateway has the routes, or is not running and so routes nothing."""
         self.wanted.update(routes)
+        self._unsent.update(routes)
         for name in routes:
             await self._push(name)
 
     async def remove(self, name: str) -> None:
         self.wanted.pop(name, None)
+        self._unsent.add(name)
         await self._push(name)
 
     async def claim(self, name: str, route: Listener) -> None:
@@ -52,6 +56,7 @@ class Router:
         """How much longer the route must be idle. With nothing left, it now holds connections."""
         async with self._slot:
             before, self._applied[name] = self._applied.get(name), None  # Even without an answer.
+            self._unsent.add(name)
             try:
                 left = float(await rpc.call(self._socket, "doze", name=name, seconds=seconds))
             except OSError:
@@ -71,7 +76,7 @@ class Router:
             await asyncio.sleep(0.05)
 
     async def catch_up(self) -> None:
-        for name in self.wanted.keys() | self._applied.keys():
+        for name in list(self._unsent):
             await self._push(name)
 
     async def run(self) -> None:
@@ -81,6 +86,7 @@ class Router:
                     self._gateway_pid = pid
                     async with self._slot:
                         self._applied = dict.fromkeys(names)
+                        self._unsent.update(self.wanted, names)
                     await self.catch_up()
                     self.attached.set()
             self.attached.clear()
@@ -119,3 +125,5 @@ class Router:
                 self._on_change(name)
             if error:
                 self.errors[name] = error
+            elif route == self.wanted.get(name):
+                self._unsent.discard(name)

@@ -6,8 +6,9 @@ import os
 import re
 import signal
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ import msgspec
 from hangar import __version__
 from hangar._supervisor import freezing, logs, marker, records
 from hangar._supervisor.component import ComponentRunner
+from hangar._supervisor.index import Index
 from hangar._supervisor.router import Router
 from hangar._supervisor.sleep import Sleep
 from hangar._supervisor.starts import StartLimiter
@@ -37,6 +39,7 @@ class Supervisor:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._runners: dict[str, WorkloadRunner] = {}
+        self._index = Index()
         self._subscribers: set[_Subscriber] = set()
         self._router = Router(home.gateway_socket, self._on_route)
         self._starts = StartLimiter()
@@ -186,7 +189,7 @@ class Supervisor:
 
     def _load(self, name: str) -> WorkloadRunner:
         runner = WorkloadRunner(
-            self._home, name, self._router, self._starts, self._runners, self._publish
+            self._home, name, self._router, self._starts, self._runners, self._index, self._publish
         )
         self._runners[name] = runner
         return runner
@@ -232,11 +235,17 @@ class Supervisor:
     async def _keep_house(self) -> None:
         while marker.supervises(self._home):
             await self._router.catch_up()
-            for log in self._home.logs.glob("*/*.log"):
+            for log in self._growing_logs():
                 with suppress(OSError):  # A full disk must not end the supervisor.
                     logs.rotate(log)
             await asyncio.sleep(2)
         await self.abort()  # With the home gone, nothing could stop its processes later.
+
+    def _growing_logs(self) -> Iterator[Path]:
+        with suppress(FileNotFoundError):
+            for directory in self._home.logs.iterdir():
+                if not (runner := self._runners.get(directory.name)) or runner.replicas:
+                    yield from directory.glob("*.log")
 
     def _components(self) -> list[ComponentRunner]:
         return [

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from hangar._gateway.listener import Listener
 from hangar._supervisor import records, rollout
+from hangar._supervisor.index import Index
 from hangar._supervisor.replica import Replica
 from hangar._supervisor.router import Router
 from hangar._supervisor.starts import StartLimiter
-from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.errors import HangarError
 from hangar._support.home import Home
@@ -30,6 +30,7 @@ class WorkloadRunner:
         router: Router,
         starts: StartLimiter,
         everybody: Mapping[str, "WorkloadRunner"],
+        index: Index,
         on_change: Callable[[str], None],
     ) -> None:
         self.name = name
@@ -39,6 +40,7 @@ class WorkloadRunner:
         self._router = router
         self._starts = starts
         self._everybody = everybody
+        self._index = index
         self._on_change = on_change
         self._changed = asyncio.Event()
         self._awaiting_change: set[asyncio.Event] = set()
@@ -54,15 +56,15 @@ class WorkloadRunner:
                 self._add(int(directory.name), record)
             else:
                 records.discard(directory)
+        self._update_index()
 
-    @property
-    def ports(self) -> set[int]:
+    def _update_index(self) -> None:
         taken = {port for r in self.replicas.values() for port in r.record.ports.values()}
         allocated = (self.record.allocated_port, *self.record.allocated_side_ports.values())
-        return taken | set(filter(None, allocated)) | set(self.record.reserved_ports.values())
-
-    def _taken_ports(self) -> set[int]:
-        return set().union(*(runner.ports for runner in self._everybody.values()))
+        taken |= {*filter(None, allocated), *self.record.reserved_ports.values()}
+        workload = self.record.workload
+        group = workload.group if workload and workload.routed else None
+        self._index.update(self.name, taken, group)
 
     @property
     def desired(self) -> int:
@@ -116,18 +118,18 @@ class WorkloadRunner:
         """Ports that are its own for as long as it exists."""
         reserved = dict(self.record.reserved_ports)
         for name in set(names) - reserved.keys():
-            reserved[name] = ports.allocate({*self._taken_ports(), *reserved.values()})
+            reserved[name] = self._index.allocate(self.name)
         self._store(reserved_ports=reserved)
 
     async def expose(
         self, requested: Address | None, side_ports: dict[str, int], former_port: int
     ) -> None:
-        record, taken = self.record, self._taken_ports()
+        record = self.record
         allocated, allocated_sides = record.allocated_port, dict(record.allocated_side_ports)
         if requested is None:
-            taken.add(allocated := allocated or ports.allocate(taken, former_port))
+            allocated = allocated or self._index.allocate(self.name, former_port)
             for name in side_ports.keys() - allocated_sides.keys():
-                allocated_sides[name] = ports.allocate({*taken, *allocated_sides.values()})
+                allocated_sides[name] = self._index.allocate(self.name)
             side_ports = {name: allocated_sides[name] for name in side_ports}
         endpoint = requested or Address(LOOPBACK, allocated or 0)
         if (endpoint, side_ports) != (record.endpoint, record.side_ports):
@@ -164,6 +166,7 @@ class WorkloadRunner:
         """For a Workload without replicas. Its volumes stay."""
         for task in self._tasks:
             task.cancel()
+        self._index.remove(self.name)
         records.discard(self._directory)
         shutil.rmtree(self._home.logs / self.name, ignore_errors=True)
         await self._router.remove(self.name)
@@ -200,6 +203,8 @@ class WorkloadRunner:
         self.notify()
 
     def notify(self) -> None:
+        if self._everybody.get(self.name) is self:  # Otherwise it has been forgotten.
+            self._update_index()
         self._changed.set()
         self._on_change(self.name)
         for changed in self._awaiting_change:
@@ -224,11 +229,7 @@ class WorkloadRunner:
         return self.replicas[index]
 
     def _members(self) -> list["WorkloadRunner"]:
-        return [
-            runner
-            for runner in self._everybody.values()
-            if (its := runner.record.workload) and its.group == self.name and its.routed
-        ]
+        return [self._everybody[name] for name in sorted(self._index.members.get(self.name, ()))]
 
     async def _reroute(self) -> None:
         async with self._routing:
@@ -327,13 +328,13 @@ class WorkloadRunner:
                 self._spawn(asyncio.create_task(self._retire(replica)))
 
     def _create_replica(self, workload: Workload) -> None:
-        taken, chosen = self._taken_ports(), {}
-        for component in workload.template.components:
-            for port in component.ports:
-                chosen[port.name] = port.number if port.fixed else ports.allocate(taken)
-                taken.add(chosen[port.name])
+        chosen = {
+            port.name: port.number if port.fixed else self._index.allocate(self.name)
+            for component in workload.template.components
+            for port in component.ports
+        }
         if workload.template.serving_port and not workload.group:
-            chosen[GATE] = ports.allocate(taken)
+            chosen[GATE] = self._index.allocate(self.name)
         index = next(i for i in itertools.count() if i not in self.replicas)
         standby = self._must_wait(workload.template)
         record = records.ReplicaRecord(workload.template, chosen, standby=standby)

@@ -11,7 +11,7 @@ from hangar._api import names
 from hangar._api.tenant import Tenant
 from hangar._api.tenant_status import LEAVING
 from hangar._controller.reconciler import Result, StatusReconciler
-from hangar._controller.watches import Watch, spec_changed, watches
+from hangar._controller.watches import Watch, batched, spec_changed, watches
 from hangar._features.catalog import plan
 from hangar._features.catalog.entries import Entries
 from hangar._features.catalog.resource import Backend, CatalogEntry, OutdatedTenant
@@ -55,8 +55,8 @@ class CatalogEntryReconciler(StatusReconciler[CatalogEntry]):
 
     def watches(self) -> Iterable[Watch]:
         yield watches(CatalogEntry, lambda _: self.entries.all, spec_changed)
-        yield watches(Tenant, lambda _: self.entries.all, _tenant_changed)
-        yield watches(Namespace, lambda _: self.entries.all, lambda namespace: namespace.labels)
+        yield batched(watches(Tenant, lambda _: self.entries.all, _tenant_changed))
+        yield batched(watches(Namespace, lambda _: self.entries.all, lambda one: one.labels))
 
     async def reconcile(self, resource: CatalogEntry) -> Result:
         trouble, obstacle = await self._check_backend(resource), self._count_tenants(resource)

@@ -96,8 +96,12 @@ async def ensure(hub: HubClient, client: Client, entry: Entry, tenant: str) -> N
         raise Stalled("HubRefused", f"Its Secret cannot be written: {error}.") from error
 
 
+def _tenant_of(secret: ProviderSecret) -> list[str]:
+    return [secret.tenant]
+
+
 async def drop_others(hub: HubClient, tenant: str, wanted: Iterable[Entry]) -> None:
     kept = {_key(entry, tenant) for entry in wanted if entry.spec.permissions or entry.fault}
-    for secret in hub.list(ProviderSecret):
-        if secret.tenant == tenant and secret.key not in kept:
+    for secret in hub.by_index(ProviderSecret, _tenant_of, tenant):
+        if secret.key not in kept:
             await hub.delete(secret)

@@ -80,8 +80,7 @@ class ProjectionReconciler(Reconciler[Tenant]):
         return keys
 
     def _in_namespace(self, namespace: Namespace) -> Iterable[str]:
-        tenants = self.hub.list(Tenant) if self.entries.all else ()
-        return [tenant.key for tenant in tenants if tenant.namespace == namespace.name]
+        return self.hub.keys_in(Tenant, namespace.name) if self.entries.all else ()
 
     async def add_providers(self, state: TenantState) -> None:
         """A step of the tenant. It stays awake while the catalog has work in it."""

@@ -13,7 +13,7 @@ from hangar._api.datastore import WATCH_PROGRESS, DataStore
 from hangar._api.tenant import FINALIZER, Tenant, TenantSecret
 from hangar._features.datastore import plan
 from hangar._features.datastore.connections import DataStores
-from hangar._features.retention.resource import RetainedTenant
+from hangar._features.retention.resource import RetainedTenant, by_uid
 from hangar._features.tenant import credentials, status
 from hangar._features.tenant.client import data_of
 from hangar._features.tenant.placement import OVERRIDES, Placement, override_entry
@@ -166,7 +166,8 @@ class Accounts:
         """In every DataStore but those that retain it. No API server may run any more."""
         hub, datastores, tenant = self._hub, self._datastores, state.tenant
         name, account = datastores.name_for(tenant), plan.recorded_account(tenant)
-        records = [one for one in hub.list(RetainedTenant) if one.spec.account.owner == tenant.uid]
+        related = hub.by_index(RetainedTenant, by_uid, tenant.uid)
+        records = [one for one in related if one.spec.account.owner == tenant.uid]
         retaining = {place for record in records for place in record.spec.data_stores}
         # One for overrides that does not exist holds nothing.
         existing = {other for other in datastores.used_by(tenant) if hub.get(DataStore, other)}

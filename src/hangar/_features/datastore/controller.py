@@ -15,11 +15,11 @@ from hangar._api.tenant import Tenant
 from hangar._controller.hub import HubClient
 from hangar._controller.metrics import gauge
 from hangar._controller.reconciler import Result, StatusReconciler, set_outcome
-from hangar._controller.watches import Watch, spec_changed, watches
+from hangar._controller.watches import Watch, batched, spec_changed, watches
 from hangar._features.datastore import dedicated_etcd
 from hangar._features.datastore.connections import DataStores
 from hangar._features.etcd.resource.cluster import HIDDEN_LEAKS, EtcdCluster
-from hangar._features.retention.resource import RetainedTenant
+from hangar._features.retention.resource import RetainedTenant, by_datastore
 from hangar._kube.model import READY, Condition
 from hangar._storage.base import Driver, Leak, Owner
 from hangar._support.errors import NotReady
@@ -104,8 +104,8 @@ class DataStoreReconciler(StatusReconciler[DataStore]):
         self._told_tenants: dict[str, object] = {}
 
     def watches(self) -> Iterable[Watch]:
-        yield watches(Tenant, self.datastores.used_by, self.datastores.used_by)
-        yield watches(RetainedTenant, lambda one: one.spec.data_stores, lambda one: one.uid)
+        yield batched(watches(Tenant, self.datastores.used_by, self.datastores.used_by))
+        yield watches(RetainedTenant, by_datastore, lambda one: one.uid)
 
     async def reconcile(self, datastore: DataStore) -> Result:
         check, status = await self._check(datastore), datastore.status
@@ -170,10 +170,10 @@ class DataStoreReconciler(StatusReconciler[DataStore]):
         ]
 
     def _users(self, name: str) -> list[str]:
-        return sorted(t.key for t in self.hub.list(Tenant) if name in self.datastores.used_by(t))
+        return sorted(self.hub.informer(Tenant).index_keys(self.datastores.used_by, name))
 
     def _retained(self, name: str) -> int:
-        return sum(name in one.spec.data_stores for one in self.hub.list(RetainedTenant))
+        return len(self.hub.informer(RetainedTenant).index_keys(by_datastore, name))
 
     async def _check(self, datastore: DataStore) -> _Check:
         name, spec = datastore.name, spec_changed(datastore)

@@ -12,6 +12,11 @@ from hangar._features.tenant.state import TenantState
 from hangar._support.errors import Waiting
 
 
+def _destination(tenant: Tenant) -> list[str]:
+    placed = tenant.migration.target if tenant.migration else tenant.status.storage.data_store_name
+    return [placed or tenant.spec.data_store]
+
+
 class Scheduler:
     def __init__(self, datastores: DataStores) -> None:
         self._datastores = datastores
@@ -52,15 +57,12 @@ class Scheduler:
         return dedicated_etcd.name_for(tenant) if dedicated_etcd.is_needed(hub, default) else None
 
     def choose(self, tenant: Tenant) -> str:
-        load = Counter(
-            self._assumed.get(other.key)
-            or (
-                other.migration.target if other.migration else other.status.storage.data_store_name
-            )
-            or other.spec.data_store
-            for other in self._hub.list(Tenant)
-            if other.key != tenant.key
-        )
-        chosen = plan.least_loaded(self._hub.list(DataStore), self._selector(tenant) or "", load)
+        datastores, load = self._hub.list(DataStore), Counter[str]()
+        moved = self._assumed.keys() | {tenant.key}
+        for name in (one.name for one in datastores):
+            placed = self._hub.informer(Tenant).index_keys(_destination, name)
+            load[name] = len(placed) - sum(key in placed for key in moved)
+        load.update(name for key, name in self._assumed.items() if key != tenant.key)
+        chosen = plan.least_loaded(datastores, self._selector(tenant) or "", load)
         self._assumed[tenant.key] = chosen
         return chosen

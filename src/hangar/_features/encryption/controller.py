@@ -23,7 +23,7 @@ from hangar._features.encryption.resource import (
 )
 from hangar._features.encryption.rotation import LastScan, RotateKey
 from hangar._features.encryption.status import StatusWriter
-from hangar._features.retention.resource import RetainedTenant
+from hangar._features.retention.resource import RetainedTenant, by_uid
 from hangar._kube.model import READY, STALLED, ObjectMeta
 from hangar._runtime.base import Runtime
 from hangar._support.errors import NotReady, Stalled, Waiting
@@ -102,7 +102,8 @@ class EncryptionReconciler(StatusReconciler[Encryption]):
         if is_paused(tenant):
             raise Stalled("TenantPaused", "The tenant is paused. Resume it.", retry_after=2)
         # What a restore would go back to must stay readable.
-        restoring = any(one.precedes_restore_of(tenant) for one in self.hub.list(RetainedTenant))
+        retained = self.hub.by_index(RetainedTenant, by_uid, tenant.uid)
+        restoring = any(one.precedes_restore_of(tenant) for one in retained)
         if restoring or tenant.is_between_datastores or not tenant.has_certificates:
             raise Waiting("TenantBusy", "Waiting for the tenant.", retry_after=0.5)
         return tenant

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from hangar._api.job import COMPLETE, PENDING
+from hangar._api.job import COMPLETE, PENDING, by_tenant
 from hangar._api.tenant import Tenant
 from hangar._controller.hub import HubClient
 from hangar._controller.job import JobOperation, JobReconciler
@@ -62,7 +62,7 @@ class CheckpointReconciler(JobReconciler[Checkpoint]):
 
     def watches(self) -> Iterable[Watch]:
         def own(tenant: Tenant) -> list[str]:
-            every = self.hub.list(Checkpoint)
+            every = self.hub.by_index(Checkpoint, by_tenant, tenant.key)
             return [one.key for one in every if one.status.tenant_uid == tenant.uid]
 
         yield watches(Tenant, own, lambda tenant: (tenant.uid, tenant.is_deleting))
@@ -80,7 +80,7 @@ class CheckpointReconciler(JobReconciler[Checkpoint]):
         """When its tenant is deleted, the mark stays with the data, for an undelete."""
         if not (tenant := self._tenant_of(checkpoint)) or await self.hub.is_going(tenant.key):
             return
-        for reset in self.hub.list(Reset):
+        for reset in self.hub.by_index(Reset, by_tenant, tenant.key):
             is_its = reset.status.checkpoint == checkpoint.name
             if is_its and reset.status.tenant_uid == tenant.uid and not reset.is_finished:
                 raise Waiting("InUse", f"Waiting for {reset.title}.", retry_after=0.5)

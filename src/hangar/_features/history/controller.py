@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from hangar._api.job import by_tenant
 from hangar._api.tenant import Tenant, is_paused
 from hangar._controller.reconciler import Reconciler, Result
 from hangar._controller.watches import Watch, spec_changed
@@ -160,8 +161,7 @@ class JournalReconciler(Reconciler[Tenant]):
             raise crowding
 
     def _checkpoints_of(self, tenant: Tenant) -> Iterable[Checkpoint]:
-        every = self.hub.list(Checkpoint)
-        return (one for one in every if one.beside(one.spec.tenant) == tenant.key)
+        return self.hub.by_index(Checkpoint, by_tenant, tenant.key)
 
     async def _list_checkpoints(self, tenant: Tenant, recorder: Recorder) -> None:
         """The journal has them, so they come back with a tenant that is undeleted."""

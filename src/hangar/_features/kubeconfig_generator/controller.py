@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from hangar._api import names
 from hangar._api.tenant import Tenant, TenantSecret, is_paused
 from hangar._controller.reconciler import Result, StatusReconciler
-from hangar._controller.watches import Watch, spec_changed, watches
+from hangar._controller.watches import Watch, batched, spec_changed, watches
 from hangar._features.encryption.resource import KEYRING_SECRET
 from hangar._features.kubeconfig_generator.resource import (
     GeneratorError,
@@ -49,26 +52,41 @@ def _selectable_changed(resource: Resource) -> object:
     return spec_changed(resource), resource.labels
 
 
+def _by_generator(secret: TenantSecret) -> list[str]:
+    return [secret.labels[MANAGED_BY_LABEL]] if MANAGED_BY_LABEL in secret.labels else []
+
+
+class _Provided(NamedTuple):
+    inputs: object
+    renew_at: datetime
+
+
+@dataclass(eq=False)
 class KubeconfigGeneratorReconciler(StatusReconciler[KubeconfigGenerator]):
     kind = KubeconfigGenerator
 
+    def __post_init__(self) -> None:
+        self._provided: dict[str, dict[str, _Provided]] = {}
+        """By generator, and then by tenant."""
+
     def watches(self) -> Iterable[Watch]:
-        yield watches(Tenant, self._all, _selectable_changed)
-        yield watches(Namespace, self._all, _selectable_changed)
-        yield watches(TenantSecret, self._for_secret)
+        yield batched(watches(Tenant, self._all, _selectable_changed))
+        yield batched(watches(Namespace, self._all, _selectable_changed))
+        yield batched(watches(TenantSecret, self._for_secret))
 
     def _all(self, _: Resource) -> Iterable[str]:
         return self.hub.informer(KubeconfigGenerator).objects
 
     def _for_secret(self, secret: TenantSecret) -> Iterable[str | None]:
         is_source = secret.labels.get(names.COMPONENT_LABEL) in (credentials.CA, credentials.ADMIN)
-        return self._all(secret) if is_source else [secret.labels.get(MANAGED_BY_LABEL)]
+        return self._all(secret) if is_source else _by_generator(secret)
 
     def manages(self, generator: KubeconfigGenerator) -> bool:
         return not is_paused(generator)
 
     async def forget(self, name: str) -> None:
         await self._withdraw(name, [])
+        del self._provided[name]
 
     async def reconcile(self, generator: KubeconfigGenerator) -> Result:
         name, status = generator.name, generator.status
@@ -81,7 +99,7 @@ class KubeconfigGeneratorReconciler(StatusReconciler[KubeconfigGenerator]):
         except Stalled as error:
             failures[name] = error
         for tenant in selected:
-            if generator.spec and (failure := await self._try(name, generator.spec, tenant)):
+            if failure := await self._try(generator, tenant):
                 failures[tenant.key] = failure
                 self.requeue(name, failure.retry_after or self.hub.options.resync_seconds)
         status.resources = len(selected)
@@ -111,15 +129,30 @@ class KubeconfigGeneratorReconciler(StatusReconciler[KubeconfigGenerator]):
 
     async def _withdraw(self, name: str, selected: list[Tenant]) -> None:
         staying = {f"{tenant.key}-{name}" for tenant in selected}
-        for secret in self.hub.list(TenantSecret):
-            if secret.labels.get(MANAGED_BY_LABEL) == name and secret.key not in staying:
+        known = self._provided.get(name, {})
+        self._provided[name] = {one.key: known[one.key] for one in selected if one.key in known}
+        for key in self.hub.informer(TenantSecret).index_keys(_by_generator, name) - staying:
+            secret = self.hub.get(TenantSecret, key)
+            if secret and _by_generator(secret) == [name]:
                 await self.hub.delete(secret)
 
-    async def _try(self, name: str, spec: GeneratorSpec, tenant: Tenant) -> NotReady | None:
+    async def _try(self, generator: KubeconfigGenerator, tenant: Tenant) -> NotReady | None:
         """Trouble in one namespace must not hold up the rest."""
+        if is_paused(tenant) or not generator.spec:
+            return None
+        name, secrets = generator.name, self.hub.informer(TenantSecret)
+        sources = (f"{tenant.key}-{one}" for one in (credentials.CA, credentials.ADMIN, name))
+        inputs = (
+            generator.spec,
+            tenant.metadata.resource_version,
+            *map(secrets.version_of, sources),
+        )
+        last = self._provided[name].get(tenant.key)
         try:
-            if not is_paused(tenant):
-                await self._provide(name, spec, tenant)
+            if not last or last.inputs != inputs or last.renew_at <= clock.now():
+                last = _Provided(inputs, await self._provide(name, generator.spec, tenant))
+                self._provided[name][tenant.key] = last
+            self.requeue(name, (last.renew_at - clock.now()).total_seconds())
         except NotReady as error:
             return error
         except ApiError as error:
@@ -127,7 +160,8 @@ class KubeconfigGeneratorReconciler(StatusReconciler[KubeconfigGenerator]):
             return kind("HubRefused", f"The hub refuses: {error}.", retry_after=5)
         return None
 
-    async def _provide(self, name: str, spec: GeneratorSpec, tenant: Tenant) -> None:
+    async def _provide(self, name: str, spec: GeneratorSpec, tenant: Tenant) -> datetime:
+        """Returns when it is to be renewed."""
         hub, config, key = self.hub, TenantConfig.of(tenant), f"{tenant.key}-{name}"
         seen = hub.get(TenantSecret, key) or await hub.read(TenantSecret, key)
         if name in _RESERVED or (seen and seen.labels.get(MANAGED_BY_LABEL) != name):
@@ -152,7 +186,7 @@ class KubeconfigGeneratorReconciler(StatusReconciler[KubeconfigGenerator]):
         }
         metadata.annotations = credentials.rotation_stamp(seen)
         await hub.ensure(TenantSecret(metadata, leaves.wanted[key]), seen)
-        self.requeue(name, (min(leaves.renewal_times) - clock.now()).total_seconds())
+        return min(leaves.renewal_times)
 
     def _server(self, spec: GeneratorSpec, tenant: Tenant) -> Address:
         key, entry = f"{tenant.key}-{credentials.ADMIN}", spec.control_plane_endpoint_from

@@ -47,6 +47,10 @@ def _pool_of(resource: Resource) -> str | None:
     return resource.beside(name) if (name := resource.labels.get(POOL_LABEL)) else None
 
 
+def _by_pool(resource: Resource) -> list[str]:
+    return [key] if (key := _pool_of(resource)) else []
+
+
 def _owner_uid(tenant: Tenant) -> str | None:
     """Of its pool. A claim removes that owner, so a used tenant cannot come back by a label."""
     owner, is_free = tenant.controller, pool_state(tenant) != CLAIMED and not tenant.is_deleting
@@ -60,8 +64,8 @@ class PoolReconciler(StatusReconciler[Pool]):
     has_node_host: bool
 
     def watches(self) -> Iterable[Watch]:
-        yield watches(Restore, lambda restore: [_pool_of(restore)])
-        yield watches(NodeSet, lambda node_set: [_pool_of(node_set)])
+        yield watches(Restore, _by_pool)
+        yield watches(NodeSet, _by_pool)
         yield watches(Tenant, self._cloning)
         yield lambda hub, _: hub.informer(Tenant).listeners.append(self._on_member)
 
@@ -103,9 +107,9 @@ class PoolReconciler(StatusReconciler[Pool]):
     async def _members(self, key: str, uid: str | None) -> list[Tenant]:
         """Deletes those of a pool that is gone. The garbage collector would too, but it takes up
         to a minute to notice a new kind."""
-        members = [tenant for tenant in self.hub.list(Tenant) if _pool_of(tenant) == key]
-        for node_set in self.hub.list(NodeSet):
-            if _pool_of(node_set) == key and _AWAITS_TENANT in node_set.annotations:
+        members = list(self.hub.by_index(Tenant, _by_pool, key))
+        for node_set in self.hub.by_index(NodeSet, _by_pool, key):
+            if _AWAITS_TENANT in node_set.annotations:
                 if self.hub.get(Tenant, node_set.key):
                     await self.hub.annotate(node_set, {_AWAITS_TENANT: None})
                 else:

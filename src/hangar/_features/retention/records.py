@@ -19,6 +19,7 @@ from hangar._features.retention.resource import (
     RetainedAccount,
     RetainedTenant,
     RetainedTenantSpec,
+    by_uid,
 )
 from hangar._features.tenant import status
 from hangar._features.tenant.credentials import IRREPLACEABLE, RETENTION_FINALIZER
@@ -111,7 +112,7 @@ async def retain_deleted(datastores: DataStores, state: TenantState) -> None:
     if account and plan.outlives_deletion(tenant, datastores.home_of(tenant)):
         await create(datastores, tenant, plan.name_for(tenant), "Deleted", account)
     elif not tenant.keeps_data:
-        for retained in hub.list(RetainedTenant):
+        for retained in hub.by_index(RetainedTenant, by_uid, tenant.uid):
             if retained.spec.tenant_uid == tenant.uid:
                 await hub.delete(retained)
 

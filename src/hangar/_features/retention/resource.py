@@ -65,3 +65,12 @@ class RetainedTenant(CustomResource):
             self.spec.tenant_uid == tenant.uid
             and self.spec.restore == tenant.awaited_restore != ""
         )
+
+
+def by_uid(retained: RetainedTenant) -> list[str]:
+    """An index, by the tenant that it was and by the owner of its account."""
+    return [retained.spec.tenant_uid, retained.spec.account.owner]
+
+
+def by_datastore(retained: RetainedTenant) -> list[str]:
+    return retained.spec.data_stores

@@ -46,8 +46,8 @@ def idle_policy(tenant: Tenant, node_set: NodeSet | None, has_gateway: bool) -> 
     objections = {
         "Sleeping takes the chart's gateway": not has_gateway,
         "A tenant with nodes stays awake": node_set and node_set.has_nodes,
-        "The gateway cannot hold konnectivity or additionalPorts": (
-            tenant.spec.addons.konnectivity or tenant.spec.control_plane.service.additional_ports
+        "The gateway cannot hold additionalPorts": (
+            tenant.spec.control_plane.service.additional_ports
         ),
     }
     return _policy(tenant.annotations.get(SLEEP_ANNOTATION), objections)

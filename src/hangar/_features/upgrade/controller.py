@@ -6,7 +6,7 @@ Pending -> Applying -> Rolling -> Applying -> .. -> Complete or Failed
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from hangar._api.job import COMPLETE, FAILED, PENDING
+from hangar._api.job import COMPLETE, FAILED, PENDING, by_tenant
 from hangar._api.tenant import Tenant
 from hangar._controller.hub import HubClient
 from hangar._controller.job import JobOperation, JobReconciler, delete_after
@@ -30,8 +30,7 @@ UPGRADE_CHANGED = watches(
 
 
 def _unfinished(hub: HubClient, key: str) -> list[str]:
-    every = hub.list(Upgrade)
-    return [u.key for u in every if u.beside(u.spec.tenant) == key and not u.is_finished]
+    return [one.key for one in hub.by_index(Upgrade, by_tenant, key) if not one.is_finished]
 
 
 def _all_run(node_set: NodeSet, version: str) -> bool:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hangar._api import names
 from hangar._gateway import listing
-from hangar._gateway.listing import Listing, RouteConfigMap
+from hangar._gateway.listing import Listing, RouteConfigMap, SidePort
 from hangar._kube import objects
 from hangar._kube.client import Client
 from hangar._kube.informer import Informer
@@ -25,7 +25,7 @@ from hangar._kube.objects import (
 from hangar._runtime.kubernetes.status import is_ready
 from hangar._support.errors import Stalled
 from hangar._support.limiter import Limiter
-from hangar._workload import GatewayRoute, WorkloadStatus
+from hangar._workload import GatewayRoute, ServiceSpec, WorkloadStatus
 
 _PODS = f"app.kubernetes.io/name={names.GATEWAY}"
 _MANAGED_BY = "endpointslice.kubernetes.io/managed-by"
@@ -54,6 +54,7 @@ class Gateways:
         self._slices.listeners.append(self._on_slice)
         self.listings: dict[str, Listing] = {}
         self._ports: dict[str, int] = {}
+        self._side_ports: dict[str, dict[str, SidePort]] = {}
         self._active_at: dict[str, float] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._leaving: dict[str, float] = {}
@@ -66,7 +67,9 @@ class Gateways:
         self.listings.pop(name, None)
         if entry := Listing.of(after):
             self.listings[name] = entry
-            self._ports.update({name: entry.own_port} if entry.own_port else {})
+            if entry.own_port:
+                self._ports[name] = entry.own_port
+                self._side_ports.setdefault(name, entry.side_ports)
         self._active_at[name] = time.monotonic()
         # A report matters at once only to a sleeper.
         if not (before and after and before.data == after.data) or self.is_asleep(name):
@@ -84,14 +87,22 @@ class Gateways:
     def is_asleep(self, name: str) -> bool:
         return name in self.listings and self.listings[name].asleep_at is not None
 
-    def _port(self, name: str) -> int:
+    def _free_port(self, name: str) -> int:
+        sides = (side.own_port for each in self._side_ports.values() for side in each.values())
+        taken = {*self._ports.values(), *sides}
+        if not (free := [port for port in listing.OWN_PORTS if port not in taken]):
+            raise Stalled("NoPort", "Too many tenants sleep. Have this one stay awake.")
+        # Not the lowest, to which a deleted tenant's clients may still be led.
+        return free[hash(name) % len(free)]
+
+    def _reserve_ports(self, name: str, side_ports: Mapping[str, int]) -> None:
         if name not in self._ports:
-            taken = set(self._ports.values())
-            if not (free := [port for port in listing.OWN_PORTS if port not in taken]):
-                raise Stalled("NoPort", "Too many tenants sleep. Have this one stay awake.")
-            # Not the lowest, to which a deleted tenant's clients may still be led.
-            self._ports[name] = free[hash(name) % len(free)]
-        return self._ports[name]
+            self._ports[name] = self._free_port(name)
+        sides = {n: one for n, one in self._side_ports.get(name, {}).items() if n in side_ports}
+        self._side_ports[name] = sides
+        for side, pod_port in side_ports.items():
+            own_port = sides[side].own_port if side in sides else self._free_port(name)
+            sides[side] = SidePort(own_port, pod_port)
 
     async def route(
         self, name: str, served: GatewayRoute, api_port: int, status: WorkloadStatus
@@ -102,7 +113,8 @@ class Gateways:
         wanted = Listing(served.route, api_port, bool(served.replicas))
         if name in self._ports:
             every = min(seconds / 4, 60) if seconds else (before and before.report_seconds) or 60
-            wanted = replace(wanted, own_port=self._port(name), report_seconds=every)
+            port, sides = self._ports[name], self._side_ports[name]
+            wanted = replace(wanted, own_port=port, side_ports=sides, report_seconds=every)
         mark = current.annotations.get(listing.ACTIVITY_ANNOTATION, "") if current else ""
         if not served.replicas or (status.ready and not status.asleep):
             self._wakes.release(name)
@@ -135,19 +147,17 @@ class Gateways:
             timer.cancel()
         self._timers[name] = asyncio.get_running_loop().call_later(seconds, self._announce, name)
 
-    async def steer(
-        self, name: str, service: Service, sleeps: bool, status: WorkloadStatus
-    ) -> bool:
+    async def steer(self, name: str, asked: ServiceSpec, status: WorkloadStatus) -> bool:
         """Returns whether the gateways alone are to stand behind the tenant's Service.
 
         Either way, the new path is there before the old one goes.
         """
         listens = name in self.listings and bool(self.listings[name].own_port)
-        if sleeps or (listens and (status.asleep or (status.desired and not status.ready))):
+        if asked.sleeps or (listens and (status.asleep or (status.desired and not status.ready))):
             self._leaving.pop(name, None)
-            self._port(name)
+            self._reserve_ports(name, asked.side_ports)
             if listens:
-                await self._lead(name, service)
+                await self._lead(name, Service.parse(asked.objects[0]))
             return listens
         if name in self._ports:
             now = time.monotonic()
@@ -164,7 +174,9 @@ class Gateways:
             service.metadata.owner_references,
         )
         metadata = ObjectMeta(labels=labels, owner_references=owners).to_dict()
-        port = {"name": service.spec.ports[0].name, "port": self._port(name), "protocol": "TCP"}
+        numbers = {service.spec.ports[0].name: self._ports[name]}
+        numbers |= {side: one.own_port for side, one in self._side_ports[name].items()}
+        ports = [{"name": n, "port": number, "protocol": "TCP"} for n, number in numbers.items()]
         for family, key in self._slice_keys(name).items():
             endpoints = [
                 {
@@ -177,7 +189,7 @@ class Gateways:
                 if (":" in address.ip) == (family == "IPv6")
             ]
             kind, present = objects.ENDPOINT_SLICE, self._slices.get(key) or {}
-            wanted = kind.new(key, metadata, addressType=family, ports=[port], endpoints=endpoints)
+            wanted = kind.new(key, metadata, addressType=family, ports=ports, endpoints=endpoints)
             if present or endpoints:
                 self._slices.remember(await self._hub.ensure(kind, wanted, present, apply=True))
 
@@ -191,6 +203,7 @@ class Gateways:
             if self._slices.get(key):
                 await self._hub.delete(objects.ENDPOINT_SLICE, key)
         self._ports.pop(name, None)
+        self._side_ports.pop(name, None)
         self._leaving.pop(name, None)
 
     async def remove(self, name: str) -> None:

@@ -135,7 +135,7 @@ class KubernetesRuntime:
 
     async def expose(self, name: str, asked: ServiceSpec) -> Exposure:
         # It would take that address's traffic from every pod of the cluster.
-        for address in (planned_service := Service.parse(asked.objects[0])).spec.external_ips:
+        for address in Service.parse(asked.objects[0]).spec.external_ips:
             if not any(ip_address(address) in network for network in self._external_ranges):
                 raise Stalled(
                     "AddressNotAllowed",
@@ -144,9 +144,7 @@ class KubernetesRuntime:
                 )
         made, gateways = [], None if self._dry_run else self._gateways
         service, *others = asked.objects
-        if gateways and await gateways.steer(
-            name, planned_service, asked.sleeps, self.status(name)
-        ):
+        if gateways and await gateways.steer(name, asked, self.status(name)):
             # It selects nothing. Without a selector, its pods' old EndpointSlices would stay.
             service = merged(service, {"spec": {"selector": {ROUTE_LABEL: "gateway"}}})
         if _serves_unready(self.status(name)):

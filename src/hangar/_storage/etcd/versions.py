@@ -32,6 +32,15 @@ def reports_progress(version: str) -> bool:
     return is_at_least(version, "3.4.31" if same_minor(version, "3.4.0") else "3.5.13")
 
 
+def progress_flag(version: str) -> dict[str, str]:
+    """Each notification wakes every API server, and a frozen one must read them all later.
+
+    They come more often than a compaction, so that a watch that is cut can resume.
+    """
+    interval = "1m" if reports_progress(version) else "5s"
+    return {f"{experimental(version)}watch-progress-notify-interval": interval}
+
+
 def has_range_bypass(version: str) -> bool:
     """CVE-2026-33343 and CVE-2026-44283."""
     major, minor, patch = order(version)[:3]

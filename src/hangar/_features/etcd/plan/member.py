@@ -124,7 +124,7 @@ def _component(member: Member, spec: EtcdMemberSpec) -> Component:
         "initial-advertise-peer-urls": member.url("peer"),
         "logger": "zap",
         "pre-vote": "true",
-        f"{experimental}watch-progress-notify-interval": "5s",
+        **versions.progress_flag(version),
         **_tuning(member.cluster),
         **(versions.SHEDDING_THE_LOG if _is_leaving_3_4(member.cluster) else {}),
         **_tls(member.cluster, experimental),
