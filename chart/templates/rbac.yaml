@@ -72,7 +72,7 @@ rules:
     resources: [configmaps]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [namespaces, pods]
+    resources: [namespaces, pods, limitranges]
     verbs: [list, watch]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]

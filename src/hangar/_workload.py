@@ -169,6 +169,8 @@ class OnCluster(_Value, frozen=True):
     strategy: dict[str, Any] = {}
     egress: tuple[Address, ...] = ()
     """What its pods must reach. An address without a host is that port at any."""
+    requests: dict[str, dict[str, str]] = {}
+    """For the containers that have no resources. They wait for a roll, and never cause one."""
 
 
 class Workload(_Value, frozen=True):

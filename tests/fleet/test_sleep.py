@@ -149,7 +149,7 @@ def test_it_can_be_told_to_stay_awake(hangar, sleeper):
         names.TENANT, "default/t", {"metadata": {"annotations": {names.SLEEP_ANNOTATION: "soon"}}}
     )
     hangar.until("t", "Ready")
-    assert "takes a duration" in condition_of(hangar.tenant("t"), "FullyApplied")["message"]
+    assert "a duration of 1s" in condition_of(hangar.tenant("t"), "FullyApplied")["message"]
     hangar("scale", "t", "--sleep-after=never")
     assert len(processes(hangar)) == 3 and sleeper() == 1
 

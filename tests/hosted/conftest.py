@@ -3,13 +3,15 @@
 import pytest
 
 from hangar._binaries.catalog import CURRENT_ETCD
-from hangar._kube.objects import key_of
+from hangar._kube.objects import POD, key_of
 
-from harness import kms, minio, sandbox
+from harness import kms, minio, names, sandbox
 from harness.etcd_cluster import FORMER_ETCD, fetch_etcd
 from harness.home import Hangar, temporary_home
-from harness.hosting import Host, etcd_image
+from harness.hosting import SYSTEM, Host, etcd_image
 from harness.names import TENANT
+
+GATEWAY_ADDRESS = "10.96.0.60"
 
 
 @pytest.fixture(scope="session")
@@ -44,3 +46,15 @@ def host(cluster):
     for key in {key_of(tenant) for tenant in hub.list(TENANT)["items"]} - before:
         cluster.hangar.drop(key)
     cluster.hangar.purge_retained()
+
+
+@pytest.fixture
+def gateways(cluster):
+    """It lists their pods."""
+    hub, values = cluster.hangar.hub, {"enabled": "true", "address": f"{GATEWAY_ADDRESS}:443"}
+    values["service.spec.clusterIP"] = GATEWAY_ADDRESS
+    cluster.install(**{f"gateway.{name}": value for name, value in values.items()})
+    yield lambda: hub.list(POD, SYSTEM, labelSelector=f"app.kubernetes.io/name={names.GATEWAY}")[
+        "items"
+    ]
+    cluster.install()

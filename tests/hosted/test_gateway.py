@@ -2,27 +2,11 @@
 
 import json
 
-import pytest
-
 from hangar._kube.objects import CONFIG_MAP, ENDPOINT_SLICE, POD, key_of
 
 from harness import eventually, names, sandbox, tenant_manifest
 from harness.fleet import Route, entry, provider
 from harness.hosting import SYSTEM
-
-ADDRESS = "10.96.0.60"
-
-
-@pytest.fixture(scope="module")
-def gateways(cluster):
-    """It lists their pods."""
-    hub, values = cluster.hangar.hub, {"enabled": "true", "address": f"{ADDRESS}:443"}
-    values["service.spec.clusterIP"] = ADDRESS
-    cluster.install(**{f"gateway.{name}": value for name, value in values.items()})
-    yield lambda: hub.list(POD, SYSTEM, labelSelector=f"app.kubernetes.io/name={names.GATEWAY}")[
-        "items"
-    ]
-    cluster.install()
 
 
 def test_a_fleets_day(host, gateways):

@@ -1,6 +1,8 @@
 from contextlib import contextmanager
 
+from hangar._gateway.listing import ROUTE_LABEL
 from hangar._kube.merge import merged
+from hangar._kube.objects import SERVICE
 
 from harness import eventually, sandbox, tenant_manifest, worker
 from harness.cluster import Cluster, image_archive, pod
@@ -28,8 +30,11 @@ def reaches_the_pod(cluster):
     return all(cluster.attempt(*call).stdout == "heard\n" for call in calls)
 
 
-def test_a_node_joins_a_hosted_tenant_and_is_reached_only_through_its_agent(host, tmp_path):
-    hangar, profile = host.hangar, {"address": host.subnet.address(1), "port": 30443}
+def test_a_node_joins_a_hosted_tenant_and_is_reached_only_through_its_agent(
+    gateways, host, tmp_path
+):
+    hangar, hub = host.hangar, host.hangar.hub
+    profile = {"address": host.subnet.address(1), "port": 30443}
     service = {"spec": {"controlPlane": {"service": {"serviceType": "NodePort"}}}}
     hangar.apply(merged(tenant_manifest("far", 2, networkProfile=profile), service))
     far = Cluster(hangar, "far")
@@ -41,6 +46,15 @@ def test_a_node_joins_a_hosted_tenant_and_is_reached_only_through_its_agent(host
             for call in ("logs", "talker"), ("exec", "talker", "--", "echo"):
                 assert ":10250" in far.attempt(*call).stderr
             addon = {"server": PROXY | {"port": 30132}, "agent": PROXY}
-            hangar.hub.patch(TENANT, "default/far", {"spec": {"addons": {"konnectivity": addon}}})
+            hub.patch(TENANT, "default/far", {"spec": {"addons": {"konnectivity": addon}}})
             hangar("start", "far")
             eventually(lambda: reaches_the_pod(far))
+
+            # New replicas, so that the agents must dial again, and now through the gateways.
+            hangar("scale", "far", "--sleep-after=4s")
+            eventually(lambda: ROUTE_LABEL in hub.get(SERVICE, "default/far")["spec"]["selector"])
+            hangar("restart", "far")
+            eventually(lambda: reaches_the_pod(far))
+    far.kubectl("delete", "nodes", "--all")
+    hangar.until("far", "Asleep")
+    assert "kube-system" in far.kubectl("get", "namespaces")

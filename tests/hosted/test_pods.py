@@ -7,7 +7,15 @@ import psutil
 import pytest
 
 from hangar._kube import objects
-from hangar._kube.objects import CONFIG_MAP, DEPLOYMENT, SERVICE, annotations_of, dig, labels_of
+from hangar._kube.objects import (
+    CONFIG_MAP,
+    DEPLOYMENT,
+    LIMIT_RANGE,
+    SERVICE,
+    annotations_of,
+    dig,
+    labels_of,
+)
 
 from harness import eventually, tenant_manifest
 from harness.cluster import Cluster, deployment, service
@@ -143,6 +151,35 @@ def test_what_the_cluster_refuses_is_named(host, settings, complaint):
         complaint
         in host.hangar.apply(tenant_manifest("bad", 1, deployment=settings), status=1).stderr
     )
+
+
+def test_requests_follow_the_measured_use_at_the_next_roll(host):
+    def requests():
+        pods = containers(hub.get(DEPLOYMENT, "default/sized"))
+        return [one["resources"].get("requests") for one in pods]
+
+    hangar, hub, own = host.hangar, host.hangar.hub, {"cpu": "7m"}
+    hangar.apply(
+        tenant_manifest("sized", 1, deployment={"resources": {"scheduler": {"requests": own}}})
+    )
+    first, pods = requests(), host.pod_names("sized")
+    assert first == [{"cpu": "30m", "memory": "272Mi"}, own, {"cpu": "10m", "memory": "96Mi"}]
+    client = eventually(lambda: (found := hangar.client("sized")).list(CONFIG_MAP) and found)
+    for number in range(150):
+        client.create(CONFIG_MAP, CONFIG_MAP.new(f"default/c{number}", data={"a": "x" * 10**6}))
+    usage = eventually(lambda: dig(hangar.tenant("sized"), "status.usage"), 120)
+    assert usage.keys() == set(CONTAINERS) and usage["kube-apiserver"]["mebibytes"] > 400
+    assert requests() == first and host.pod_names("sized") == pods
+
+    hangar("restart", "sized")
+    assert requests()[0]["memory"] == f"{usage['kube-apiserver']['mebibytes']}Mi"
+
+    limits = [{"type": "Container", "min": {"memory": "8Mi"}}]
+    hub.create(LIMIT_RANGE, LIMIT_RANGE.new("default/bounds", spec={"limits": limits}))
+    try:
+        eventually(lambda: requests() == [None, own, None])
+    finally:
+        hub.delete(LIMIT_RANGE, "default/bounds")
 
 
 def test_other_peoples_objects_of_that_name_are_left_alone(host):

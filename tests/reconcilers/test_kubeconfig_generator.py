@@ -1,4 +1,5 @@
 from hangar._api.tenant import Tenant
+from hangar._features.kubeconfig_generator.controller import KubeconfigGeneratorReconciler
 from hangar._features.kubeconfig_generator.resource import KubeconfigGenerator
 from hangar._kube import kubeconfig
 from hangar._kube.models import Secret
@@ -23,3 +24,21 @@ def test_a_name_that_would_overwrite_the_ca_is_refused(world):
     world.create(KubeconfigGenerator, "ca", user={"stringValue": "me"})
     world.reaches(KubeconfigGenerator, "ca", "NameTaken")
     assert world.get(Secret, "a-ca") == before
+
+
+def test_a_new_tenant_has_no_other_tenants_kubeconfig_looked_at(world, monkeypatch):
+    world.add_tenant("a")
+    world.create(KubeconfigGenerator, "g", user={"stringValue": "me"})
+    world.reaches(KubeconfigGenerator, "g")
+    world.wait(5)
+    provided, provide = set(), KubeconfigGeneratorReconciler._provide
+    monkeypatch.setattr(
+        KubeconfigGeneratorReconciler,
+        "_provide",
+        lambda *arguments: provided.add(arguments[-1].name) or provide(*arguments),
+    )
+    world.add_tenant("b")
+    world.until(lambda: world.get(KubeconfigGenerator, "g").status.available_resources == 2)
+    assert provided == {"b"}
+    world.hub.delete(Secret.KIND, "default/a-g")
+    world.until(lambda: world.get(Secret, "a-g"))

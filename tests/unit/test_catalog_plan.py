@@ -89,7 +89,7 @@ def test_each_comes_after_its_dependencies_unless_they_lead_into_a_circle(seed):
         ("0.5s", {}, None, True, "duration"),
         ("1m", {}, None, False, "chart's gateway"),
         ("1m", {}, NodeSet(ObjectMeta(), NodeSetSpec()), True, "nodes"),
-        ("1m", {"addons": {"konnectivity": {}}}, None, True, "konnectivity"),
+        ("1m", {"addons": {"konnectivity": {}}}, None, True, 60),
     ],
 )
 def test_who_may_sleep(after, spec, node_set, gateway, outcome):

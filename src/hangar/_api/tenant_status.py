@@ -238,6 +238,11 @@ class CronJobs(Model):
     next_schedule_time: Annotated[Time, Schema(description="The tenant is awake by then.")] = ""
 
 
+class ComponentUsage(Model):
+    millicores: Annotated[int, Schema(description="Its mean use of the CPU since it started.")]
+    mebibytes: Annotated[int, Schema(description="Its resident memory.")]
+
+
 ARRIVING, LEAVING = "arriving", "leaving"
 
 
@@ -276,3 +281,7 @@ class TenantStatus(Status):
     gateway: GatewayEndpointStatus | None = None
     cron_jobs: CronJobs | None = None
     catalog: list[Projection] = []
+    usage: Annotated[
+        dict[str, ComponentUsage],
+        Schema(description="On a cluster, what each component uses in its busiest replica."),
+    ] = {}

@@ -12,7 +12,7 @@ from hangar._controller.options import Options
 from hangar._controller.queue import WorkQueue
 from hangar._kube import events
 from hangar._kube.client import Client
-from hangar._kube.informer import Informer
+from hangar._kube.informer import Informer, by_namespace
 from hangar._kube.merge import difference, merged, without
 from hangar._kube.model import READY, CustomResource, R, Resource
 from hangar._kube.models import Namespace, Secret
@@ -22,10 +22,6 @@ from hangar._kube.verbs import ApiError, Unreachable
 from hangar._support.errors import Stalled, Waiting
 
 log = logging.getLogger(__name__)
-
-
-def _namespace_of(resource: Resource) -> list[str]:
-    return [resource.namespace]
 
 
 class HubClient:
@@ -63,7 +59,7 @@ class HubClient:
         return [informer.objects[key] for key in sorted(informer.index_keys(index, value))]
 
     def keys_in(self, model: type[Resource], namespace: str) -> Sequence[str]:
-        return sorted(self.informer(model).index_keys(_namespace_of, namespace))
+        return sorted(self.informer(model).index_keys(by_namespace, namespace))
 
     async def read(self, model: type[R], key: str) -> R | None:
         """From the API server, for what is not cached or must not be out of date."""

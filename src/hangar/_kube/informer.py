@@ -9,7 +9,7 @@ from msgspec import ValidationError
 
 from hangar._kube import selectors
 from hangar._kube.client import Client
-from hangar._kube.model import R
+from hangar._kube.model import R, Resource
 from hangar._kube.objects import Kind, Object, key_of, labels_of
 from hangar._kube.verbs import ApiError, Unreachable
 from hangar._support.tasks import until
@@ -22,6 +22,10 @@ T = TypeVar("T")
 
 def _version(resource: Object) -> int:
     return int(resource["metadata"]["resourceVersion"])
+
+
+def by_namespace(resource: Resource) -> list[str]:
+    return [resource.namespace]
 
 
 def _reindex(keys: dict[str, set[str]], key: str, old: Iterable[str], new: Iterable[str]) -> None:

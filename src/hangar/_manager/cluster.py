@@ -109,7 +109,8 @@ async def _add_tenants(
         archives.pod = f"{setup.namespace}/{socket.gethostname()}"
         listening = endpoints.listening([Address(LOOPBACK, RELAY_PORT)], archives.relay.answer)
         await manager.enter_async_context(listening)
-    TenantFeatures(hub, runtime, archives, routing).add_to(manager)
+    (features := TenantFeatures(hub, runtime, archives, routing)).add_to(manager)
+    manager.add(features.sizing)
 
 
 async def _manage(setup: Setup, options: Options) -> None:

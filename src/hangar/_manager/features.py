@@ -76,6 +76,7 @@ from hangar._features.retention.resource import RetainedTenant
 from hangar._features.retention.secrets import SecretFinalizerReconciler
 from hangar._features.routing.controller import Routing
 from hangar._features.simulated_nodes import controller as simulated_nodes
+from hangar._features.sizing.controller import SizingReconciler
 from hangar._features.sleep.controller import Sleep
 from hangar._features.sleep.freezing import FreezeReconciler
 from hangar._features.storage_limit.controller import StorageLimitReconciler
@@ -121,6 +122,7 @@ class TenantFeatures:
         self.history = JournalReconciler(hub, self.journals)
         self.storage_limit = StorageLimitReconciler(hub, runtime, self.feeds)
         self.freezing = FreezeReconciler(hub, runtime, self.feeds)
+        self.sizing = SizingReconciler(hub, runtime)
 
     def steps(self) -> Steps:
         """All that happens to a tenant, in order."""
@@ -157,6 +159,7 @@ class TenantFeatures:
                 pool.yield_while_starting,
                 tenant.plan_workload,
                 self.freezing.prepare,
+                self.sizing.add_requests,
                 tenant.report_ignored,
                 self.catalog.add_providers,
                 upgrade.keep_awake,

@@ -43,7 +43,7 @@ def rbac() -> list[Object]:
         rule(names.HANGAR, [f"{kind}/status" for kind in own_kinds], "patch"),
         definitions(names.HANGAR),
         rule("", ["configmaps"], *edit),
-        rule("", ["namespaces", "pods"], "list", "watch"),
+        rule("", ["namespaces", "pods", "limitranges"], "list", "watch"),
         rule("authorization.k8s.io", ["subjectaccessreviews"], "create"),
         rule("discovery.k8s.io", ["endpointslices"], *edit),
         rule("apps", ["deployments"], *keep, "patch"),

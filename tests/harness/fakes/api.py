@@ -65,6 +65,7 @@ class Api:
     def __init__(self, on_write):
         self.objects = {}
         """By collection and key."""
+        self.texts = {}
         self._on_write = on_write
         self._last_applied = {}
         self._history = []
@@ -216,4 +217,4 @@ class FakeClient(Client):
         return self._api.watch(kind, namespace, seconds, query)
 
     async def text(self, path):
-        return b""
+        return self._api.texts.get(path, b"")

@@ -104,6 +104,8 @@ class World:
         async with Manager(hub) as manager:
             features = TenantFeatures(hub, self.runtime, Archives(hub), Routing(_GATEWAY))
             features.add_to(manager, self.host)
+            if not self.runtime.freezer:  # As on a cluster.
+                manager.add(features.sizing)
             add_etcd(manager, self.members, EtcdOptions())
             await manager.run(asyncio.Event())
 

@@ -5,6 +5,7 @@ from pathlib import PurePath
 
 from hangar._api import names
 from hangar._kube import objects
+from hangar._kube.merge import merged
 from hangar._kube.models import Deployment
 from hangar._kube.objects import Object, pruned
 from hangar._support.digest import digest
@@ -141,3 +142,18 @@ def render(key: str, workload: Workload) -> tuple[Object, Object]:
         objects.DEPLOYMENT.new(key, settings.metadata, spec=spec),
         objects.DISRUPTION_BUDGET.new(key, settings.metadata, spec=budget),
     )
+
+
+def with_requests(wanted: Object, current: Object | None, workload: Workload) -> Object:
+    """While the current pods stay, so do their requests."""
+    assert workload.on_cluster
+    requests, pod = workload.on_cluster.requests, wanted["spec"]["template"]["spec"]
+    resources = {name: {"requests": each} for name, each in requests.items()}
+    if current and current["spec"]["replicas"] and workload.replicas:
+        before, after = (revision_of(Deployment.parse(one)) for one in (current, wanted))
+        if before == after:
+            running = current["spec"]["template"]["spec"]["containers"]
+            held = {one["name"]: one.get("resources", {}).get("requests") for one in running}
+            resources = {name: pruned({"requests": held.get(name)}) for name in requests}
+    containers = [pruned({"resources": resources.get(c["name"])}) | c for c in pod["containers"]]
+    return merged(wanted, {"spec": {"template": {"spec": {"containers": containers}}}})

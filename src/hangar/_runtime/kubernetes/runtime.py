@@ -18,7 +18,7 @@ from hangar._api.tenant import Tenant, tenant_labelled_on
 from hangar._gateway.listing import ROUTE_LABEL
 from hangar._kube import objects
 from hangar._kube.client import Client
-from hangar._kube.informer import Informer
+from hangar._kube.informer import Informer, by_namespace
 from hangar._kube.merge import merged
 from hangar._kube.model import Resource
 from hangar._kube.models import Deployment, Pod, PodDisruptionBudget, Service
@@ -85,6 +85,8 @@ class KubernetesRuntime:
         self._following: dict[str, asyncio.Task[None]] = {}
         self._pods = Informer(hub, Pod.KIND, status.trimmed, names.REPLICA_SELECTOR)
         self._pods.listeners.append(partial(self._on_change, Pod.KIND))
+        self._limit_ranges = Informer(hub, objects.LIMIT_RANGE, Resource.parse)
+        self._limit_ranges.listeners.append(self._on_limit_range)
         self._index: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
         """The kinds and keys of each Workload's objects."""
 
@@ -99,8 +101,11 @@ class KubernetesRuntime:
         ):
             self._follow(kind)
         self._tasks.create_task(self._pods.run())
-        for synced in (self._pods.synced, *(one.synced for one in self._informers.values())):
-            await synced.wait()
+        self._tasks.create_task(self._limit_ranges.run())
+        await self._pods.synced.wait()
+        await self._limit_ranges.synced.wait()
+        for informer in list(self._informers.values()):
+            await informer.synced.wait()
 
     async def use_gateways(self, namespace: str, wakes_at_once: int) -> None:
         self._gateways = Gateways(self._hub, namespace, wakes_at_once, self._announce)
@@ -194,7 +199,12 @@ class KubernetesRuntime:
             () if planned else self._owned(workload.name, objects.NETWORK_POLICY.name)
         ):
             await self._keeper.discard(informer, found)
-        for wanted in (*planned, *deployment.render(key, workload)):
+        pods, budget = deployment.render(key, workload)
+        # A LimitRange has defaults of its own, and bounds that would refuse the pods.
+        if not self._limit_ranges.index_keys(by_namespace, key.partition("/")[0]):
+            current = self._informers[objects.DEPLOYMENT.name].get(key)
+            pods = deployment.with_requests(pods, current, workload)
+        for wanted in (*planned, pods, budget):
             await self._keeper.ensure(self._informers[wanted["kind"]], wanted)
 
     @asynccontextmanager
@@ -323,6 +333,11 @@ class KubernetesRuntime:
                 (entries.add if present else entries.discard)(entry)
                 if not entries:
                     del self._index[name]
+                self._announce(name)
+
+    def _on_limit_range(self, before: Resource | None, after: Resource | None) -> None:
+        if after and not before:
+            for name in [n for n in self._index if key_in(n).startswith(f"{after.namespace}/")]:
                 self._announce(name)
 
     def _announce(self, name: str) -> None:

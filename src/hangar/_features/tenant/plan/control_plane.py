@@ -44,6 +44,7 @@ API_SERVER = "kube-apiserver"
 CONTROLLER_MANAGER = "kube-controller-manager"
 SCHEDULER = "kube-scheduler"
 CONTROLLER_MANAGER_PORT = 10257
+SCHEDULER_PORT = 10259
 OWN_API_SERVER = f"https://{LOOPBACK}:{port_of(GATE)}"
 
 _MOUNTED = {
@@ -349,7 +350,7 @@ def plan_control_plane(
     ports = {
         API_SERVER: exposure.internal.port,
         CONTROLLER_MANAGER: CONTROLLER_MANAGER_PORT,
-        SCHEDULER: 10259,
+        SCHEDULER: SCHEDULER_PORT,
     }
     components = [
         _component(tenant, name, merged[name].args, ports[name], bool(sidecars.components))

@@ -1,0 +1,1 @@
+"""Resource requests for control planes on a cluster, from what they have been seen to use."""
