@@ -1,4 +1,4 @@
-"""A hub with 100 and with 1,000 tenants, and with 10 and 30 that start at once."""
+"""Hubs with 100 and 1,000 tenants, with two managers, and with 10 and 30 that start at once."""
 
 import asyncio
 import re
@@ -6,7 +6,7 @@ import statistics
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, aclosing, contextmanager, suppress
 from pathlib import Path
 
@@ -19,8 +19,10 @@ from hangar._features.tenant.plan.protection import plan_protection
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
 from hangar._kube.objects import CONFIG_MAP, CRD, NAMESPACE, SECRET, Object
+from hangar._support.tasks import mapped
 
-from harness import eventually, tenant_manifest
+from harness import eventually, nodeless, tenant_manifest
+from harness.etcd import ExternalEtcd
 from harness.home import Hangar, manager, temporary_home
 from harness.names import TENANT
 from harness.objects import condition_of, is_true
@@ -48,13 +50,15 @@ def cpu_seconds(of: psutil.Process) -> float:
     return sum(of.cpu_times()[:2])
 
 
-async def provision(hangar: Hangar, count: int, replicas: int = 0) -> float:
+async def provision(
+    hangar: Hangar, count: int, replicas: int = 0, namespaces: Sequence[str] = ("default",)
+) -> float:
     """From the first request until the last tenant is as asked."""
     reason, done = "Ready" if replicas else "Stopped", set()
     async with Client(kubeconfig.load(hangar.hub_kubeconfig)) as hub:
         began = time.monotonic()
-        manifests = [tenant_manifest(f"t{number}", replicas) for number in range(count)]
-        await asyncio.gather(*(hub.create(TENANT, manifest) for manifest in manifests))
+        keys = [f"{namespaces[n % len(namespaces)]}/t{n}" for n in range(count)]
+        await mapped(lambda key: hub.create(TENANT, tenant_manifest(key, replicas)), keys, 32)
         while len(done) < count:
             async with aclosing(hub.watch(TENANT, seconds=60, resourceVersion="0")) as changes:
                 async for _, tenant in changes:
@@ -190,7 +194,7 @@ def restart(hangar: Hangar) -> None:
     began = time.monotonic()
     (old := process(hangar, "system.manager")).kill()
     eventually(lambda: not old.is_running())
-    eventually(lambda: time.sleep(0.5) or reconciles(hangar) >= count, 300)
+    eventually(lambda: time.sleep(0.5) or reconciles(hangar) >= count, 1200)
     seconds = time.monotonic() - began
     settle()
     measured = f"of {len(before)}, in {seconds:.0f} s; sent {dict(hub_writes(hangar) - requests)}"
@@ -201,11 +205,34 @@ def restart(hangar: Hangar) -> None:
 def thousand(count: int, hundreds_seconds: float, rounds: int) -> None:
     with home() as hangar:
         seconds = asyncio.run(provision(hangar, count))
-        row(f"Provisioning {count}", f"{seconds:.1f} s", seconds / hundreds_seconds, 12)
-        memory(hangar, count, 250)
+        ratio = seconds / hundreds_seconds
+        row(f"Provisioning {count}", f"{seconds:.1f} s", ratio, round(1.2 * count / FEW, 1))
+        memory(hangar, count, 250 if count <= 1000 else 600)
         at_rest(hangar)
         create_among(hangar, rounds)
         restart(hangar)
+
+
+def provision_with(managers: int, count: int) -> tuple[float, float]:
+    """The seconds, and the CPU seconds of the busiest manager. The hub is a tenant."""
+    with home() as hangar, ExitStack() as stack:
+        (etcd := ExternalEtcd(hangar, hangar.directory)).start()
+        stack.callback(etcd.stop)
+        etcd.enable_auth()
+        user, flag = nodeless.cluster(hangar, hangar.directory), f"--shards={managers}"
+        running = [stack.enter_context(nodeless.managing(user, flag)) for _ in range(managers)]
+        eventually(lambda: all(one.shard is not None for one in running))
+        user.apply(etcd.manifest("default"), NAMESPACE.new("east"))
+        settle()
+        used = [(p := psutil.Process(one.process.pid), cpu_seconds(p)) for one in running]
+        seconds = asyncio.run(provision(user, count, namespaces=("default", "east")))
+        return seconds, max(cpu_seconds(p) - before for p, before in used)
+
+
+def two_managers(count: int) -> None:
+    (one, its_cpu), (two, their_cpu) = (provision_with(n, count) for n in (1, 2))
+    measured = f"{two:.1f} s against {one:.1f} s; CPU {their_cpu:.1f} s against {its_cpu:.1f} s"
+    row(f"Two managers against one, {count}", measured, two / one, round(1 / 1.5, 2))
 
 
 def start_together(count: int) -> None:
@@ -235,10 +262,13 @@ def main() -> None:
     parser.add_argument(
         "--running", type=int, nargs="*", default=sized([10, 30], [2]), help="300 MB each."
     )
+    parser.add_argument("--sharded", type=int, default=sized(400, 2), help="0 leaves them out.")
     options = parser.parse_args()
     print("| | | Result | Target | |\n|---|---|---|---|---|")
     if options.stopped:
         thousand(options.stopped, hundred(options.rounds), options.rounds)
+    if options.sharded:
+        two_managers(options.sharded)
     for count in options.running:
         start_together(count)
 

@@ -2,11 +2,11 @@ groups:
   - name: hangar
     rules:
       - alert: HangarHasNoLeader
-        expr: absent(hangar_leader == 1)
+        expr: absent(hangar_leader == 1) or sum(hangar_leader) < max(hangar_shards)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: No manager is working. Tenants serve, but nothing is changed or renewed.
+          summary: A shard has no manager. Its tenants serve, but nothing is changed or renewed.
       - alert: HangarDataStoreDown
         expr: hangar_datastore_ready == 0
         for: 2m

@@ -6,8 +6,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# One leads, and the others stand by.
+# One for each shard works, and the others stand by.
 replicas: 2
+# How many managers share the hub's namespaces.
+shards: 1
 
 # If false, only the etcd operator runs, and Kamaji's kinds and CRDs are left alone.
 tenants: true

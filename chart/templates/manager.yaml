@@ -1,3 +1,6 @@
+{{- if and .Values.replicas (lt (int .Values.replicas) (int .Values.shards)) }}
+{{- fail "Each shard needs a manager. Set replicas to at least shards." }}
+{{- end }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -37,6 +40,7 @@ spec:
             - {{ printf "--pod-namespace=%s" .Release.Namespace | quote }}
             - {{ printf "--datastore=%v" .Values.defaultDatastore | quote }}
             - --max-concurrent-rollouts={{ .Values.maxConcurrentRollouts }}
+            - --shards={{ .Values.shards | default 1 }}
             - --beside-kamaji={{ .Values.besideKamaji }}
             - --install-crds={{ .Values.installCRDs }}
             {{- range .Values.externalIPRanges }}

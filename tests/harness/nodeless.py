@@ -1,6 +1,8 @@
 """A local tenant without nodes as the cluster, and a manager that runs beside it."""
 
 import http.client
+import re
+import signal
 import subprocess
 from contextlib import closing, contextmanager
 
@@ -21,7 +23,18 @@ def cluster(hangar, directory):
 
 class Manager:
     def __init__(self, directory):
-        self.port, self.log = ports.allocate(()), directory / "manager.log"
+        self.port = ports.allocate(())
+        self.log = directory / f"manager-{self.port}.log"
+
+    @property
+    def shard(self):
+        """The one that it works on, if any."""
+        told = re.findall(r'"shard": (\d+)|"standing by"', self.log.read_text())
+        return int(told[-1]) if told and told[-1] else None
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
 
     def is_ready(self):
         try:
@@ -38,11 +51,11 @@ def managing(user, *flags):
     listening = f"--health-probe-bind-address=127.0.0.1:{manager.port}"
     command = [user.program, "manager", "--metrics-bind-address=0", listening, *flags]
     with manager.log.open("w") as log:
-        process = subprocess.Popen(command, env=user.env, stdout=log, stderr=log)
+        manager.process = process = subprocess.Popen(command, env=user.env, stdout=log, stderr=log)
     try:
         yield manager
     finally:
         process.terminate()
         process.wait()
     text = manager.log.read_text()
-    assert process.returncode == 0 and "Traceback" not in text, text
+    assert process.returncode in (0, -signal.SIGKILL) and "Traceback" not in text, text

@@ -10,7 +10,6 @@ IDLE = {"cpu": "30m", "memory": "272Mi"}
 @pytest.fixture
 def world(world):
     world.runtime.freezer = None
-    world.kill()
     return world
 
 

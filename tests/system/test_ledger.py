@@ -65,6 +65,26 @@ def test_a_retired_account_is_revoked_when_its_time_is_up(external, with_driver,
     with_driver(scenario)
 
 
+def test_a_tenant_that_another_manager_brings_back_during_a_batch_keeps_its_data(
+    external, with_driver, monkeypatch
+):
+    async def scenario(driver):
+        async def overtaken(*arguments):
+            await other.share(owner(1), account)
+            external.ctl("put", key, "copied back")
+            await revoke(*arguments)
+
+        account, revoke = await driver.claim(owner(1), None, None), access.revoke
+        key, other = f"/{account.schema}/a", EtcdDriver(driver.settings)
+        await driver.release(owner(1), keep_data=False)
+        monkeypatch.setattr(access, "revoke", overtaken)
+        await driver.maintain()
+        await other.close()
+        assert "copied back" in external.ctl("get", key).stdout and account.user in users(external)
+
+    with_driver(scenario)
+
+
 def test_an_interrupted_batch_is_finished_and_leaks_nothing(external, with_driver, monkeypatch):
     async def killed(*_):
         raise InterruptedError

@@ -1,5 +1,7 @@
 import asyncio
 
+import uvloop
+
 from hangar._controller import queue
 from hangar._controller.queue import BUSY_AT_ONCE, WorkQueue
 
@@ -51,3 +53,19 @@ def test_passes_that_hang_hold_up_no_other(monkeypatch):
 
     keys = list(map(str, range(3 * BUSY_AT_ONCE)))
     assert asyncio.run(main()) == keys
+
+
+def test_a_delay_of_under_a_millisecond_can_be_followed_by_another():
+    async def scenario():
+        async def reconcile(key):
+            done.set()
+
+        done, queue = asyncio.Event(), WorkQueue("test", reconcile)
+        running = asyncio.create_task(queue.run())
+        queue.add("a", 0.0001)
+        queue.add("a", 3600)
+        await done.wait()
+        running.cancel()
+        return done.is_set()
+
+    assert uvloop.run(scenario())

@@ -166,7 +166,7 @@ def _needless(command: Command) -> Command:
     envvar="POD_NAMESPACE",
     default=names.SYSTEM_NAMESPACE,
     show_default=True,
-    help="The manager's own namespace, which has its Lease.",
+    help="The manager's own namespace, which has the Leases.",
 )
 @click.option(
     "--external-ip-range",
@@ -234,10 +234,17 @@ def _needless(command: Command) -> Command:
     metavar="JSON",
     help="An egress rule to add to every control plane's NetworkPolicy. Repeat it for more.",
 )
+@click.option(
+    "--shards",
+    type=click.IntRange(1, 64),
+    default=1,
+    show_default=True,
+    help="How many managers share the hub's namespaces. Give all of them the same number.",
+)
 @_switch("--network-policies", True, "Limit what control planes' pods can reach.")
 @_switch("--tenants", True, "Run the controllers for Kamaji's kinds.")
 @_switch("--etcd-operator", True, "Run the controllers for the etcd kinds.")
-@_switch("--leader-elect", True, "Work only while holding the Lease.")
+@_switch("--leader-elect", True, "Work only while holding a Lease.")
 @_switch("--install-crds", True, "Install or update the CRDs at the start.")
 @_switch("--beside-kamaji", False, "Manage only the tenants that have been adopted.")
 @_needless
@@ -256,6 +263,8 @@ def manager(**given: Any) -> None:
         )
     if session.external_hub and session.external_hub.resolve() == session.home.hub_kubeconfig:
         raise BadInput("That is the embedded hub, which runs no pods. Leave out --hub.")
+    if given["shards"] > 1 and not (access and given["leader_elect"]):
+        raise BadInput("--shards takes a cluster and leader election. Leave it out.")
     settings = Options(
         default_datastore=given["datastore"] or DEFAULT_DATASTORE,
         concurrent_reconciles=given["max_concurrent_tcp_reconciles"],
@@ -281,7 +290,7 @@ def manager(**given: Any) -> None:
             access,
             in_pod=not session.external_hub,
             namespace=given["pod_namespace"],
-            elects=given["leader_elect"],
+            shards=given["shards"] if given["leader_elect"] else None,
             installs_crds=given["install_crds"],
             external_ranges=given["external_ip_range"],
             backup_endpoints=[url.rstrip("/") for url in given["backup_endpoint"]],

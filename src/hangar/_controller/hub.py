@@ -1,17 +1,20 @@
 """The hub as controllers see it: typed reads from a cache, and writes that update the cache."""
 
+import asyncio
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, cast
 
+from hangar._api import names
 from hangar._api.tenant import Tenant, TenantConfigMap, TenantSecret
 from hangar._controller.holds import Holds
 from hangar._controller.options import Options
 from hangar._controller.queue import WorkQueue
 from hangar._kube import events
 from hangar._kube.client import Client
+from hangar._kube.election import Election
 from hangar._kube.informer import Informer, by_namespace
 from hangar._kube.merge import difference, merged, without
 from hangar._kube.model import READY, CustomResource, R, Resource
@@ -33,6 +36,7 @@ class HubClient:
         self.queues: dict[type[Resource], WorkQueue] = {}
         """For each kind, the queue of the reconciler that writes its status."""
         self.holds = Holds()
+        self._locks = Holds()
         self._informers: dict[type[Resource], Informer[Any]] = {}
 
     def informer(self, model: type[R]) -> Informer[R]:
@@ -91,6 +95,17 @@ class HubClient:
                 retry_after=1 if tenant.is_between_datastores else 0.05,
             )
         return tenant
+
+    @asynccontextmanager
+    async def exclusively(self, purpose: str) -> AsyncIterator[None]:
+        """One at a time, in all shards together. With several, it takes a Lease, and is slow."""
+        async with self._locks.take(purpose, ""), AsyncExitStack() as stack:
+            if self.options.shard.total > 1:
+                key = f"{self.options.namespace}/{names.MANAGER}.{purpose}"
+                stack.push_async_callback((election := Election(self.client, key)).resign)
+                await election.win()
+                stack.callback(asyncio.create_task(election.hold()).cancel)
+            yield
 
     async def has_namespace(self, name: str) -> bool:
         """One that is not being deleted. The manager may list namespaces, but not get them."""

@@ -1,10 +1,27 @@
 """What the manager's flags decide."""
 
+import zlib
 from datetime import timedelta
 from typing import NamedTuple
 
 from hangar._api import names
 from hangar._api.datastore import DEFAULT_DATASTORE
+
+
+class Shard(NamedTuple):
+    """A manager's share of the hub. A resource refers only within its namespace, so all that is
+    in one namespace goes to one shard. The first also has what is in none."""
+
+    number: int = 0
+    total: int = 1
+
+    @property
+    def is_first(self) -> bool:
+        return not self.number
+
+    def has(self, key: str) -> bool:
+        namespace = key.rpartition("/")[0]
+        return zlib.crc32(namespace.encode()) % self.total == self.number
 
 
 class Options(NamedTuple):
@@ -21,3 +38,4 @@ class Options(NamedTuple):
     hangar_image: str = ""
     namespace: str = names.SYSTEM_NAMESPACE
     embedded_etcd_version: str | None = None
+    shard: Shard = Shard()

@@ -43,7 +43,8 @@ class WorkQueue:
         self._closed = False
         self._pending: set[str] = set()
         self._workers: dict[str, asyncio.Task[None]] = {}
-        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._timers: dict[str, tuple[float, asyncio.Handle]] = {}
+        """With when each is due, which uvloop's shortest timers do not tell."""
         self._failures: dict[str, int] = {}
 
     def add(self, key: str, after: float = 0) -> None:
@@ -52,9 +53,9 @@ class WorkQueue:
             return
         if after > 0:
             loop, timer = asyncio.get_running_loop(), self._timers.get(key)
-            if not timer or loop.time() + after < timer.when():
+            if not timer or loop.time() + after < timer[0]:
                 self._cancel_timer(key)
-                self._timers[key] = loop.call_later(after, self.add, key)
+                self._timers[key] = loop.time() + after, loop.call_later(after, self.add, key)
             return
         self._pending.add(key)
         if key not in self._workers:
@@ -75,7 +76,7 @@ class WorkQueue:
 
     def _cancel_timer(self, key: str) -> None:
         if timer := self._timers.pop(key, None):
-            timer.cancel()
+            timer[1].cancel()
 
     async def _work(self, key: str) -> None:
         await self._started.wait()

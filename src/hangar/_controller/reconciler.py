@@ -39,6 +39,10 @@ class Reconciler(ABC, Generic[R]):
     def manages(self, resource: R) -> bool:
         return True
 
+    def is_in_shard(self, key: str) -> bool:
+        """Otherwise it is another manager's, also once it is gone."""
+        return self.hub.options.shard.has(key)
+
     def limits(self) -> tuple[int | None, float | None]:
         """How many reconciles may run at once, and for how many seconds each."""
         return None, None
@@ -72,12 +76,15 @@ class Reconciler(ABC, Generic[R]):
 
     def start(self) -> WorkQueue:
         name = self.name or self.kind.KIND.name.lower()
-        self.queue = WorkQueue(name, self.process, *self.limits())
+        self.queue = WorkQueue(name, self._process_own, *self.limits())
         for watch in (watches(self.kind, predicate=self.predicate), *self.watches()):
             watch(self.hub, self.queue.add)
         for key in filter(None, self.leftovers()):
             self.queue.add(key)
         return self.queue
+
+    async def _process_own(self, key: str) -> float | None:
+        return await self.process(key) if self.is_in_shard(key) else None
 
     async def process(self, key: str) -> float | None:
         """Returns the seconds after which the key is due again."""

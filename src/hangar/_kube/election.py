@@ -20,12 +20,12 @@ log = logging.getLogger(__name__)
 LEASE_SECONDS = 15
 _GIVE_UP_SECONDS = 10
 _RENEW_SECONDS = 2
-_POLL_SECONDS = 1
+POLL_SECONDS = 1
 
 
 class Election:
-    def __init__(self, client: Client, key: str) -> None:
-        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+    def __init__(self, client: Client, key: str, suffix: str = "") -> None:
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}{suffix}"
         self._client = client
         self._key = key
         self._lease = Lease(ObjectMeta.of(key))
@@ -34,8 +34,8 @@ class Election:
         self._trouble = ""
 
     async def win(self) -> None:
-        while not await self._try():
-            await asyncio.sleep(_POLL_SECONDS)
+        while not await self.try_to_win():
+            await asyncio.sleep(POLL_SECONDS)
 
     async def hold(self) -> None:
         """Returns when somebody else leads, or soon could."""
@@ -44,7 +44,7 @@ class Election:
                 left = self._renewed_at + _GIVE_UP_SECONDS - time.monotonic()
                 async with asyncio.timeout(left):
                     await asyncio.sleep(_RENEW_SECONDS)
-                    await self._try()
+                    await self.try_to_win()
 
     async def resign(self) -> None:
         with suppress(HangarError, TimeoutError):
@@ -58,7 +58,7 @@ class Election:
     def _holder(self) -> str:
         return self._lease.spec.holder_identity
 
-    async def _try(self) -> bool:
+    async def try_to_win(self) -> bool:
         began = time.monotonic()
         try:
             lease = await self._client.read(Lease, self._key) or Lease(ObjectMeta.of(self._key))

@@ -12,23 +12,22 @@ from typing import Any, NamedTuple
 from prometheus_client import Gauge
 
 from hangar import __version__
-from hangar._api import names
 from hangar._controller.hub import HubClient
 from hangar._controller.manager import Manager
-from hangar._controller.options import Options
+from hangar._controller.options import Options, Shard
 from hangar._features.adoption import kamaji
 from hangar._features.backup.archives import RELAY_PORT, Archives
 from hangar._features.etcd import default_cluster
 from hangar._features.etcd.plan.cluster import EtcdOptions
 from hangar._features.routing import gateway_keys
 from hangar._features.routing.controller import Routing
+from hangar._gateway.listing import OWN_PORTS
 from hangar._kube import readiness
 from hangar._kube.client import Client
-from hangar._kube.election import Election
 from hangar._kube.kubeconfig import Access
 from hangar._kube.objects import CRD, Object, key_of
 from hangar._kube.verbs import ApiError
-from hangar._manager import endpoints, manifests
+from hangar._manager import endpoints, manifests, shards
 from hangar._manager.bootstrap import insist
 from hangar._manager.features import TenantFeatures, add_etcd
 from hangar._runtime.kubernetes import gateways
@@ -43,7 +42,8 @@ from hangar._support.tasks import until
 
 log = logging.getLogger(__name__)
 
-LEADING = Gauge("hangar_leader", "1 in the manager that holds the Lease.")
+LEADING = Gauge("hangar_leader", "1 in a manager that holds a Lease.")
+SHARDS = Gauge("hangar_shards", "How many managers are to hold a Lease.")
 
 _KAMAJI_SECONDS = 5
 
@@ -52,7 +52,8 @@ class Setup(NamedTuple):
     access: Access
     in_pod: bool
     namespace: str
-    elects: bool
+    shards: int | None
+    """Without a number, it takes no Lease."""
     installs_crds: bool
     addresses: Sequence[Address]
     external_ranges: Sequence[Network]
@@ -97,7 +98,8 @@ async def _add_tenants(
             routing.gateway = await gateway_keys.ensure(hub, address)
 
         await insist("make the gateway's keys", make_keys)
-        await runtime.use_gateways(setup.namespace, setup.wakes_at_once)
+        ports = OWN_PORTS[hub.options.shard.number :: hub.options.shard.total]
+        await runtime.use_gateways(setup.namespace, setup.wakes_at_once, ports)
         tasks.create_task(gateway_keys.follow(hub, routing))
     else:
         await insist(
@@ -113,12 +115,12 @@ async def _add_tenants(
     manager.add(features.sizing)
 
 
-async def _manage(setup: Setup, options: Options) -> None:
-    log.info("leading")
+async def _manage(setup: Setup, options: Options, shard: Shard) -> None:
+    log.info("leading", extra={"shard": shard.number})
     async with (
         Client(setup.access, 48) as client,
         Client(setup.access, 0) as far,
-        Manager(HubClient(client, options)) as manager,
+        Manager(HubClient(client, options._replace(shard=shard))) as manager,
         asyncio.TaskGroup() as tasks,
     ):
         manager.enter_context(LEADING.track_inprogress())
@@ -129,23 +131,12 @@ async def _manage(setup: Setup, options: Options) -> None:
         if setup.etcd:
             await (stateful := KubernetesStatefulRuntime(client, tasks, tunnels)).start()
             add_etcd(manager, stateful, setup.etcd)
-        if spec := setup.datastore_spec:
+        if (spec := setup.datastore_spec) and shard.is_first:
             offer = partial(
                 default_cluster.offer, client, setup.namespace, options.default_datastore, spec
             )
             tasks.create_task(insist("make the default datastore", offer))
         await manager.run(asyncio.Event())
-
-
-async def _manage_while_leading(hub: Client, setup: Setup, options: Options) -> None:
-    election = Election(hub, f"{setup.namespace}/{names.MANAGER}")
-    try:
-        while True:
-            log.info("standing by", extra={"identity": election.identity})
-            await election.win()
-            await until(election.hold(), _manage(setup, options))
-    finally:
-        await election.resign()
 
 
 async def _unless_kamaji_runs(hub: Client, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
@@ -175,6 +166,7 @@ async def _unless_kamaji_runs(hub: Client, work: Callable[[], Coroutine[Any, Any
 async def run(setup: Setup, options: Options) -> None:
     daemon.prepare()
     logs.as_json()
+    SHARDS.set(setup.shards or 1)
     stopping, prepared = daemon.termination(), asyncio.Event()
     log.info("starting", extra={"version": __version__, "hub": setup.access.server})
 
@@ -182,11 +174,11 @@ async def run(setup: Setup, options: Options) -> None:
         try:
             await insist("prepare the hub", lambda: _prepare_hub(hub, setup))
             prepared.set()
-            await (
-                _manage_while_leading(hub, setup, options)
-                if setup.elects
-                else _manage(setup, options)
-            )
+            if setup.shards:
+                manage = partial(_manage, setup, options)
+                await shards.lead_one(hub, setup.namespace, setup.shards, manage)
+            else:
+                await _manage(setup, options, Shard())
         finally:
             prepared.clear()
 

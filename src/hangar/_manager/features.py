@@ -26,7 +26,7 @@ from hangar._features.datastore import controller as datastore_controller
 from hangar._features.datastore import dedicated_etcd
 from hangar._features.datastore.accounts import Accounts
 from hangar._features.datastore.connections import DataStores
-from hangar._features.datastore.controller import DataStoreReconciler
+from hangar._features.datastore.controller import DataStoreFollower, DataStoreReconciler
 from hangar._features.datastore.feeds import ChangeFeeds
 from hangar._features.datastore.scheduler import Scheduler
 from hangar._features.encryption import metrics as encryption_metrics
@@ -214,10 +214,11 @@ class TenantFeatures:
         hub, runtime, datastores, keyrings = self.hub, self.runtime, self.datastores, self.keyrings
         writer, journals, disks = StatusWriter(hub), self.journals, Disks(hub, host)
         archives, volumes = self.archives, Volumes(hub, host)
+        is_first = hub.options.shard.is_first
         manager.cache(*TENANT_KINDS, Namespace, TenantSecret, TenantConfigMap, ProviderSecret)
         manager.add(
             TenantReconciler(hub, runtime, self.steps()),
-            DataStoreReconciler(hub, datastores),
+            (DataStoreReconciler if is_first else DataStoreFollower)(hub, datastores),
             self.adoption,
             RetainedTenantReconciler(hub, datastores, keyrings, host),
             EvictionReconciler(hub, datastores),
@@ -251,13 +252,13 @@ class TenantFeatures:
                 LoadBalancerReconciler(hub, host, caches),
             )
             manager.push_async_callback(caches.close_all)
-        manager.expose(
-            partial(tenant_metrics.collect, hub, self.rollouts),
-            partial(datastore_controller.collect, hub),
-            partial(encryption_metrics.collect, hub),
-            self.storage_limit.collect,
-            self.freezing.collect,
-        )
+        manager.expose(self.storage_limit.collect, self.freezing.collect)
+        if is_first:  # These are read from the hub, and so are of all shards.
+            manager.expose(
+                partial(tenant_metrics.collect, hub, self.rollouts),
+                partial(datastore_controller.collect, hub),
+                partial(encryption_metrics.collect, hub),
+            )
         manager.push_async_callback(datastores.close_all)
         followers = journals, self.storage_limit, self.freezing, collection
         for part in (self.feeds, *followers, self.migrations):
@@ -272,5 +273,6 @@ def add_etcd(manager: Manager, runtime: StatefulRuntime, options: EtcdOptions) -
         EtcdSnapshotReconciler(hub, clusters),
         EtcdDefragReconciler(hub, clusters),
     )
-    manager.expose(partial(etcd_clusters.collect, hub))
+    if hub.options.shard.is_first:
+        manager.expose(partial(etcd_clusters.collect, hub))
     manager.push_async_callback(clusters.close)

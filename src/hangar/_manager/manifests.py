@@ -60,10 +60,7 @@ def rbac() -> list[Object]:
         rule("", ["services"], *keep),
         rule("policy", ["poddisruptionbudgets"], *keep),
     ]
-    leases = [
-        rule("coordination.k8s.io", ["leases"], "create"),
-        rule("coordination.k8s.io", ["leases"], "get", "update") | {"resourceNames": [MANAGER]},
-    ]
+    leases = [rule("coordination.k8s.io", ["leases"], "get", "list", "create", "update")]
     key = f"{names.SYSTEM_NAMESPACE}/{MANAGER}"
     account = {"kind": "ServiceAccount", "name": MANAGER, "namespace": names.SYSTEM_NAMESPACE}
 

@@ -147,7 +147,8 @@ class FakeRuntime:
 
     @asynccontextmanager
     async def reach(self, name):
-        self.freezer.thaw(name)
+        if self.freezer:
+            self.freezer.thaw(name)
         yield Address("127.0.0.1", self._ports[name])
 
     def dial(self, name, replica, port):

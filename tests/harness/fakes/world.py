@@ -13,7 +13,7 @@ from hangar._api.datastore import DataStore
 from hangar._api.tenant import Tenant
 from hangar._controller.hub import HubClient
 from hangar._controller.manager import Manager
-from hangar._controller.options import Options
+from hangar._controller.options import Options, Shard
 from hangar._features.backup.archives import Archives
 from hangar._features.etcd.plan.cluster import EtcdOptions
 from hangar._features.routing.controller import Routing
@@ -44,7 +44,7 @@ class World:
 
     def __init__(self, monkeypatch):
         self.loop = VirtualLoop(monkeypatch)
-        self.options = Options()
+        self.options, self.shards = Options(), 1
         self.hub = Api(self.writing)
         self.runtime, self.members = FakeRuntime(self.writing), FakeStatefulRuntime(self.writing)
         self.etcd, self.kms = FakeEtcd(self.members, self.writing), FakeKms()
@@ -100,8 +100,15 @@ class World:
     async def _manage(self):
         for emitter in (self.runtime, self.members, self.host):
             emitter.listeners.clear()
-        hub = HubClient(FakeClient(self.hub), self.options)
+        async with asyncio.TaskGroup() as managers:
+            for number in range(self.shards):
+                managers.create_task(self._manage_shard(Shard(number, self.shards)))
+
+    async def _manage_shard(self, shard):
+        hub = HubClient(FakeClient(self.hub), self.options._replace(shard=shard))
         async with Manager(hub) as manager:
+            if not shard.is_first:  # A process has one registry.
+                manager.expose = lambda *_: None
             features = TenantFeatures(hub, self.runtime, Archives(hub), Routing(_GATEWAY))
             features.add_to(manager, self.host)
             if not self.runtime.freezer:  # As on a cluster.

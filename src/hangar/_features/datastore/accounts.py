@@ -4,8 +4,6 @@ The status names the account, but users may be able to write there. So no certif
 on its word alone: the datastore must confirm it, or the tenant must already hold a key to it.
 """
 
-import asyncio
-from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, nullcontext, suppress
 
@@ -29,6 +27,7 @@ from hangar._storage.base import (
     owner_of,
 )
 from hangar._support.address import Address
+from hangar._support.digest import digest
 from hangar._support.errors import NotReady, Stalled, Waiting, invalid
 
 MakeWay = Callable[[Driver, Account, Owner | None], Awaitable[None]]
@@ -66,8 +65,6 @@ class Accounts:
         self._datastores = datastores
         self._hub = datastores.hub
         self._confirmed: dict[str, _Confirmed] = {}
-        self._choosing = asyncio.Lock()
-        self._admitting: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def forget(self, key: str) -> None:
         """The next reconcile asks again, and grants the account its rights."""
@@ -158,7 +155,7 @@ class Accounts:
         """Around the making of an account."""
         name = driver.settings.name
         for_one = plan.why_unshareable(self._hub.get(DataStore, name))
-        async with self._admitting[name] if for_one else nullcontext():
+        async with self._hub.exclusively(f"admit.{digest(name)}") if for_one else nullcontext():
             await self.check_shareable(driver, owner)
             yield
 
@@ -250,7 +247,7 @@ class Accounts:
     async def _claim(self, tenant: Tenant, driver: Driver) -> Account:
         schema, user = tenant.spec.data_store_schema, tenant.spec.data_store_username
         await self.make_way(driver, Account(schema, user), None)
-        async with self._choosing if user else nullcontext():
+        async with self._hub.exclusively("usernames") if user else nullcontext():
             if user:
                 await self.check_siblings(driver, owner_of(tenant), user)
             return await driver.claim(owner_of(tenant), schema or None, user or None)

@@ -195,3 +195,31 @@ class DataStoreReconciler(StatusReconciler[DataStore]):
                 self.hub.requeue(Tenant, key)
         if state:
             self._told_tenants[name] = state
+
+
+class DataStoreFollower(DataStoreReconciler):
+    """In a shard other than the first. It keeps this manager's connection current and tells its
+    tenants of changes, and writes nothing."""
+
+    finalizer = ""
+
+    def is_in_shard(self, name: str) -> bool:
+        return True
+
+    def predicate(self, datastore: DataStore) -> object:
+        return spec_changed(datastore), datastore.condition(READY)
+
+    def watches(self) -> Iterable[Watch]:
+        return ()
+
+    async def reconcile(self, datastore: DataStore) -> Result:
+        await self._check(datastore)
+        return Result(requeue_after=CHECK_SECONDS)
+
+    async def report(self, datastore: DataStore, outcome: Result | NotReady) -> None:
+        if isinstance(outcome, NotReady):
+            self._checks.pop(datastore.name, None)
+            self.requeue(datastore.name, CHECK_SECONDS)
+        check, ready = self._checks.get(datastore.name), datastore.condition(READY)
+        state = spec_changed(datastore), check and check.driver, ready and ready.message
+        self._tell_tenants(datastore.name, state)

@@ -1,14 +1,14 @@
 """The data of RetainedTenants. It stays in the tenant's former account until somebody needs that
 account's names, and is then copied, byte for byte, to one with random names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 
 from hangar._api.datastore import DataStore
 from hangar._api.tenant import Tenant
 from hangar._controller.hub import HubClient
 from hangar._features.datastore.connections import DataStores
-from hangar._features.retention.resource import RetainedTenant
+from hangar._features.retention.resource import RetainedTenant, by_datastore
 from hangar._storage import copying
 from hangar._storage.base import Account, Driver, Owner, erase_account, intact_account
 from hangar._support.errors import Stalled
@@ -31,8 +31,13 @@ def is_copied(retained: RetainedTenant, driver: Driver) -> bool:
     return driver.settings.name in retained.spec.copied_in
 
 
-def in_datastore(hub: HubClient, name: str) -> list[RetainedTenant]:
-    return [one for one in hub.list(RetainedTenant) if name in one.spec.data_stores]
+def in_datastore(hub: HubClient, name: str) -> Sequence[RetainedTenant]:
+    return hub.by_index(RetainedTenant, by_datastore, name)
+
+
+def is_in_shard(hub: HubClient, retained: RetainedTenant) -> bool:
+    """Only its tenant's manager touches its data, so that `locked` keeps all others out."""
+    return hub.options.shard.has(retained.spec.tenant)
 
 
 def locked(hub: HubClient, name: str) -> AbstractAsyncContextManager[None]:
@@ -101,7 +106,7 @@ async def make_way(
 async def _vacate(
     hub: HubClient, name: str, driver: Driver, wanted: Account, heir: Owner | None
 ) -> None:
-    if not (retained := hub.get(RetainedTenant, name)):
+    if not ((retained := hub.get(RetainedTenant, name)) and is_in_shard(hub, retained)):
         return
     # The record has the account from the tenant's status, which users may be able to write.
     account = await driver.account_of(owner := original_owner(retained))

@@ -40,6 +40,10 @@ class RetainedTenantReconciler(StatusReconciler[RetainedTenant]):
     keyrings: Keyrings
     nodes: NodeHost | None
 
+    def is_in_shard(self, name: str) -> bool:
+        retained = self.hub.get(RetainedTenant, name)
+        return bool(retained and accounts.is_in_shard(self.hub, retained))
+
     def is_needed(self, retained: RetainedTenant) -> bool:
         return is_in_use(self.hub, retained)
 

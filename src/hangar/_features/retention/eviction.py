@@ -1,6 +1,6 @@
 """Retained data gives way before it can fill a datastore."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ from hangar._features.datastore.connections import DataStores
 from hangar._features.datastore.plan import capacity_of
 from hangar._features.retention import accounts
 from hangar._features.retention.controller import is_in_use
-from hangar._features.retention.resource import RetainedTenant
+from hangar._features.retention.resource import RetainedTenant, by_datastore
 from hangar._support.errors import NotReady
 
 # Shares of a datastore's capacity. The gap between the last two keeps defragmenting rare.
@@ -27,7 +27,11 @@ class EvictionReconciler(Reconciler[DataStore]):
     datastores: DataStores
 
     def watches(self) -> Iterable[Watch]:
-        yield watches(RetainedTenant, lambda one: one.spec.data_stores, lambda one: one.uid)
+        yield watches(RetainedTenant, by_datastore, lambda one: one.uid)
+
+    def is_in_shard(self, name: str) -> bool:
+        """Each manager erases its own tenants' data, once that is the oldest."""
+        return True
 
     async def reconcile(self, datastore: DataStore) -> Result:
         if not (kept := accounts.in_datastore(self.hub, datastore.name)):
@@ -37,7 +41,7 @@ class EvictionReconciler(Reconciler[DataStore]):
                 return Result(requeue_after=_FILLING_SECONDS)
         return Result(requeue_after=_USUAL_SECONDS)
 
-    async def _make_room(self, datastore: DataStore, kept: list[RetainedTenant]) -> bool:
+    async def _make_room(self, datastore: DataStore, kept: Sequence[RetainedTenant]) -> bool:
         """Returns whether it is full enough to need watching closely."""
         hub, name = self.hub, datastore.name
         if all(is_in_use(hub, one) for one in kept):
@@ -52,6 +56,8 @@ class EvictionReconciler(Reconciler[DataStore]):
             if (await driver.usage()).in_use <= _EVICT_DOWN_TO * capacity:
                 break
             if (retained := hub.get(RetainedTenant, oldest.name)) and not is_in_use(hub, retained):
+                if not accounts.is_in_shard(hub, retained):
+                    return True
                 await hub.delete(retained)
                 message = (
                     f"DataStore {name} is nearly full, so RetainedTenant {retained.name} is "

@@ -37,8 +37,15 @@ _HANDOVER_SECONDS = 5
 
 class Gateways:
     def __init__(
-        self, hub: Client, namespace: str, wakes_at_once: int, announce: Callable[[str], None]
+        self,
+        hub: Client,
+        namespace: str,
+        wakes_at_once: int,
+        ports: range,
+        announce: Callable[[str], None],
     ) -> None:
+        """No other manager gives out one of `ports`."""
+        self._range = ports
         self._hub = hub
         self._namespace = namespace
         self._wakes = Limiter(wakes_at_once, _WAKE_SECONDS, announce)
@@ -90,7 +97,7 @@ class Gateways:
     def _free_port(self, name: str) -> int:
         sides = (side.own_port for each in self._side_ports.values() for side in each.values())
         taken = {*self._ports.values(), *sides}
-        if not (free := [port for port in listing.OWN_PORTS if port not in taken]):
+        if not (free := [port for port in self._range if port not in taken]):
             raise Stalled("NoPort", "Too many tenants sleep. Have this one stay awake.")
         # Not the lowest, to which a deleted tenant's clients may still be led.
         return free[hash(name) % len(free)]

@@ -107,8 +107,8 @@ class KubernetesRuntime:
         for informer in list(self._informers.values()):
             await informer.synced.wait()
 
-    async def use_gateways(self, namespace: str, wakes_at_once: int) -> None:
-        self._gateways = Gateways(self._hub, namespace, wakes_at_once, self._announce)
+    async def use_gateways(self, namespace: str, wakes_at_once: int, ports: range) -> None:
+        self._gateways = Gateways(self._hub, namespace, wakes_at_once, ports, self._announce)
         for informer in self._gateways.informers:
             self._tasks.create_task(informer.run())
             await informer.synced.wait()

@@ -83,9 +83,13 @@ class EtcdClient:
         await self.call("kv.DeleteRange", request)
 
     async def swap(
-        self, expected: dict[bytes, bytes | None], changes: dict[bytes, bytes | None]
+        self,
+        expected: dict[bytes, bytes | None],
+        changes: dict[bytes, bytes | None],
+        erased: Sequence[bytes] = (),
     ) -> bool:
-        """Make `changes` if the keys hold what is `expected`. None stands for no key."""
+        """Make `changes`, and delete all under the prefixes in `erased`, if the keys hold what is
+        `expected`. None stands for no key."""
         conditions = [
             rpc.Compare(key=key, target=rpc.Compare.VERSION, version=0)
             if value is None
@@ -98,5 +102,7 @@ class EtcdClient:
             else rpc.RequestOp(request_put=rpc.PutRequest(key=key, value=value))
             for key, value in changes.items()
         ]
+        ranges = (rpc.DeleteRangeRequest(key=key, range_end=prefix_end(key)) for key in erased)
+        operations += [rpc.RequestOp(request_delete_range=one) for one in ranges]
         answer = await self.call("kv.Txn", rpc.TxnRequest(compare=conditions, success=operations))
         return bool(answer.succeeded)

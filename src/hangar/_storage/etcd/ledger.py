@@ -8,6 +8,7 @@ docs/reference/formats.md has the keys.
 import asyncio
 import json
 import time
+from itertools import starmap
 
 from hangar._storage.base import Account, Owner
 from hangar._storage.etcd import access
@@ -197,7 +198,7 @@ class Ledger:
     async def _run_batch(self) -> None:
         """Revoke what is retired and, if spares are low, make more: all in one disturbance."""
         etcd = self._etcd
-        retired = [_name(key) for key in await etcd.under(_key("retired"))]
+        retired = await etcd.under(_key("retired"))
         making = [_name(key) for key in await etcd.under(_key("unfinished"))]
         target = max(BATCH, await etcd.count(_key("tenants")))
         stock = await etcd.count(_key("spares")) + len(making)
@@ -207,19 +208,26 @@ class Ledger:
             making += fresh
         # All at once, so that etcd syncs its disk less often and the disturbance is brief.
         await together(
-            [access.revoke(etcd, Account(name, name)) for name in retired]
+            [access.revoke(etcd, Account(name, name)) for name in map(_name, retired)]
             + [access.grant(etcd, Account(name, name)) for name in making]
         )
-        await together([*map(self._forget_retired, retired), *map(self._stock, making)])
+        await together(
+            [*starmap(self._forget_retired, retired.items()), *map(self._stock, making)]
+        )
 
     async def _stock(self, name: str) -> None:
         draft = _key("unfinished", name)
         await self._etcd.swap({draft: b"{}"}, {draft: None, _key("spares", name): b"{}"})
 
-    async def _forget_retired(self, name: str) -> None:
-        # Its certificate has worked until now.
-        await self._erase(name)
-        await self._etcd.swap({}, {_key("retired", name): None})
+    async def _forget_retired(self, key: bytes, entry: bytes) -> None:
+        """Its certificate has worked until now, so its keys are erased once more."""
+        account = Account(name := _name(key), name)
+        prefix = access.prefix_of(name)
+        is_ours = await self._etcd.swap(
+            {key: entry}, {key: None}, (prefix, journal_prefix(prefix))
+        )
+        if not is_ours and await self._etcd.get(_key("users", name)):
+            await access.grant(self._etcd, account)  # Another manager has brought its tenant back.
 
     async def _erase(self, schema: str) -> None:
         await self._etcd.delete_under(prefix := access.prefix_of(schema))
