@@ -71,7 +71,7 @@ def main() -> None:
     parser.add_argument("--tenants", type=int, default=sized(40, 1), help="250 MB each.")
     options = parser.parse_args()
     tenants = [f"t{number}" for number in range(options.tenants)]
-    annotations = {names.FREEZE_ANNOTATION: sized("5s", "1s")}
+    annotations = sized({}, {names.FREEZE_ANNOTATION: "1s"})
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         hangar = stack.enter_context(temporary_home(scratch))

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import statistics
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from pathlib import Path
 
 from floor import Floor
@@ -28,6 +30,7 @@ HERE = Path(__file__).parent
 FEW, MANY, PODS, TESTS = sized((100, 1000, 5000, 50), (5, 10, 20, 0))
 HAS_PEERS = sized(True, False)
 """Building them takes minutes."""
+EMPTY = "An empty cluster"
 NODES = f"{FEW} simulated nodes Ready"
 FULL = f"{MANY} nodes with {PODS} running pods"
 Start = Callable[[int], Iterator[Cluster]]
@@ -35,7 +38,7 @@ Start = Callable[[int], Iterator[Cluster]]
 
 def hangars(hangar: Hangar) -> Start:
     def start(nodes: int) -> Iterator[Cluster]:
-        hangar("create", "t", f"--simulated-nodes={nodes}")
+        hangar("create", "t", *[f"--simulated-nodes={nodes}"] * bool(nodes))
         yield Cluster(hangar.kubeconfig)
         hangar("delete", "t", "--purge")
 
@@ -80,7 +83,8 @@ def kwokctls(hangar: Hangar) -> Start:
                 f"--kubeconfig={config}",
                 *binaries,
             )
-            kwokctl("scale", "node", f"--replicas={nodes}")
+            if nodes:
+                kwokctl("scale", "node", f"--replicas={nodes}")
             yield Cluster(config)
         finally:
             kwokctl("delete", "cluster", f"--kubeconfig={config}")
@@ -116,12 +120,25 @@ def time_cluster(start: Start, nodes: int, pods: int) -> float:
         return seconds
 
 
-def time_suites(hangar: Hangar) -> dict[str, list[float]]:
+@cache
+def go_suite(hangar: Hangar) -> tuple[Path, dict[str, str]]:
     go(HERE / "envtest", "test", "-c", "-vet=off", "-o", program := hangar.directory / "suite")
-    env = hangar.env | {
+    return program, hangar.env | {
         "KUBEBUILDER_ASSETS": hangar("tools", "envtest").stdout.strip(),
         "PATH": f"{hangar.program.parent}:{os.defpath}",
     }
+
+
+def time_envtest(hangar: Hangar) -> float:
+    """Its start alone. It runs no controller-manager and no scheduler."""
+    program, env = go_suite(hangar)
+    settle()
+    output = subprocess.check_output([program, "-test.run=Envtest", "-tests=1"], env=env)
+    return float(re.findall(rb"started in (\S+)", output)[0])
+
+
+def time_suites(hangar: Hangar) -> dict[str, list[float]]:
+    program, env = go_suite(hangar)
 
     def seconds(name: str) -> float:
         settle()
@@ -164,7 +181,8 @@ def main() -> None:
     samples: dict[str, list[float]] = defaultdict(list)
     with ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        hangar, floor = stack.enter_context(temporary_home(directory)), Floor(stack)
+        hangar = stack.enter_context(temporary_home(directory, HANGAR_SPARE=""))
+        floor = Floor(stack)
         hangar("tools", "fetch", "kwok")
         hangar("up")
         starts = {"": hangars(hangar)} | ({"kwokctl": kwokctls(hangar)} if HAS_PEERS else {})
@@ -173,21 +191,27 @@ def main() -> None:
             settle()
             samples["F"].append(floor.measure())
             for peer, start in starts.items():
-                samples[NODES + peer].append(time_cluster(start, FEW, 0))
+                for name, nodes in ((EMPTY, 0), (NODES, FEW)):
+                    hangar.frozen_spare()
+                    samples[name + peer].append(time_cluster(start, nodes, 0))
+            if HAS_PEERS:
+                samples[EMPTY + "envtest"].append(time_envtest(hangar))
         for peer, start in starts.items():
             samples[FULL + peer].append(time_cluster(start, MANY, PODS))
         rows = [cost_of_recording(hangar, rounds)]
         if HAS_PEERS:
-            for name in (NODES, FULL):
+            for name in (EMPTY, NODES, FULL):
                 rows.append(
                     comparison(
                         f"{name}, against kwokctl", samples[name], samples[name + "kwokctl"], 1
                     )
                 )
+            title = f"{EMPTY}, against envtest"
+            rows.append(comparison(title, samples[EMPTY], samples[EMPTY + "envtest"], 1))
             hangar("down")
             title = f"{TESTS} clean tests, against envtest"
             rows.append(comparison(title, *time_suites(hangar).values(), 20))
-    report(samples, {NODES: 1.5, FULL: 0})
+    report(samples, {EMPTY: 0.5, NODES: 1.5, FULL: 0})
     print(*rows, sep="\n")
 
 

@@ -24,15 +24,20 @@ class Step(NamedTuple):
     name: str = ""
     """Without one it is not reported."""
     target: float = 0
+    count: int = 1
+    """How often it runs without a pause. `{}` stands for the number, and the time is the mean."""
+    awaits_spare: bool = False
 
 
 TENANT_STEPS = [
-    Step("create first", "create from nothing", 2.3),
-    Step("create second", "create, hub running", 1.25),
+    Step("create first", "create from nothing", 1.7),
+    Step("create second", "create, hub running", 0.5, awaits_spare=True),
+    Step("create third --controllers=*", "create, not plain", 1.25, awaits_spare=True),
     Step("list", "list", 0.2),
     Step("stop second", "stop", 1),
     Step("start second", "start", 1.1),
     Step("delete second", "delete", 1),
+    Step("create next-{}", "each of ten in a row", 0.9, sized(10, 2)),
     Step("down --purge"),
 ]
 NODE_STEPS = [
@@ -58,6 +63,17 @@ def hangar(*arguments: str) -> float:
     return time.monotonic() - began
 
 
+def await_frozen_spare() -> None:
+    deadline = time.monotonic() + 120
+    while time.monotonic() < deadline:
+        roles = marker.find(Home.from_environment())
+        pids = [pid for pid, role in roles.items() if role.startswith("spare.")]
+        if [psutil.Process(pid).status() for pid in pids] == [psutil.STATUS_STOPPED] * 3:
+            return
+        time.sleep(0.5)
+    raise SystemExit("The hub has no spare.")
+
+
 def time_commands(steps: list[Step], rounds: int) -> dict[str, list[float]]:
     samples: dict[str, list[float]] = defaultdict(list)
     with ExitStack() as stack:
@@ -67,8 +83,11 @@ def time_commands(steps: list[Step], rounds: int) -> dict[str, list[float]]:
             settle()
             samples["F"].append(floor.measure())
             for step in steps:
+                if step.awaits_spare:
+                    await_frozen_spare()
                 settle()
-                samples[step.name].append(hangar(*step.arguments.split()))
+                commands = (step.arguments.format(n).split() for n in range(step.count))
+                samples[step.name].append(sum(hangar(*one) for one in commands) / step.count)
     return samples
 
 

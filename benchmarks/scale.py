@@ -35,6 +35,7 @@ REWRITABLE = (TENANT, SECRET, CONFIG_MAP, CRD, NAMESPACE, *{k for k, _ in plan_p
 
 @contextmanager
 def home() -> Iterator[Hangar]:
+    """Without a spare, which would hide what the other tenants add to a start."""
     with tempfile.TemporaryDirectory() as scratch, temporary_home(Path(scratch)) as hangar:
         hangar("up")
         settle()

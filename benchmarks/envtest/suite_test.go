@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -35,9 +36,10 @@ func runSuite(t *testing.T, clean func(*testing.T) *rest.Config) {
 
 func TestEnvtest(t *testing.T) {
 	runSuite(t, func(t *testing.T) *rest.Config {
-		environment := &envtest.Environment{}
+		environment, began := &envtest.Environment{}, time.Now()
 		config, err := environment.Start()
 		check(t, err)
+		fmt.Println("started in", time.Since(began).Seconds())
 		t.Cleanup(func() { check(t, environment.Stop()) })
 		return config
 	})

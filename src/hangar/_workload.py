@@ -188,6 +188,8 @@ class Workload(_Value, frozen=True):
     """When everything stops, lower numbers stop first."""
     yields: bool = False
     """Whether nobody is waiting for it, so that its start may take second place."""
+    equivalent_revision: str = ""
+    """A replica of this revision takes on the template and its files, and is not replaced."""
     on_cluster: OnCluster | None = None
     cluster_options: tuple[str, ...] = ()
     """The paths, in the owner's spec, of the settings that mean something only on a cluster."""

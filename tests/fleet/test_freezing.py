@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from hangar._kube.objects import CRON_JOB, DEPLOYMENT, JOB, NAMESPACE, POD, dig
+from hangar._kube.objects import CRON_JOB, DEPLOYMENT, JOB, LEASE, NAMESPACE, POD, dig
 
 from harness import eventually, names, tenant_manifest
 from harness.cluster import deployment, pod_spec
@@ -160,6 +160,20 @@ def test_it_rolls_to_leader_election_and_back(hangar, frozen):
     until_frozen(hangar)
     hangar("scale", "t", "--simulated-nodes=1")
     assert "never idle" in condition_of(hangar.tenant("t"), "FullyApplied")["message"]
+
+
+def test_the_lease_of_a_leader_that_has_gone_is_freed(hangar):
+    """Its successor does not sit out the 15 seconds."""
+
+    def holder():
+        return dig(client.get(LEASE, "kube-system/kube-controller-manager"), "spec.holderIdentity")
+
+    hangar("create", "t", "--replicas=2")
+    client = hangar.client("t")
+    leader = eventually(holder)
+    hangar("stop", "t")
+    hangar("start", "t")
+    eventually(lambda: holder() not in (None, "", leader), 11)
 
 
 def test_it_outlasts_compactions_and_a_restart_of_its_etcd(hangar, tmp_path):

@@ -39,6 +39,7 @@ class Hangar:
             "HANGAR_HOME": str(self.home),
             "HANGAR_HUB": "",
             "HANGAR_HUB_CONTEXT": "",
+            "HANGAR_SPARE": "off",  # Otherwise timing would decide how a tenant starts.
             "KUBECACHEDIR": str(directory / "kubectl-cache"),
             "KUBECONFIG": str(self.kubeconfig),
             **settings,
@@ -142,6 +143,18 @@ class Hangar:
             elif "hangar._supervisor" in words and environ.get("HANGAR_HOME") == str(self.home):
                 found.setdefault("supervisor", []).append(process.pid)
         return found
+
+    def frozen_spare(self):
+        """Waits for one, and returns its processes."""
+
+        def frozen():
+            pids = {p[0] for role, p in self.processes().items() if role.startswith("spare.")}
+            with suppress(psutil.NoSuchProcess):
+                states = [psutil.Process(pid).status() for pid in pids]
+                return states == [psutil.STATUS_STOPPED] * 3 and pids
+            return None
+
+        return eventually(frozen, 120)
 
     def etcdctl(self, *arguments, tenant=None, input=b""):
         """The real etcdctl against the default datastore, as root or as a tenant."""

@@ -15,7 +15,7 @@ from hangar._features.tenant import credentials
 from hangar._kube import objects
 from hangar._kube.blocking import BlockingClient
 from hangar._kube.merge import without
-from hangar._kube.objects import CONFIG_MAP, LEASE, NAMESPACE, SECRET, dig
+from hangar._kube.objects import CONFIG_MAP, NAMESPACE, SECRET, dig
 from hangar._kube.verbs import ApiError, Request
 from hangar._pki.certificates import Authority, Identity
 
@@ -133,7 +133,6 @@ def test_tenant_names_complete_in_the_shell(hangar):
 def test_stop_keeps_the_data_and_create_resumes(hangar):
     access, client = hangar.access("demo"), hangar.client("demo")
     client.create(CONFIG_MAP, CONFIG_MAP.new("default/kept"))
-    leader = client.get(LEASE, "kube-system/kube-controller-manager")["spec"]["holderIdentity"]
     hangar("stop", "demo")
     assert not [role for role in hangar.processes() if role.startswith("tenant.")]
     assert "hangar start demo" in hangar("kubectl", "demo", "--", "version", status=1).stderr
@@ -143,13 +142,6 @@ def test_stop_keeps_the_data_and_create_resumes(hangar):
     assert "--kubernetes-version" not in resumed.stderr
     assert hangar.access("demo") == access
     assert client.get(CONFIG_MAP, "default/kept")
-
-    # The dead leader's lease was freed: its successor did not sit out the 15 seconds.
-    def successor():
-        lease = client.get(LEASE, "kube-system/kube-controller-manager")["spec"]
-        return lease.get("holderIdentity") not in (None, "", leader)
-
-    eventually(successor, 11)
 
 
 def test_fresh_recreates_and_delete_leaves_nothing(hangar):

@@ -12,6 +12,7 @@ GATEWAY = "hangar-gateway"
 
 NAMESPACE_NAME = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 TENANT_NAME = "[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+_SPARE = "spare."
 PREFLIGHT_PREFIX = "kms."
 """Begins the name of a KMS plugin that runs for a moment. No tenant has a dot in its name."""
 
@@ -71,6 +72,14 @@ def key_in(workload: str) -> str:
 
 def tenant_workload(key: str) -> str:
     return workload("tenant", key)
+
+
+def spare_workload(suffix: str) -> str:
+    return f"{_SPARE}{suffix}"
+
+
+def is_spare(workload: str) -> bool:
+    return workload.startswith(_SPARE)
 
 
 def tenant_of(workload: str) -> str | None:

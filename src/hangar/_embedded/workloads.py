@@ -178,6 +178,7 @@ class _Planner:
             "HANGAR_KINE_RELEASES",
             "HANGAR_COREDNS_RELEASES",
             "HANGAR_KUBERNETES_VERSION",
+            "HANGAR_SPARE",
             "GOPROXY",
         )
         gateway = str(self._manifest.address("gateway"))  # So that another restarts it.

@@ -79,6 +79,7 @@ from hangar._features.simulated_nodes import controller as simulated_nodes
 from hangar._features.sizing.controller import SizingReconciler
 from hangar._features.sleep.controller import Sleep
 from hangar._features.sleep.freezing import FreezeReconciler
+from hangar._features.spare.controller import SpareHost, SpareReconciler
 from hangar._features.storage_limit.controller import StorageLimitReconciler
 from hangar._features.tenant import metrics as tenant_metrics
 from hangar._features.tenant import steps as tenant
@@ -104,7 +105,12 @@ class TenantFeatures:
     """A runtime must know its Workloads by the time that this is made."""
 
     def __init__(
-        self, hub: HubClient, runtime: Runtime, archives: Archives, routing: Routing
+        self,
+        hub: HubClient,
+        runtime: Runtime,
+        archives: Archives,
+        routing: Routing,
+        spare_host: SpareHost | None = None,
     ) -> None:
         self.hub, self.runtime, self.archives, self.routing = hub, runtime, archives, routing
         self.datastores = datastores = DataStores(hub, partial(runtime.program, kine.TOOL))
@@ -122,6 +128,7 @@ class TenantFeatures:
         self.history = JournalReconciler(hub, self.journals)
         self.storage_limit = StorageLimitReconciler(hub, runtime, self.feeds)
         self.freezing = FreezeReconciler(hub, runtime, self.feeds)
+        self.spare = SpareReconciler(hub, runtime, datastores, spare_host)
         self.sizing = SizingReconciler(hub, runtime)
 
     def steps(self) -> Steps:
@@ -142,6 +149,7 @@ class TenantFeatures:
                 self.history.describe,
                 nodes.read_node_set,
                 tenant.read_spec,
+                self.spare.claim,
                 accounts.ensure,
                 # Its endpoint and its certificates.
                 sleep.read_policy,
@@ -159,6 +167,7 @@ class TenantFeatures:
                 pool.yield_while_starting,
                 tenant.plan_workload,
                 self.freezing.prepare,
+                self.spare.keep_replica,
                 self.sizing.add_requests,
                 tenant.report_ignored,
                 self.catalog.add_providers,
@@ -177,6 +186,7 @@ class TenantFeatures:
                 accounts.check_health,
                 self.simulation.ensure_nodes,
                 nodes.add_metrics_api,
+                self.spare.await_certificate,
                 bootstrap.ensure,
                 sleep.look_for_work,
                 ca_rotation.advance,
@@ -202,6 +212,7 @@ class TenantFeatures:
                 *(one.forget for one in (migrations, accounts, keyrings, bootstrap, sleep)),
                 self.simulation.forget,
                 self.feeds.forget,
+                self.spare.forget_tenant,
             ],
             watches=[nodes.NODE_SET_CHANGED, pool.STARTING_CHANGED, upgrade.UPGRADE_CHANGED],
         )
@@ -244,6 +255,8 @@ class TenantFeatures:
         if not hub.options.beside_kamaji:
             manager.add(KubeconfigGeneratorReconciler(hub), PoolReconciler(hub, bool(host)))
             manager.add(TenantExpiryReconciler(hub), PoolExpiryReconciler(hub))
+        if self.spare.host:
+            manager.add(self.spare)
         if host:
             manager.cache(NodeSet)
             manager.add(
@@ -260,7 +273,7 @@ class TenantFeatures:
                 partial(encryption_metrics.collect, hub),
             )
         manager.push_async_callback(datastores.close_all)
-        followers = journals, self.storage_limit, self.freezing, collection
+        followers = journals, self.storage_limit, self.freezing, self.spare, collection
         for part in (self.feeds, *followers, self.migrations):
             manager.push_async_callback(part.close)
 

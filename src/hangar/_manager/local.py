@@ -2,10 +2,15 @@
 
 import asyncio
 import logging
+import os
 import ssl
+from functools import partial
 
 from hangar import __version__
+from hangar._binaries import defaults
 from hangar._binaries.cache import Cache
+from hangar._binaries.catalog import CONTROL_PLANE
+from hangar._client.temporary import layout
 from hangar._controller.hub import HubClient
 from hangar._controller.manager import Manager
 from hangar._controller.options import Options
@@ -14,6 +19,7 @@ from hangar._features.backup.archives import Archives
 from hangar._features.etcd.plan.cluster import EtcdOptions
 from hangar._features.routing.controller import Routing
 from hangar._features.routing.plan import GatewayEndpoint
+from hangar._features.spare.controller import SpareHost
 from hangar._kube import kubeconfig
 from hangar._kube.client import Client
 from hangar._manager import endpoints
@@ -38,6 +44,15 @@ def _only_for_the_hubs_clients(home: Home) -> ssl.SSLContext:
     return tls
 
 
+def _version_of_spare(home: Home, cache: Cache) -> str | None:
+    """Tests' homes have Pools instead. Nothing is downloaded for a spare."""
+    is_temporary = home.root.parent.name.startswith(layout.PREFIX)
+    if is_temporary or os.environ.get("HANGAR_SPARE", "").lower() in ("off", "false", "0"):
+        return None
+    version = defaults.kubernetes(cache)
+    return version if all(cache.has(tool, version) for tool in CONTROL_PLANE) else None
+
+
 async def run(home: Home, cache: Cache, manifest: Manifest, options: Options) -> None:
     daemon.prepare()
     logs.as_json()
@@ -59,9 +74,9 @@ async def run(home: Home, cache: Cache, manifest: Manifest, options: Options) ->
             tasks.create_task(runtime.run())
             await bootstrap(client, home, manifest)
             await runtime.connected.wait()
-            TenantFeatures(hub, runtime, Archives(hub), routing).add_to(
-                manager, LocalNodeHost(home, cache)
-            )
+            spare_host = SpareHost(partial(_version_of_spare, home, cache), runtime.rename)
+            features = TenantFeatures(hub, runtime, Archives(hub), routing, spare_host)
+            features.add_to(manager, LocalNodeHost(home, cache))
             add_etcd(manager, LocalStatefulRuntime(home, runtime), EtcdOptions())
             await manager.run(working)
 

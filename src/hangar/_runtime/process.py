@@ -186,6 +186,11 @@ class ProcessRuntime:
             await self._call("reserve", name, name=name, ports=ports)
         return self.status(name).reserved_ports
 
+    async def rename(self, name: str, to: str) -> None:
+        for memory in (self._applied, self._routed, self._requested):
+            memory.pop(name, None)
+        await self._call("rename", to, name=name, to=to)
+
     async def restart(self, name: str) -> None:
         await self._call("restart", name, name=name)
 

@@ -179,8 +179,8 @@ class Driver(Protocol):
         """Whether that password opens the account."""
         ...
 
-    async def reclaim(self, owner: Owner, account: Account) -> bool:
-        """Take an account from an earlier owner of the same key, if it has one."""
+    async def reclaim(self, owner: Owner, account: Account, former_key: str = "") -> bool:
+        """Take an account from an earlier owner of the same key or of `former_key`, if any."""
         ...
 
     async def account_of(self, owner: Owner) -> Account | None: ...

@@ -38,5 +38,7 @@ def find(home: Home) -> dict[int, str]:
     for process in psutil.process_iter(["environ"], ad_value=None):
         role, _, root = (process.info["environ"] or {}).get(VARIABLE, "").partition("@")
         if root == str(home.root):
-            found[process.pid] = role
+            workload, slash, rest = role.partition("/")
+            # Through the link that a renamed Workload leaves.
+            found[process.pid] = (home.workloads / workload).resolve().name + slash + rest
     return found

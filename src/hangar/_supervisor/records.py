@@ -22,6 +22,8 @@ class WorkloadRecord(Struct):
     reserved_ports: dict[str, int] = {}
     served: GatewayRoute = field(default=GatewayRoute(), name="attendance")
     asleep: bool = False
+    former_name: str = ""
+    """A link of that name leads here, as running processes have it in their arguments."""
 
 
 class ReplicaRecord(Struct):

@@ -22,7 +22,7 @@ from hangar._support import ports
 from hangar._support.address import LOOPBACK, Address
 from hangar._support.files import make_private_directory
 from hangar._support.home import Home
-from hangar._workload import GATE, Component, Probe, ReplicaStatus, Template, expand
+from hangar._workload import GATE, Component, Probe, ReplicaStatus, Workload, expand
 
 # Not the whole environment: etcd obeys ETCD_*, and the rest is none of a tenant's business.
 _INHERITED = re.compile(
@@ -109,11 +109,15 @@ class Replica:
         records.save(self.directory, record := replace(self.record, **changes))
         self.record = record
 
-    def refresh(self, newer: Template) -> None:
-        if (template := self.record.template.refreshed(newer)) != self.record.template:
+    def refresh(self, workload: Workload) -> None:
+        template = workload.template
+        if self.revision != workload.equivalent_revision:
+            template = self.record.template.refreshed(template)
+        if template != self.record.template:
             self._files.update({file.name: file.content for file in template.files})
             self._write_files()
             self.store(template=template)
+            self.revision = template.revision
 
     async def adopt(self, unclaimed: dict[str, int]) -> None:
         """Take our processes out of `unclaimed`, which has process IDs by role."""
@@ -124,6 +128,10 @@ class Replica:
                 if (pid := unclaimed.pop(self._role(name), None))
             )
         )
+
+    @property
+    def pids(self) -> dict[str, int]:
+        return {name: one.process.pid for name, one in self.runners.items() if one.process}
 
     def start(self) -> None:
         for component in self.record.template.components:

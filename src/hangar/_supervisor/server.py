@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from hangar import __version__
+from hangar._api.names import is_spare
 from hangar._supervisor import freezing, logs, marker, records
 from hangar._supervisor.component import ComponentRunner
 from hangar._supervisor.index import Index
@@ -53,6 +54,7 @@ class Supervisor:
             "attend": self.route,
             "expose": self.expose,
             "reserve": self.reserve,
+            "rename": self.rename,
             "restart": self.restart,
             "restart-component": self.restart_component,
             "idle": self.idle,
@@ -98,6 +100,22 @@ class Supervisor:
     async def reserve(self, name: str, ports: list[str]) -> Any:
         self._runner(name).reserve(ports)
         return self._status(name)
+
+    async def rename(self, name: str, to: str) -> Any:
+        """It is adopted under the new name, as it would be after a death of the supervisor."""
+        self._check_name(to)
+        if name not in self._runners or to in self._runners:
+            raise HangarError(f"The Workload {name} cannot become {to}.")
+        self._runners[name].move_to(to)
+        former, runner = self._runners.pop(name), self._load(to)
+        self._publish(name)
+        for route in former.routes():
+            await self._router.remove(route)
+        for index, replica in runner.replicas.items():
+            for component, pid in former.replicas[index].pids.items():
+                await replica.runners[component].adopt(pid)
+        runner.start()
+        return self._status(to)
 
     async def restart(self, name: str) -> Any:
         self._runner(name).restart()
@@ -194,11 +212,14 @@ class Supervisor:
         self._runners[name] = runner
         return runner
 
-    def _runner(self, name: str) -> WorkloadRunner:
+    def _check_name(self, name: str) -> None:
         if self._stopping.is_set():
             raise HangarError("Hangar is shutting down. Run `hangar up` when it has.")
         if not re.fullmatch(r"[a-z][-.a-z0-9]*", name):
             raise HangarError(f"{name!r} cannot name a Workload.")
+
+    def _runner(self, name: str) -> WorkloadRunner:
+        self._check_name(name)
         if name not in self._runners:
             self._load(name).start()
         return self._runners[name]
@@ -207,7 +228,8 @@ class Supervisor:
         """Adopt what an earlier supervisor left running, before anybody asks about it."""
         for directory in make_private_directory(self._home.workloads).iterdir():
             try:
-                self._load(directory.name)
+                if not directory.is_symlink():
+                    self._load(directory.name)
             except msgspec.DecodeError as error:
                 # The hub or `up` says again what it should be. Volumes are elsewhere.
                 logging.error("%s is damaged (%s); discarding it", directory, error)
@@ -262,6 +284,8 @@ class Supervisor:
             stages.setdefault(workload.stop_order if workload else 0, []).append(runner)
         for order in sorted(stages):
             await asyncio.gather(*(runner.halt() for runner in stages[order]))
+        for name in filter(is_spare, list(self._runners)):  # No later manager would use it.
+            await self._runners.pop(name).forget()
 
 
 def _leads_a_session(pid: int) -> bool:

@@ -5,7 +5,7 @@ import itertools
 import logging
 import shutil
 from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -97,7 +97,7 @@ class WorkloadRunner:
         if workload != self.record.workload:
             self._store(workload=workload, asleep=self.record.asleep and bool(workload.replicas))
         for replica in self.replicas.values():
-            replica.refresh(workload.template)
+            replica.refresh(workload)
             for runner in replica.runners.values():
                 runner.forgive()
         self.notify()
@@ -167,10 +167,27 @@ class WorkloadRunner:
         for task in self._tasks:
             task.cancel()
         self._index.remove(self.name)
+        if self.record.former_name:
+            self._directory.with_name(self.record.former_name).unlink(missing_ok=True)
         records.discard(self._directory)
         shutil.rmtree(self._home.logs / self.name, ignore_errors=True)
         await self._router.remove(self.name)
         await self._unroute(keep=())
+
+    def move_to(self, name: str) -> None:
+        """Leaves its records and its running processes to a runner of that name."""
+        self._store(former_name=self.name)
+        self._directory.rename(self._directory.with_name(name))
+        for task in self._tasks:
+            task.cancel()
+        for replica in self.replicas.values():
+            for runner in replica.runners.values():
+                runner.stop_restarting()
+        self._index.remove(self.name)
+        shutil.rmtree(self._home.logs / name, ignore_errors=True)
+        with suppress(OSError):  # Then its processes fail, and are started again.
+            self._directory.symlink_to(name)
+            (self._home.logs / self.name).rename(self._home.logs / name)
 
     def routes(self) -> dict[str, Listener]:
         routes = {self._gate_name(r): r.gate for r in self.replicas.values() if r.gate}

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 import random
 from collections import Counter
 from contextlib import suppress
@@ -19,6 +20,7 @@ from harness.home import manager
 from harness.objects import condition_of, is_true, secret_data
 
 _OLDER_ONES_READ = 20
+_SPARES_ACCOUNT = "kubehangar.io/v1/tenants/spare"
 
 
 def archive_has(path, states):
@@ -176,6 +178,8 @@ def leaks(world):
     }
     for storage in (tenant["status"]["storage"] for tenant in tenants.values()):
         schemas[storage["dataStoreName"]].discard(storage["setup"]["schema"])
+    if spare := hangar.etcdctl("get", "--print-value-only", _SPARES_ACCOUNT).stdout.strip():
+        schemas["default"].discard(json.loads(spare)["schema"])
     found = [f"schema {schema} in {name}" for name, left in schemas.items() for schema in left]
     for kind in (SECRET, CONFIG_MAP, names.ENCRYPTION):
         for resource in hangar.hub.items(kind, "default"):
@@ -191,7 +195,8 @@ def leaks(world):
         if secret and tenant["status"]["storage"]["dataStoreName"] == "postgres":
             found.append(f"{name}'s certificate for an etcd")
     workloads = {role.partition("/")[0] for role in hangar.processes()}
-    workloads |= {path.name for path in hangar.home.glob("workloads/*")}
+    workloads |= {path.resolve().name for path in hangar.home.glob("workloads/*")}
+    workloads -= set([name for name in workloads if name.startswith("spare.")][:1])
     found += [
         f"workload {workload}"
         for workload in workloads - {f"tenant.default.{name}" for name in tenants}

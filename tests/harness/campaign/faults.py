@@ -16,8 +16,9 @@ _VICTIMS = {
     "an API server": "tenant.*/kube-apiserver",
     "kine or a KMS plugin": "tenant.*/(kine|python)",
     "a controller-manager or scheduler": "tenant.*/kube-(controller-manager|scheduler)",
+    "the spare": "spare.",
 }
-_WEIGHTS = [4, 2, 1, 2, 1, 2, 2, 1]
+_WEIGHTS = [4, 2, 1, 2, 1, 2, 2, 1, 1]
 
 
 def _process(world, victim, draw):

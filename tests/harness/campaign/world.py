@@ -19,6 +19,7 @@ from harness.kms import Vault, install_vault
 from harness.sandbox import VERSIONS, run
 
 DATASTORES = ("default", "other", "postgres")
+_WITH_SPARE = {"HANGAR_SPARE": "on", "HANGAR_KUBERNETES_VERSION": VERSIONS[0]}
 
 
 @dataclass
@@ -72,7 +73,7 @@ def built(directory):
             "vault": urlsplit(vault.address).port,
         }
         links = {name: stack.enter_context(Link(port)) for name, port in far.items()}
-        hangar = stack.enter_context(temporary_home(disk))
+        hangar = stack.enter_context(temporary_home(disk, **_WITH_SPARE))
         stack.callback(shutil.copytree, hangar.home / "logs", directory / "logs")
         stores = [etcd.manifest("other"), postgres.manifest("postgres")]
         for store in stores:

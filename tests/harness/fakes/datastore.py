@@ -94,9 +94,9 @@ class FakeDataStore:
         if not dry_run:
             await self.share(owner, account)
 
-    async def reclaim(self, owner, account):
+    async def reclaim(self, owner, account, former_key=""):
         for former, held in self.accounts.items():
-            if former.key == owner.key and held[:2] == account[:2]:
+            if former.key == (former_key or owner.key) and held[:2] == account[:2]:
                 with self.on_write("reclaim"):
                     self.accounts[owner] = self.accounts.pop(former)
                 return True

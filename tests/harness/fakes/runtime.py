@@ -104,14 +104,16 @@ class FakeRuntime:
         before, wanted = self.running.get(name, [None])[0], self.applied.get(name)
         if not self._desired(name):
             self.running.pop(name, None)
-        elif restart or not before or (wanted.strategy != "manual" and self._differs(before)):
+        elif (
+            restart or not before or (wanted.strategy != "manual" and self._differs(name, before))
+        ):
             self.running[name] = wanted, time.time()
             self.starts[name] += 1
             self.on_start(wanted)
         self.notify(name)
 
-    def _differs(self, running):
-        wanted = self.applied[running.name]
+    def _differs(self, name, running):
+        wanted = self.applied[name]
         return (wanted.template.revision, wanted.replicas) != (
             running.template.revision,
             running.replicas,
@@ -141,6 +143,9 @@ class FakeRuntime:
     async def apply(self, workload):
         if self.applied.get(name := workload.name) != workload or name in self._stopped:
             with self._on_write(f"run {name.partition('.')[0]} {workload.replicas}"):
+                running, since = self.running.get(name, (None, 0))
+                if running and running.template.revision == workload.equivalent_revision:
+                    self.running[name] = workload, since
                 self.applied[name] = workload
                 self._stopped.discard(name)
                 self._changed(name)
@@ -160,6 +165,13 @@ class FakeRuntime:
     def dry_run(self):
         (twin := FakeRuntime(self._on_write))._ports = self._ports
         return twin
+
+    async def rename(self, name, to):
+        with self._on_write("rename"):
+            for known in (self.applied, self._ports, self.running):
+                if name in known:
+                    known[to] = known.pop(name)
+            self._changed(to)
 
     async def restart_component(self, name, component):
         self.starts[name, component] += 1

@@ -48,7 +48,7 @@ class World:
         self.hub = Api(self.writing)
         self.runtime, self.members = FakeRuntime(self.writing), FakeStatefulRuntime(self.writing)
         self.etcd, self.kms = FakeEtcd(self.members, self.writing), FakeKms()
-        self.host = FakeNodeHost()
+        self.host, self.spare_host = FakeNodeHost(), None
         self.datastores = {}
         """By endpoint."""
         self.writes = []
@@ -109,7 +109,8 @@ class World:
         async with Manager(hub) as manager:
             if not shard.is_first:  # A process has one registry.
                 manager.expose = lambda *_: None
-            features = TenantFeatures(hub, self.runtime, Archives(hub), Routing(_GATEWAY))
+            routing = Routing(_GATEWAY)
+            features = TenantFeatures(hub, self.runtime, Archives(hub), routing, self.spare_host)
             features.add_to(manager, self.host)
             if not self.runtime.freezer:  # As on a cluster.
                 manager.add(features.sizing)

@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from datetime import timedelta
 
 from hangar._api import names
@@ -78,3 +78,14 @@ async def connect(
     except (ApiError, Unreachable) as error:
         message = f"Waiting for the tenant's API: {error}."
         raise Waiting(reason, message, retry_after=0.5) from error
+
+
+async def serves_name(hub: HubClient, runtime: Runtime, key: str, name: str) -> bool:
+    """Whether its API server answers, with a certificate for that host name."""
+    with suppress(ApiError, Unreachable):
+        async with runtime.reach(names.tenant_workload(key)) as address:
+            access = _access(address, data_of(hub, key, credentials.CA))
+            async with Client(access._replace(server_name=name), 1) as client:
+                await client.text("/livez/ping")
+                return True
+    return False

@@ -1,7 +1,7 @@
 """The Secrets and ConfigMaps that a tenant has in the hub."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from hangar._api.tenant import (
@@ -41,6 +41,8 @@ class OwnedSecrets:
     def __init__(self, hub: HubClient, tenant: Tenant) -> None:
         self.data: dict[str, Data] = {}
         """What each Secret holds, once it has been ensured."""
+        self.new_roots: Mapping[str, Data] = {}
+        """To use in place of fresh keys, for the roots that are missing."""
         self._seen: dict[str, TenantSecret | None] = {}
         """The Secrets from which that was planned, so that no later change is overwritten."""
         self._hub = hub
@@ -210,7 +212,8 @@ class OwnedSecrets:
 
     async def _create_root(self, part: str, algorithm: str | None) -> TenantSecret:
         root, metadata = credentials.ROOTS[part], self._tenant.owned(part)
-        data = root.complete(await asyncio.to_thread(root.create, algorithm))
+        data = self.new_roots.get(part) or await asyncio.to_thread(root.create, algorithm)
+        data = root.complete(data)
         metadata.finalizers = [RETENTION_FINALIZER]
         # Created and not applied: if somebody else was quicker, theirs must stay.
         secret = await self._hub.create(TenantSecret(metadata, data))

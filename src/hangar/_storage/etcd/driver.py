@@ -101,9 +101,9 @@ class EtcdDriver:
     async def accepts(self, account: Account, password: str) -> bool:
         return False
 
-    async def reclaim(self, owner: Owner, account: Account) -> bool:
+    async def reclaim(self, owner: Owner, account: Account, former_key: str = "") -> bool:
         with self._explained():
-            return await self._ledger.reclaim(owner, account)
+            return await self._ledger.reclaim(owner, account, former_key or owner.key)
 
     async def account_of(self, owner: Owner) -> Account | None:
         with self._explained():

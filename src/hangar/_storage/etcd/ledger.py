@@ -102,12 +102,12 @@ class Ledger:
                     return
                 await self._record(owner, account, dict.fromkeys(keys), {})
 
-    async def reclaim(self, owner: Owner, account: Account) -> bool:
+    async def reclaim(self, owner: Owner, account: Account, former_key: str) -> bool:
         async with self._turn:
             while await self.account_of(owner) != account:
                 holder = json.loads(await self._etcd.get(_key("schemas", account.schema)) or "{}")
-                earlier = Owner(holder.get("uid", ""), owner.key)
-                is_anothers = holder.get("tenant") != owner.key or await self.account_of(owner)
+                earlier = Owner(holder.get("uid", ""), former_key)
+                is_anothers = holder.get("tenant") != former_key or await self.account_of(owner)
                 if is_anothers or await self.account_of(earlier) != account:
                     return False
                 entry = _key("tenants", earlier.uid)

@@ -94,8 +94,8 @@ class KineDriver:
         # NATS has no password for a tenant, and reports that it cannot isolate.
         return self.settings.driver == "NATS" or await self._server.opens(account, password)
 
-    async def reclaim(self, owner: Owner, account: Account) -> bool:
-        return await self._ledger.reclaim(owner, account)
+    async def reclaim(self, owner: Owner, account: Account, former_key: str = "") -> bool:
+        return await self._ledger.reclaim(owner, account, former_key or owner.key)
 
     async def account_of(self, owner: Owner) -> Account | None:
         return await self._ledger.account_of(owner)

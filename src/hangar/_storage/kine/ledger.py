@@ -95,9 +95,9 @@ class Ledger:
 
         await self._update(change)
 
-    async def reclaim(self, owner: Owner, account: Account) -> bool:
-        def is_it(entry: Entry) -> bool:
-            same = (entry.tenant, entry.schema, entry.user) == (owner.key, *account[:2])
+    async def reclaim(self, owner: Owner, account: Account, former_key: str) -> bool:
+        def is_it(entry: Entry, key: str = former_key) -> bool:
+            same = (entry.tenant, entry.schema, entry.user) == (key, *account[:2])
             return same and bool(entry.uid)
 
         async def change(entries: list[Entry]) -> list[Entry]:
@@ -106,7 +106,7 @@ class Ledger:
             return [_entry(owner, e.account) if is_it(e) else e for e in entries]
 
         entry = _own(await self._update(change), owner)
-        return bool(entry and is_it(entry))
+        return bool(entry and is_it(entry, owner.key))
 
     async def release(self, owner: Owner, *, keep_data: bool) -> None:
         async def change(entries: list[Entry]) -> list[Entry]:
