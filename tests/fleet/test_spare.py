@@ -72,14 +72,15 @@ def test_it_becomes_a_tenant_like_any_other(hangar):
 
 def test_the_next_manager_erases_it_and_none_is_kept_on_request(hangar):
     running, schema = hangar.frozen_spare(), spares_schema(hangar)
-    assert hangar.keys(f"/{schema}/")
+    hangar.etcdctl("put", mark := f"/{schema}/mark", "of the former spare")
+    assert hangar.keys(mark)
     kill_manager(hangar)
-    eventually(lambda: spares_schema(hangar) not in ("", schema))
-    assert hangar.frozen_spare().isdisjoint(running) and not hangar.keys(f"/{schema}/")
+    eventually(lambda: hangar.frozen_spare().isdisjoint(running))
+    assert spares_schema(hangar) == schema and not hangar.keys(mark)
 
     hangar("down")
     assert not [*hangar.home.glob("workloads/spare.*")]
     hangar.env["HANGAR_SPARE"] = "off"
     hangar("up")
-    eventually(lambda: not spares_schema(hangar))
+    eventually(lambda: not (spares_schema(hangar) or hangar.keys(f"/{schema}/")))
     assert not [role for role in hangar.processes() if role.startswith("spare.")]

@@ -1,6 +1,7 @@
 from hangar._api.tenant import Tenant
 from hangar._features.retention.resource import RETENTION_ANNOTATION, RetainedTenant
 from hangar._kube.models import Secret
+from hangar._kube.objects import NAMESPACE
 
 
 def deleted(world, name, content=b"words", **fields):
@@ -29,6 +30,22 @@ def test_the_oldest_gives_way_before_the_datastore_fills(world):
     world.until(lambda: "RetainedTenantEvicted" in world.events())
     world.wait(30)
     assert [one.spec.tenant for one in world.all(RetainedTenant)] == ["default/b", "default/c"]
+
+
+def test_the_oldest_give_way_in_order_whichever_shards_have_them(world):
+    world.hub.create(NAMESPACE, NAMESPACE.new("east"))
+    for name in ("east/a", "b", "east/c", "d"):
+        world.add_tenant(name)
+        schema = world.get(Tenant, name).status.storage.setup.schema
+        world.datastore.put(f"/{schema}/key".encode(), bytes(300))
+        world.delete(Tenant, name)
+    oldest = min(world.all(RetainedTenant), key=lambda one: one.spec.retained_at)
+    held = {"finalizers": [*oldest.metadata.finalizers, "example.com/slow"]}
+    world.hub.patch(RetainedTenant.KIND, oldest.name, {"metadata": held})
+    world.datastore.capacity = 1000
+    world.wait(60)
+    kept = [one.spec.tenant for one in world.all(RetainedTenant) if not one.is_deleting]
+    assert sorted(kept) == ["default/d", "east/c"]
 
 
 def test_a_namesake_starts_empty_and_an_undelete_does_not_replace_it(world):

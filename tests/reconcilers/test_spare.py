@@ -3,10 +3,10 @@ import pytest
 from hangar._api.datastore import CORDON_ANNOTATION, DataStore
 from hangar._api.tenant import KEY_ALGORITHM_ANNOTATION, Tenant
 from hangar._features.spare.controller import SpareHost
-from hangar._features.spare.plan import OWNER
 from hangar._kube.models import Secret
 from hangar._kube.objects import SECRET, encode_data
 from hangar._pki.certificates import Authority
+from hangar._storage.base import SPARE
 
 from harness import KUBERNETES, tenant_manifest
 from harness.fakes.world import temporary_world
@@ -30,14 +30,14 @@ def new_spare(world, former=None):
         return len(found) == 1 and found[0] != former and found[0] in world.runtime.freezer.frozen
 
     world.until(frozen)
-    return world.runtime.applied[spares(world)[0]], world.datastore.accounts[OWNER]
+    return world.runtime.applied[spares(world)[0]], world.datastore.accounts[SPARE]
 
 
 @pytest.fixture
 def world():
     with temporary_world() as world:
         world.datastore.authority = Authority.create("datastore")
-        world.spare_host = SpareHost(lambda: KUBERNETES, world.runtime.rename)
+        world.spare_host = SpareHost("127.0.0.1:2379", lambda: KUBERNETES, world.runtime.rename)
         yield world
 
 
@@ -98,12 +98,13 @@ def test_a_kill_at_any_write_leaves_a_whole_tenant_and_one_spare(world, writes):
     ca = world.get(Secret, "a-ca").data["ca.key"]
     assert files(world.runtime.running[WORKLOAD][0])["ca.key"] == ca != files(following)["ca.key"]
     assert world.api_of("a").read_secrets() == {"s": b"words"}
-    assert {owner.key for owner in world.datastore.accounts} == {OWNER.key, "default/a"}
+    assert {owner.key for owner in world.datastore.accounts} == {SPARE.key, "default/a"}
 
 
 def test_it_is_replaced_daily_and_leaves_a_cordoned_datastore(world):
     spare, account = new_spare(world)
+    world.datastore.put(f"/{account.schema}/namespaces/default".encode(), b"old")
     world.loop.skip(86400)
-    assert new_spare(world, spare.name)[1] != account and len(world.datastore.accounts) == 1
+    assert new_spare(world, spare.name)[1] == account and not world.datastore.contents()
     world.annotate(DataStore, "default", {CORDON_ANNOTATION: "true"})
     world.until(lambda: not (spares(world) or world.datastore.accounts))

@@ -27,6 +27,12 @@ from hangar._support.errors import Stalled, Waiting
 log = logging.getLogger(__name__)
 
 
+async def _hold(election: Election, deadline: asyncio.Timeout) -> None:
+    """What is done under a Lease ends before another manager could take that."""
+    await election.hold()
+    deadline.reschedule(0)
+
+
 class HubClient:
     """An object from the cache is shared. Copy it before you change it."""
 
@@ -104,7 +110,8 @@ class HubClient:
                 key = f"{self.options.namespace}/{names.MANAGER}.{purpose}"
                 stack.push_async_callback((election := Election(self.client, key)).resign)
                 await election.win()
-                stack.callback(asyncio.create_task(election.hold()).cancel)
+                deadline = await stack.enter_async_context(asyncio.timeout(None))
+                stack.callback(asyncio.create_task(_hold(election, deadline)).cancel)
             yield
 
     async def has_namespace(self, name: str) -> bool:

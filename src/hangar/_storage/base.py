@@ -210,6 +210,10 @@ class Driver(Protocol):
     async def close(self) -> None: ...
 
 
+SPARE = Owner("spare", "hangar-system/spare")
+"""Holds the account of a home's spare control plane. No tenant has that UID."""
+
+
 def owner_of(tenant: Resource) -> Owner:
     return Owner(tenant.uid, tenant.key)
 

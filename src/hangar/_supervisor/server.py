@@ -109,12 +109,14 @@ class Supervisor:
         self._runners[name].move_to(to)
         former, runner = self._runners.pop(name), self._load(to)
         self._publish(name)
-        for route in former.routes():
-            await self._router.remove(route)
-        for index, replica in runner.replicas.items():
-            for component, pid in former.replicas[index].pids.items():
-                await replica.runners[component].adopt(pid)
-        runner.start()
+        try:
+            for route in former.routes():
+                await self._router.remove(route)
+            for index, replica in runner.replicas.items():
+                for component, pid in former.replicas[index].pids.items():
+                    await replica.runners[component].adopt(pid)
+        finally:
+            runner.start()
         return self._status(to)
 
     async def restart(self, name: str) -> Any:

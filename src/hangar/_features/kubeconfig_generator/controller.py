@@ -149,7 +149,7 @@ class KubeconfigGeneratorReconciler(StatusReconciler[KubeconfigGenerator]):
         )
         last = self._provided[name].get(tenant.key)
         try:
-            if not last or last.inputs != inputs or last.renew_at <= clock.now():
+            if not (last and inputs[-1]) or last.inputs != inputs or last.renew_at <= clock.now():
                 last = _Provided(inputs, await self._provide(name, generator.spec, tenant))
                 self._provided[name][tenant.key] = last
             self.requeue(name, (last.renew_at - clock.now()).total_seconds())

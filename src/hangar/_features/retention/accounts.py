@@ -40,6 +40,11 @@ def is_in_shard(hub: HubClient, retained: RetainedTenant) -> bool:
     return hub.options.shard.has(retained.spec.tenant)
 
 
+async def is_held_in(retained: RetainedTenant, driver: Driver) -> bool:
+    owners = original_owner(retained), copy_owner(retained)
+    return any([await driver.account_of(owner) for owner in owners])
+
+
 def locked(hub: HubClient, name: str) -> AbstractAsyncContextManager[None]:
     return hub.holds.take(name, f"RetainedTenant {name}")
 

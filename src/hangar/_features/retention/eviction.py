@@ -12,6 +12,7 @@ from hangar._features.datastore.plan import capacity_of
 from hangar._features.retention import accounts
 from hangar._features.retention.controller import is_in_use
 from hangar._features.retention.resource import RetainedTenant, by_datastore
+from hangar._support.digest import digest
 from hangar._support.errors import NotReady
 
 # Shares of a datastore's capacity. The gap between the last two keeps defragmenting rare.
@@ -55,15 +56,24 @@ class EvictionReconciler(Reconciler[DataStore]):
             await driver.compact()  # History alone is no reason to erase anything.
             if (await driver.usage()).in_use <= _EVICT_DOWN_TO * capacity:
                 break
-            if (retained := hub.get(RetainedTenant, oldest.name)) and not is_in_use(hub, retained):
-                if not accounts.is_in_shard(hub, retained):
-                    return True
-                await hub.delete(retained)
-                message = (
-                    f"DataStore {name} is nearly full, so RetainedTenant {retained.name} is "
-                    "erased early."
-                )
-                await hub.event(datastore, "RetainedTenantEvicted", message, warning=True)
-                await accounts.erase(self.datastores, retained, [name])
-        await driver.reclaim_space()
+            retained = hub.get(RetainedTenant, oldest.name)
+            if not retained or is_in_use(hub, retained):
+                continue
+            if accounts.is_in_shard(hub, retained):
+                await self._evict(datastore, retained)
+            elif await accounts.is_held_in(retained, driver):
+                return True
+        async with hub.exclusively(f"defragment.{digest(name)}"):
+            is_alone = hub.options.shard.total == 1
+            if is_alone or (await driver.usage()).size > _EVICT_ABOVE * capacity:
+                await driver.reclaim_space()
         return True
+
+    async def _evict(self, datastore: DataStore, retained: RetainedTenant) -> None:
+        await self.hub.delete(retained)
+        message = (
+            f"DataStore {datastore.name} is nearly full, so RetainedTenant {retained.name} is "
+            "erased early."
+        )
+        await self.hub.event(datastore, "RetainedTenantEvicted", message, warning=True)
+        await accounts.erase(self.datastores, retained, [datastore.name])

@@ -32,7 +32,7 @@ from hangar._features.tenant.plan.service import plan_service
 from hangar._features.tenant.state import TenantState
 from hangar._kube.models import Secret
 from hangar._runtime.base import Runtime
-from hangar._storage.base import erase_account, owner_of
+from hangar._storage.base import SPARE, erase_account, owner_of
 from hangar._support.errors import NotReady, Waiting
 from hangar._support.tasks import mapped
 from hangar._workload import Template
@@ -40,6 +40,7 @@ from hangar._workload import Template
 _FIRST_SECONDS = 5
 """After the manager's start, which a tenant's usually follows."""
 _AFTER_CLAIM_SECONDS = 0.5
+_RETRY_SECONDS = 30
 _LIFE_SECONDS = 24 * 3600
 """Its processes keep their first certificates, and its objects their creation times."""
 _FROZEN_SECONDS = 3600
@@ -50,6 +51,8 @@ _BROUGHT = (*credentials.ROOTS, credentials.DATASTORE_CONFIG, KEYRING_SECRET)
 
 @dataclass(eq=False)
 class SpareHost:
+    datastore: str
+    """The endpoint of the home's own etcd."""
     version: Callable[[], str | None]
     """That of a plain new tenant, if there is to be a spare and its programs are here."""
     rename: Callable[[str, str], Awaitable[None]]
@@ -120,12 +123,7 @@ class SpareReconciler(Reconciler[DataStore]):
                     return Result(requeue_after=5)
                 if (left := self._not_before - time.monotonic()) > 0:
                     return Result(requeue_after=left)
-                driver = await self.datastores.ready_driver(datastore.name)
-                await erase_account(driver, plan.OWNER)
-                if version and driver.settings.driver == "etcd" and driver.authority:
-                    account = await driver.claim(plan.OWNER, None, None)
-                    placement = Placement(driver, account, {}, None, True, driver.reports_progress)
-                    await self._start(version, placement)
+                await self._replace(datastore, version)
             elif not spare.freeze and self.runtime.status(spare.name).rolled_out:
                 spare.freeze = asyncio.create_task(self._keep_frozen(spare.name))
         return Result(requeue_after=CLOCK_SECONDS)
@@ -136,7 +134,12 @@ class SpareReconciler(Reconciler[DataStore]):
 
     def _version_for(self, datastore: DataStore) -> str | None:
         closed = datastore_plan.why_closed(datastore) or datastore_plan.why_unshareable(datastore)
-        return self.host.version() if self.host and not closed else None
+        is_wanted = self._is_the_homes(datastore) and not closed
+        return self.host.version() if self.host and is_wanted else None
+
+    def _is_the_homes(self, datastore: DataStore) -> bool:
+        """Another server may have another home's spare."""
+        return bool(self.host and datastore.endpoints == [self.host.datastore])
 
     async def _is_usable(self, spare: _Spare, version: str | None) -> bool:
         driver, status = spare.placement.driver, self.runtime.status(spare.name)
@@ -151,7 +154,18 @@ class SpareReconciler(Reconciler[DataStore]):
         left = filter(names.is_spare, self.runtime.workloads())
         return all([await self.runtime.remove(name) for name in left])
 
-    async def _start(self, version: str, placement: Placement) -> None:
+    async def _replace(self, datastore: DataStore, version: str | None) -> None:
+        """The account is used again, as making or revoking one disturbs the other tenants."""
+        if not self._is_the_homes(datastore):
+            return
+        driver = await self.datastores.ready_driver(datastore.name)
+        if not (version and driver.authority):
+            await erase_account(driver, SPARE)
+            return
+        self._not_before = time.monotonic() + _RETRY_SECONDS
+        async with driver.keyspace(account := await driver.claim(SPARE, None, None)) as keyspace:
+            await keyspace.clear()
+        placement = Placement(driver, account, {}, None, True, driver.reports_progress)
         name, config = names.spare_workload(os.urandom(6).hex()), plan.config_for(version)
         exposure = await self.runtime.expose(name, plan_service(config))
         roots = plan.new_roots()
@@ -201,7 +215,7 @@ class SpareReconciler(Reconciler[DataStore]):
         self._spare, self._not_before = None, time.monotonic() + _AFTER_CLAIM_SECONDS
         self.requeue(datastore.name)
         driver, account = spare.placement.driver, spare.placement.account
-        if await driver.reclaim(owner_of(tenant), account, plan.OWNER.key):
+        if await driver.reclaim(owner_of(tenant), account, SPARE.key):
             spare.revision = self.runtime.status(spare.name).revision
             await self.host.rename(spare.name, tenant.workload_name)
             self._claimed[tenant.key] = spare

@@ -14,11 +14,9 @@ from hangar._features.tenant.credentials import Data, Leaves
 from hangar._features.tenant.placement import Placement
 from hangar._features.tenant.plan.control_plane import plan_control_plane
 from hangar._kube.model import ObjectMeta
-from hangar._storage.base import Owner
+from hangar._storage.base import SPARE
 from hangar._workload import Exposure, Template, Workload
 
-OWNER = Owner("spare", f"{names.SYSTEM_NAMESPACE}/spare")
-"""Of its account. No tenant has that UID."""
 _HARMLESS = (FREEZE_ANNOTATION, SLEEP_ANNOTATION, PROTECTED_ANNOTATION)
 _ROOT_FILES = ("ca.crt", "ca.key", "front-proxy-ca.crt", "sa.key", "sa.pub")
 
@@ -27,7 +25,7 @@ def config_for(version: str) -> TenantConfig:
     spec = TenantSpec.plain(f"v{version}")
     deployment = replace(spec.control_plane.deployment, replicas=1)
     spec.control_plane = replace(spec.control_plane, deployment=deployment)
-    return TenantConfig.of(Tenant(ObjectMeta.of(OWNER.key), spec))
+    return TenantConfig.of(Tenant(ObjectMeta.of(SPARE.key), spec))
 
 
 def new_roots() -> dict[str, Data]:

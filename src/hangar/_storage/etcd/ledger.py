@@ -10,7 +10,7 @@ import json
 import time
 from itertools import starmap
 
-from hangar._storage.base import Account, Owner
+from hangar._storage.base import SPARE, Account, Owner
 from hangar._storage.etcd import access
 from hangar._storage.etcd.blobs import journal_prefix
 from hangar._storage.etcd.client import EtcdClient
@@ -142,7 +142,8 @@ class Ledger:
 
     async def _has_no_tenants(self) -> bool:
         """Not ours, and not Kamaji's."""
-        if await self._etcd.under(_key("tenants"), limit=1):
+        owners = await self._etcd.under(_key("tenants"), limit=2)
+        if owners.keys() - {_key("tenants", SPARE.uid)}:
             return False
         users = await access.users(self._etcd)
         return all(name == ROOT or is_random(name) for name in users)
