@@ -107,7 +107,8 @@ class Reconciler(ABC, Generic[R]):
                     return None
                 outcome = await self.reconcile(resource)
         except NotReady as obstacle:
-            outcome = obstacle
+            # Its frames would keep all that the reconcile has planned, in a cycle.
+            outcome = obstacle.with_traceback(None)
         await self.report(resource, outcome)
         return outcome.retry_after if isinstance(outcome, NotReady) else outcome.requeue_after
 
