@@ -6,6 +6,7 @@ from hangar._kube.objects import SERVICE
 
 from harness import eventually, sandbox, tenant_manifest, worker
 from harness.cluster import Cluster, image_archive, pod
+from harness.fleet import Route
 from harness.hosting import PROXY, proxy_image
 from harness.names import TENANT
 
@@ -57,4 +58,5 @@ def test_a_node_joins_a_hosted_tenant_and_is_reached_only_through_its_agent(
             eventually(lambda: reaches_the_pod(far))
     far.kubectl("delete", "nodes", "--all")
     hangar.until("far", "Asleep")
-    assert "kube-system" in far.kubectl("get", "namespaces")
+    own = Route(hangar, "far")  # Unlike kubectl, it does not give up on a handshake after 10 s.
+    assert own.who(login=own.access) == "kubernetes-admin"
