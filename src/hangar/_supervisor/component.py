@@ -196,11 +196,18 @@ class ComponentRunner:
     async def _check_readiness(self) -> Result:
         return await self._readiness.check() if self._readiness else Result(True, answered=True)
 
+    async def _check_start(self, process: Process) -> Result:
+        if self.is_standby:
+            # At a closed gate, a scheduler serves no probe for 20 s. One that has got as far as
+            # dialing it has accepted its flags.
+            return Result(process.has_connection(), answered=True)
+        return await (self._startup.check() if self._startup else self._check_readiness())
+
     async def _watch_health(self, process: Process) -> None:
         began = last_alive = time.monotonic()
         while not self.ready.is_set():
             self._pace()
-            result = await (self._startup.check() if self._startup else self._check_readiness())
+            result = await self._check_start(process)
             self._report(result)
             if result.answered:
                 last_alive = time.monotonic()

@@ -61,6 +61,11 @@ class Process:
             self.exit_status = self._child.wait()
         self.exited.set()
 
+    def has_connection(self) -> bool:
+        with suppress(psutil.Error):
+            return any(one.raddr for one in psutil.Process(self.pid).net_connections("tcp"))
+        return False
+
     def send(self, number: signal.Signals) -> None:
         if not self.exited.is_set():
             with suppress(ProcessLookupError):
