@@ -101,7 +101,7 @@ def memory_with_watches(route: Route, pid: int) -> float:
 
 
 def compare_routes(hangar: Hangar, rounds: int, stack: ExitStack) -> None:
-    hangar("create", "t")
+    hangar("create", "t", "--freeze-after=never")  # Two of the routes pass the gateway by.
     by_path = Route(hangar, "t", "path")  # First, as asking for it replaces the API server.
     client, text = hangar.client("t"), {"text": "x" * LISTED_BYTES}
     with ThreadPoolExecutor(4) as threads:

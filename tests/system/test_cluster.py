@@ -6,6 +6,7 @@ import json
 import ssl
 import stat
 import subprocess
+from contextlib import closing
 
 import psutil
 import pytest
@@ -20,6 +21,7 @@ from hangar._kube.verbs import ApiError, Request
 from hangar._pki.certificates import Authority, Identity
 
 from harness import KUBERNETES, eventually, tenant_manifest
+from harness.fleet import Route
 from harness.home import manager
 from harness.names import TENANT
 from harness.writer import Writer
@@ -175,10 +177,11 @@ def test_everything_listens_on_loopback_with_tls_and_authentication(hangar):
         if connection.status == "LISTEN"
     ]
     assert len(listeners) == 12
-    for role, address in listeners:
-        assert address.ip == "127.0.0.1", role
-        for path in ("/metrics", "/api/v1/secrets", "/members"):
-            assert status_without_credentials(address.port, path) in (None, 401, 403), role
+    with closing(Route(hangar, "demo").connect()):  # Only a client of the gateway keeps it thawed.
+        for role, address in listeners:
+            assert address.ip == "127.0.0.1", role
+            for path in ("/metrics", "/api/v1/secrets", "/members"):
+                assert status_without_credentials(address.port, path) in (None, 401, 403), role
 
 
 def status_without_credentials(port, path):
