@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from hangar._api import names
-from hangar._api.tenant import Tenant
+from hangar._api.tenant import NEVER, Tenant
 from hangar._client.blueprint import controllers_flag
 from hangar._client.session import Session
 from hangar._features.storage_limit.resource import MIN_LIMIT, NO_LIMIT
@@ -167,8 +167,8 @@ def controllers(command: Command) -> Command:
 
 def idle_times(command: Command) -> Command:
     def check(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-        if text is not None and text.lower() == "never":
-            return "never"
+        if text is not None and text.lower() == NEVER:
+            return NEVER
         if text is not None and seconds(text) < 1:
             raise click.BadParameter("Give 1s or more, or never.")
         return text

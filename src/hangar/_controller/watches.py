@@ -69,18 +69,14 @@ def source(
     return subscribe
 
 
-def batch_seconds(hub: HubClient) -> float:
-    """How long a reconcile that sums up all tenants may wait for more of them to change.
-
-    It grows with their number, so that such reconciles take a fixed share of the time.
-    """
-    return len(hub.informer(Tenant).objects) / _TENANTS_PER_SECOND
-
-
 def batched(watch: Watch) -> Watch:
-    """For a reconcile that sums up all tenants. See `batch_seconds`."""
+    """For a reconcile that sums up all tenants. It waits for more of them to change.
+
+    The wait grows with their number, so that such reconciles take a fixed share of the time.
+    """
 
     def subscribe(hub: HubClient, add: Add) -> None:
-        watch(hub, lambda key, after=0: add(key, after + batch_seconds(hub)))
+        tenants = hub.informer(Tenant).objects
+        watch(hub, lambda key, after=0: add(key, after + len(tenants) / _TENANTS_PER_SECOND))
 
     return subscribe

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._api.tenant import Tenant
+from hangar._api.tenant import NEVER, Tenant
 from hangar._client import creation, output, reach, waiting
 from hangar._client.blueprint import Blueprint
 from hangar._client.kind.translation import Translation
@@ -104,7 +104,7 @@ def create(key: str | None, config: str | None, fresh: bool, no_merge: bool, **g
     began, session = time.monotonic(), options.session()
     key, blueprint = _read(config, key, given)
     name, given = names.short(key), blueprint.given
-    if given["sleep_after"] == "never":
+    if given["sleep_after"] == NEVER:
         given["sleep_after"] = None
     kubeconfig_path = merging.target(session, no_merge)
     creation.submit(session, key, blueprint, fresh=fresh)

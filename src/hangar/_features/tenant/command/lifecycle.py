@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from hangar._api import names
-from hangar._api.tenant import RESTART_ANNOTATION, SLEEP_ANNOTATION, Tenant
+from hangar._api.tenant import NEVER, RESTART_ANNOTATION, SLEEP_ANNOTATION, Tenant
 from hangar._client import nodes, output, simulation, tenants, waiting
 from hangar._client.blueprint import annotations_for
 from hangar._client.session import Session
@@ -87,7 +87,7 @@ def scale(key: str, replicas: int | None, **given: Any) -> None:
     simulation.prepare(session, annotations := annotations_for(given, tenant))
     nodes.update(session, tenant, given)
     if annotations:
-        awake = {SLEEP_ANNOTATION: None} if given["sleep_after"] == "never" else {}
+        awake = {SLEEP_ANNOTATION: None} if given["sleep_after"] == NEVER else {}
         tenant = session.hub.annotate(tenant, annotations | awake)
     if replicas is not None:
         tenants.prepare_if_it_has_nodes(session, tenant)
